@@ -1,0 +1,89 @@
+"""The baseline file: findings that a project already has, so that only new ones fail.
+
+A finding is known by its file, rule and line of code, never by line number, so it survives edits
+around it.
+"""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from reprodata.errors import UsageError
+from reprodata.scan.engine import Finding, Result
+
+VERSION = 1
+
+_Key = tuple[str, str, str]
+
+
+def new_findings(result: Result, baselines: Mapping[Path, Path]) -> list[Finding]:
+    """The findings that are not in the baseline of their file. `baselines` says which that is."""
+    known = {file: _read(file) for file in dict.fromkeys(baselines.values())}
+    new = []
+    for finding in result.findings:
+        file = baselines.get(finding.path)
+        if file and known[file][key := _key(finding, file)] > 0:
+            known[file][key] -= 1
+        else:
+            new.append(finding)
+    return new
+
+
+def write(file: Path, result: Result, baselines: Mapping[Path, Path]) -> int:
+    """Record the findings, and keep the entries for files and rules that this scan did not cover."""
+    covered = {
+        _relative(path, file): result.scanned[path].codes for path in baselines if baselines[path] == file
+    }
+    entries = Counter(_key(f, file) for f in result.findings if baselines.get(f.path) == file)
+    for (path, code, text), count in _read(file).items() if file.exists() else ():
+        if code not in covered.get(path, ()) and (file.parent / path).exists():
+            entries[path, code, text] = count
+    findings = [
+        {"path": path, "code": code, "text": text, "count": count}
+        for (path, code, text), count in sorted(entries.items())
+    ]
+    draft = file.with_name(f"{file.name}.{os.getpid()}.tmp")
+    try:
+        draft.write_text(json.dumps({"version": VERSION, "findings": findings}, indent=2) + "\n", "utf-8")
+        draft.replace(file)
+    except OSError as error:
+        raise UsageError(f"The baseline {file} cannot be written: {error.strerror}.") from error
+    return entries.total()
+
+
+def _relative(path: Path, file: Path) -> str:
+    return Path(os.path.relpath(path.parent.resolve() / path.name, file.parent.resolve())).as_posix()
+
+
+def _key(finding: Finding, file: Path) -> _Key:
+    return _relative(finding.path, file), finding.rule.code, finding.text
+
+
+def _read(file: Path) -> Counter[_Key]:
+    entries: Counter[_Key] = Counter()
+    try:
+        stored = json.loads(file.read_bytes())
+        version = stored["version"]
+        if type(version) is not int or version < 1:
+            raise ValueError(f"its version is {version!r}")
+        for entry in stored["findings"] if version <= VERSION else ():
+            key, count = (entry["path"], entry["code"], entry["text"]), entry["count"]
+            if not all(isinstance(part, str) for part in key) or type(count) is not int or count < 1:
+                raise ValueError(f"this entry is malformed: {entry!r}")
+            entries[key] += count
+    except FileNotFoundError as error:
+        raise UsageError(f"The baseline {file} does not exist. Create it with --write-baseline.") from error
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        reason = f"it has no field {error}" if isinstance(error, KeyError) else error
+        raise UsageError(
+            f"{file} is not a scan baseline ({reason}). Name another file, or delete this one and "
+            "create it again with --write-baseline."
+        ) from error
+    if version > VERSION:
+        raise UsageError(
+            f"The baseline {file} has version {version}, and this reprodata reads up to version {VERSION}. "
+            "Upgrade reprodata."
+        )
+    return entries

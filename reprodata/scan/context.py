@@ -1,0 +1,190 @@
+"""What the code around a node is for: loading data, one sample, a test, or a reader that is wrapped.
+
+Nothing in Python marks data code, so this weighs the evidence that a file offers: protocols, base
+classes, who calls whom, and the words in the names of functions, parameters, classes and folders.
+"""
+
+import ast
+from collections.abc import Sequence
+from functools import cached_property
+
+from reprodata.scan.libraries import GENERATORS
+from reprodata.scan.tree import Function, spelling, split_words, words
+from reprodata.scan.values import Values
+
+
+def vocabulary(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_AUGMENTING = vocabulary(
+    """aug augs augment augmentation augmentations augmenter augmentor autoaugment randaugment imaug
+    transform transforms collate collator crop flip jitter mixup cutmix cutout mosaic erase erasing distort
+    blur rotate noise noisy perturb corrupt"""
+)
+_DATA = _AUGMENTING | vocabulary(
+    """data dataset datasets dataloader datapipe datapipes loader loaders reader readers sampler samplers
+    preprocess preprocessing corpus vocab vocabulary"""
+)
+_DATA_FUNCTIONS = _DATA | vocabulary(
+    """batch batches minibatch minibatches sample samples subsample example examples split shuffle shuffled
+    image images label labels classes tokens negative negatives fold folds"""
+)
+_SAMPLES = vocabulary(
+    """img imgs im image images sample samples example examples record records dataset batch label labels
+    tokens sentence sentences words audio wav waveform frames boxes bboxes files filenames items rows"""
+)
+_CHORES = vocabulary(
+    """sleep retry backoff delay wait port tmp temp tempfile uuid plot show vis visualize visualization
+    visualizer palette demo benchmark"""
+)
+_CHORE_VALUES = vocabulary("delay wait backoff port suffix")
+_PER_SAMPLE = vocabulary("__getitem__ __getitems__ __iter__ __aiter__ __next__ __anext__")
+_SET_UP = vocabulary("__init__ __post_init__ __new__")
+_PIPELINE_CALLS = vocabulary(
+    """map imap flat_map map_readers xmap_readers Compose Lambda DataLoader GeneratorDataset from_generator
+    set_sample_generator set_sample_list_generator set_batch_generator"""
+)
+
+
+class Module(Values):
+    """One file, as the rules see it. `place` is its folders and its name without the suffix."""
+
+    def __init__(self, root: ast.Module, place: Sequence[str], notebook: bool) -> None:
+        super().__init__(root)
+        self.notebook = notebook
+        self.test_file = not {"test", "tests", "conftest"}.isdisjoint(split_words(place[-1]))
+        self.data_file = not self.test_file and any(_DATA.intersection(split_words(part)) for part in place)
+
+    def callers(self, node: ast.AST) -> list[Function]:
+        """The function that `node` is in, then every function of this file that leads to it."""
+        own = self.function(node)
+        found: list[Function] = [own] if own else []
+        for function in found:
+            uses = [function] if isinstance(function, ast.Lambda) else self.references(function)
+            found += [f for f in dict.fromkeys(map(self.function, uses)) if f and f not in found]
+        return found
+
+    def class_words(self, owner: ast.ClassDef) -> set[str]:
+        return {word for known in self.lineage(owner) for n in (known, *known.bases) for word in words(n)}
+
+    def defines(self, owner: ast.ClassDef, *methods: str) -> bool:
+        return any(self.bound_in(known, method) for known in self.lineage(owner) for method in methods)
+
+    def in_test(self, node: ast.AST) -> bool:
+        """Whether `node` is in a test. A dataset class that a test file defines is not."""
+        owner = self.owner(node)
+        if self.test_file:
+            return not (owner and self.defines(owner, *_PER_SAMPLE))
+        return owner is not None and any(spelling(base).endswith("TestCase") for base in owner.bases)
+
+    def in_model(self, node: ast.AST) -> bool:
+        owner = self.owner(node)
+        if owner is None or self.data_file or self.class_words(owner) & {"transform", "augment", "dataset"}:
+            return False
+        bases = {spelling(base) for known in self.lineage(owner) for base in known.bases}
+        return self.defines(owner, "forward", "construct") or bool(bases & {"Layer", "Module", "Cell"})
+
+    def in_dataset(self, node: ast.AST) -> bool:
+        """Whether `node` is in a class that workers get copies of. A sampler stays in the parent."""
+        owner = self.owner(node)
+        if owner is None or "sampler" in (named := self.class_words(owner)):
+            return False
+        if self.defines(owner, "__getitem__") or named & (_AUGMENTING | {"dataset"}):
+            return True
+        return self.defines(owner, "__call__") and self.per_sample(node)
+
+    def for_chores(self, node: ast.AST) -> bool:
+        """Whether the value is for a pause, a port, a temporary name, a plot or the like."""
+        around = [n for n in self.ancestors(node) if isinstance(n, ast.Call | Function | ast.ClassDef)]
+        targets = getattr(self.statement(node), "targets", [])
+        return any(words(n) & _CHORES for n in around) or any(words(t) & _CHORE_VALUES for t in targets)
+
+    def beside_the_data(self, node: ast.AST) -> bool:
+        return self.for_chores(node) or self.in_test(node) or self.in_model(node)
+
+    def in_data_code(self, node: ast.AST) -> bool:
+        if self.beside_the_data(node):
+            return False
+        return self.data_file or self.per_sample(node) or any(map(self._handles_data, self.callers(node)))
+
+    def _handles_data(self, function: Function) -> bool:
+        owner = self.owner(function)
+        if owner and (self.class_words(owner) & _DATA or self.defines(owner, "__getitem__")):
+            return True
+        takes_samples = any(words(parameter) & _SAMPLES for parameter in self.parameters(function))
+        return takes_samples or bool(words(function) & _DATA_FUNCTIONS)
+
+    def per_sample(self, node: ast.AST) -> bool:
+        """Whether `node` runs again for each sample or on each pass over the data."""
+        return not self.in_test(node) and any(map(self._serves_samples, self.callers(node)))
+
+    def _serves_samples(self, function: Function) -> bool:
+        name, owner = spelling(function), self.owner(function)
+        if name in _PER_SAMPLE:
+            return True
+        if name in _SET_UP or self.in_model(function) or words(function) & {"worker", "init", "seed"}:
+            return False
+        if function in self.generator_functions:
+            return not getattr(function, "decorator_list", None)  # A fixture or a context manager has one.
+        parameters = self.parameters(function)
+        if name in ("__call__", "apply", "forward") and owner:
+            takes_sample = parameters and words(parameters[0]) & (_SAMPLES | {"data", "results"})
+            return bool(takes_sample or self.data_file or self.class_words(owner) & _DATA)
+        if parameters and words(function) & _AUGMENTING and not words(function) & {"build", "create", "make"}:
+            return True
+        uses = [function] if isinstance(function, ast.Lambda) else self.references(function)
+        return any(spelling(self._receiver(use)) in _PIPELINE_CALLS for use in uses)
+
+    def _receiver(self, node: ast.AST) -> ast.Call | None:
+        """The call that `node` is an argument of."""
+        holder = self.parent[node]
+        if isinstance(holder, ast.keyword | ast.List):
+            return self._receiver(holder)
+        return holder if isinstance(holder, ast.Call) and holder.func is not node else None
+
+    def only_in_set_up(self, node: ast.AST) -> bool:
+        """Whether every path in this file to `node` starts in a constructor."""
+        roots = [function for function in self.callers(node) if not self.references(function)]
+        return all(spelling(function) in _SET_UP for function in roots)
+
+    def under_main_guard(self, node: ast.AST) -> bool:
+        tests = (outer.test for outer in self.ancestors(node) if isinstance(outer, ast.If))
+        return any(spelling(part) == "__name__" for test in tests for part in ast.walk(test))
+
+    def wrapped(self, node: ast.AST) -> bool:
+        """Whether `node` runs in a reprodata scope, where global and unseeded generators are private."""
+        if "reprodata" not in self.imports:
+            return False
+        if any(outer in self._wrapped for outer in self.ancestors(node)):
+            # A constructor runs before any scope exists. Only a generator that it keeps is adopted later.
+            return spelling(self.function(node)) not in _SET_UP or self.is_call_to(node, GENERATORS)
+        callers = self.callers(node)
+        uses = [use for function in callers for use in self.references(function)]
+        return any(outer in self._wrapped for use in uses for outer in self.ancestors(use))
+
+    @cached_property
+    def _wrapped(self) -> set[ast.AST]:
+        found: set[ast.AST] = set()
+        for block in self.all(ast.With):
+            if any(self._is_reprodata(item.context_expr) for item in block.items):
+                found.add(block)
+        for function in self.all(ast.FunctionDef):
+            if any(map(self._is_reprodata, function.decorator_list)):
+                found.add(function)
+        for part in self.given_to_reprodata:
+            if isinstance(part, Function | ast.ClassDef):
+                found.update(self.lineage(part) if isinstance(part, ast.ClassDef) else [part])
+        return found
+
+    @cached_property
+    def given_to_reprodata(self) -> set[ast.AST]:
+        """Everything that goes into the arguments of a pipeline, a wrapped reader or a reprodata loader."""
+        calls = [call for call in self.all(ast.Call) if self._is_reprodata(call.func)]
+        given = [value for call in calls for value in (*call.args, *call.keywords)]
+        return {part for value in given for part in self.ingredients(value)}
+
+    def _is_reprodata(self, node: ast.AST) -> bool:
+        scoping = ("wrap", "scope", "Pipeline", "interleave", "mix", "chain", "zip", "paddle", "mindspore")
+        prefixes = tuple(f"reprodata.{name}" for name in (*scoping, "files"))
+        return any(name.startswith(prefixes) for name in self.dotted(node))

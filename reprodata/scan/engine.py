@@ -1,0 +1,107 @@
+"""Run the rules over files."""
+
+import ast
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+
+from reprodata.errors import UsageError
+from reprodata.scan import files, source
+from reprodata.scan.context import Module
+from reprodata.scan.rules import RULES, matching
+from reprodata.scan.rules.base import Rule
+from reprodata.scan.settings import SettingsByFolder
+from reprodata.scan.tree import MAX_DEPTH
+
+
+@attrs.frozen
+class Finding:
+    path: Path
+    cell: int | None
+    line: int
+    column: int
+    rule: Rule
+    message: str
+    text: str  # The line without its white space, by which a baseline knows the finding.
+
+
+@attrs.frozen
+class Scanned:
+    """A file that was read, the rules that ran on it, and the baseline that its settings name."""
+
+    codes: frozenset[str]
+    baseline: Path | None
+
+
+@attrs.define
+class Result:
+    findings: list[Finding] = attrs.Factory(list)
+    scanned: dict[Path, Scanned] = attrs.Factory(dict)
+    skipped: list[tuple[Path, str]] = attrs.Factory(list)
+    notes: list[str] = attrs.Factory(list)
+
+
+def scan(
+    paths: Sequence[Path], select: frozenset[str] | None = None, ignore: frozenset[str] = frozenset()
+) -> Result:
+    """`select` replaces the choice of rules in pyproject.toml, and `ignore` adds to it."""
+    result, settings = Result(), SettingsByFolder()
+    for path in _files(paths, settings, result):
+        own = settings[files.absolute(path).parent]
+        codes = (own.select - own.ignore if select is None else select) - ignore
+        if not codes:
+            raise UsageError(f"No rule is left to run on {path}: every selected rule is also ignored.")
+        try:
+            _scan_file(path, codes, result)
+            result.scanned[path] = Scanned(codes, own.baseline)
+        except source.Unreadable as error:
+            result.skipped.append((path, str(error)))
+        except RecursionError:
+            result.skipped.append((path, f"it is past the nesting limit of {MAX_DEPTH} levels"))
+    return result
+
+
+def _files(paths: Sequence[Path], settings: SettingsByFolder, result: Result) -> list[Path]:
+    found: dict[Path, Path] = {}
+    for given in paths:
+        if not given.exists():
+            raise UsageError(f"{given} does not exist. Give the path of a file or a folder.")
+        full, is_folder = files.absolute(given), given.is_dir()
+        # pre-commit names every changed file, so `exclude` has to hold for named files as well.
+        if settings[full.parent].excludes(full, is_folder):
+            result.notes.append(f"{given}: left out by `exclude` in pyproject.toml")
+            continue
+        below = files.walk(given, settings, lambda *failure: result.skipped.append(failure))
+        for path in below if is_folder else [given]:
+            found.setdefault(files.absolute(path), path)
+    return sorted(found.values())
+
+
+def _scan_file(path: Path, codes: frozenset[str], result: Result) -> None:
+    code = source.read(path)
+    result.skipped += [(path, problem) for problem in code.problems]
+    module = Module(code.tree, files.place(path), notebook=bool(code.cells))
+    hits = [(RULES[name], *hit) for name in sorted(codes) for hit in RULES[name].check(module)]
+    comments = code.ignore_comments() if hits else {}
+    for label in sorted({label for labels in comments.values() for label in labels if not matching(label)}):
+        result.notes.append(f"{path}: an ignore comment names {label}, which is no rule")
+    found = {}
+    for rule, node, message in hits:
+        labels = [label for line in _comment_lines(module, node) for label in comments.get(line, ())]
+        if not any(rule.code in matching(label) for label in labels):
+            text = "".join(code.lines[node.lineno - 1].split())
+            finding = Finding(path, *code.locate(node), rule, message, text)
+            found[node.lineno, node.col_offset, rule.code] = finding
+    result.findings += [found[key] for key in sorted(found)]
+
+
+def _comment_lines(module: Module, node: ast.expr | ast.stmt) -> set[int]:
+    """A formatter may move a comment to either end of a statement that it spreads over several lines."""
+    lines = set(range(node.lineno, (node.end_lineno or node.lineno) + 1))
+    statement = module.statement(node)
+    if isinstance(statement, ast.stmt):
+        lines.add(statement.lineno)
+        if not hasattr(statement, "body") and statement.end_lineno:
+            lines.add(statement.end_lineno)
+    return lines

@@ -1,0 +1,262 @@
+"""Whether the order of an unordered collection is used: follow it forward until it is sorted or dropped."""
+
+import ast
+from collections.abc import Iterator
+from enum import IntEnum
+
+from reprodata.scan.context import Module, vocabulary
+from reprodata.scan.libraries import DRAW_METHODS
+from reprodata.scan.tree import Comprehension, Function, end, is_constant, spelling, start, words
+
+
+class Use(IntEnum):
+    NONE = 0
+    ESCAPES = 1  # It is kept, or handed as a sequence to code that is out of sight.
+    DECIDES = 2  # It is indexed, numbered, paired, shuffled, yielded or written out.
+
+
+_KEEPS_ORDER = vocabulary(
+    """list tuple iter reversed map filter array asarray chain from_iterable tqdm track deque copy deepcopy
+    tolist fromkeys concatenate concat stack vstack hstack imap starmap Series DataFrame"""
+)
+_DECIDES = vocabulary("zip next islice array_split train_test_split random_split index pop") | DRAW_METHODS
+_FORGETS_ORDER = vocabulary(
+    """len set frozenset min max sum any all bool isinstance unique isin counter mean median print pprint
+    format repr str log debug info warn warning error exception critical echo remove rmtree unlink update
+    union intersection difference issubset issuperset isdisjoint sort sorted natsorted count"""
+)
+_GROWS = vocabulary("append extend insert appendleft put")
+_WRITES = vocabulary("write writelines writerow writerows")
+
+# A value to follow, and whether it is still a set. A set that escapes promises no order; a list does.
+_Step = tuple[ast.AST, bool] | Use
+
+
+def order_use(module: Module, value: ast.AST, is_set: bool = False) -> Use:
+    """The strongest use that is made of the order of `value`."""
+    flow, strongest = _Flow(module), Use.NONE
+    pending = [(value, is_set)]
+    seen = set(pending)
+    while pending and strongest < Use.DECIDES:
+        for step in flow.after(*pending.pop()):
+            if isinstance(step, Use):
+                strongest = max(strongest, step)
+            elif step not in seen:
+                seen.add(step)
+                pending.append(step)
+    return strongest
+
+
+def sorts(module: Module, use: ast.AST) -> bool:
+    """Whether `use` is the `x` of `x.sort()`, of `sort_nicely(x)` as a statement, or of `x[:] = sorted()`."""
+    holder = module.parent[use]
+    if isinstance(holder, ast.Subscript) and isinstance(holder.ctx, ast.Store):
+        return "sorted" in spelling(module.assigned(holder))
+    statement = module.statement(use)
+    in_place = isinstance(statement, ast.Expr) and module.parent[holder] in (statement, statement.value)
+    return in_place and "sort" in words(holder)
+
+
+class _Flow:
+    def __init__(self, module: Module) -> None:
+        self.module = module
+
+    def after(self, node: ast.AST, is_set: bool) -> Iterator[_Step]:
+        """Where the value of `node` goes next."""
+        module = self.module
+        match holder := module.parent[node]:
+            case ast.Call() if holder.func is not node:
+                yield from self._argument(holder, node, is_set)
+            case ast.keyword():
+                yield from self._argument(module.parent[holder], node, is_set)
+            case ast.Attribute(attr=method) if method in _DECIDES:
+                yield Use.DECIDES
+            case ast.Attribute(attr=method) if method in _KEEPS_ORDER | {
+                "union",
+                "difference",
+                "intersection",
+            }:
+                yield module.parent[holder], is_set
+            case ast.Subscript(ctx=ast.Load()) if holder.value is node:
+                yield from self._indexed(holder)
+            case ast.Assign() | ast.AnnAssign() | ast.AugAssign() | ast.NamedExpr() if holder.value is node:
+                for target in holder.targets if isinstance(holder, ast.Assign) else [holder.target]:
+                    yield from self._stored(target, holder, is_set)
+            case ast.AugAssign():
+                yield from self._stored(node, holder, is_set)
+            case ast.withitem(optional_vars=ast.expr() as target):
+                yield from self._stored(target, node, is_set)
+            case ast.For() | ast.AsyncFor() if holder.iter is node:
+                yield from self._loop(holder)
+            case ast.comprehension() if holder.iter is node:
+                if isinstance(built := module.parent[holder], ast.ListComp | ast.GeneratorExp):
+                    yield built, False
+            case ast.Starred():
+                yield module.parent[holder], False
+            case ast.IfExp() if holder.test is node:
+                pass
+            case ast.BinOp(op=ast.Mod()):
+                pass
+            case ast.BinOp() | ast.BoolOp() | ast.IfExp() | ast.Await():
+                yield holder, is_set
+            case ast.Tuple() | ast.List() | ast.Dict() | ast.Yield() if not is_set:
+                if not any(isinstance(n, ast.Raise | ast.Assert | ast.BinOp) for n in module.ancestors(node)):
+                    yield Use.ESCAPES
+            case ast.YieldFrom():
+                yield from self._yielded(holder)
+            case ast.Return() | ast.Lambda():
+                yield from self._returned(module.function(node), is_set, Use.ESCAPES)
+
+    def _argument(self, call: ast.AST, node: ast.AST, is_set: bool) -> Iterator[_Step]:
+        module = self.module
+        if not isinstance(call, ast.Call) or isinstance(module.statement(call), ast.Raise | ast.Assert):
+            return
+        name = spelling(call.func)
+        if callees := module.callees(call):
+            for function in callees:
+                for parameter in module.parameters(function):
+                    if module.given(call, function, parameter) is node:
+                        yield from self._later_uses(parameter, parameter, is_set)
+        elif name == "enumerate":
+            yield Use.DECIDES if self._number_matters(call) else (call, False)
+        elif name in _DECIDES or name in _WRITES:
+            yield Use.DECIDES
+        elif name in _KEEPS_ORDER or name == "join":
+            yield call, False
+        elif name in _GROWS and isinstance(call.func, ast.Attribute):
+            if name == "extend" or not is_set:
+                yield from self._grown(call.func.value, call)
+        elif not is_set and not words(call.func) & _FORGETS_ORDER:
+            yield Use.ESCAPES
+
+    def _indexed(self, subscript: ast.Subscript) -> Iterator[_Step]:
+        """Taking the only element, or each element in turn, does not depend on the order."""
+        index, name = subscript.slice, spelling(subscript.value)
+        if isinstance(index, ast.Slice) and not (index.lower or index.upper or index.step):
+            yield subscript, False
+        elif is_constant(index, 0):
+            checks = (
+                c
+                for c in self.module.all(ast.Compare)
+                if self.module.function(c) is self.module.function(index)
+            )
+            if not any(_counts_to_one(check, name) for check in checks):
+                yield Use.ESCAPES
+        elif not self._only_reported(subscript):
+            yield Use.DECIDES
+
+    def _only_reported(self, node: ast.AST) -> bool:
+        calls = (outer for outer in self.module.ancestors(node) if isinstance(outer, ast.Call))
+        return any(words(call.func) & {"print", "log", "info", "debug", "warning"} for call in calls)
+
+    def _number_matters(self, enumerated: ast.Call) -> bool:
+        """Whether the number from `enumerate` is for more than showing progress."""
+        module, loop = self.module, self.module.parent[enumerated]
+        if not (isinstance(loop, ast.For | ast.comprehension) and isinstance(loop.target, ast.Tuple)):
+            return True
+        return any(
+            not self._only_reported(use) and not isinstance(getattr(module.parent[use], "op", None), ast.Mod)
+            for number in loop.target.elts[:1]
+            for use in module.references(number)
+        )
+
+    def _stored(self, target: ast.AST, moment: ast.AST, is_set: bool) -> Iterator[_Step]:
+        if isinstance(target, ast.Name | ast.Attribute):
+            yield from self._later_uses(target, moment, is_set)
+        elif isinstance(target, ast.Tuple | ast.List):
+            yield Use.DECIDES if len(target.elts) > 1 else Use.NONE
+        elif not is_set:
+            yield Use.ESCAPES
+
+    def _later_uses(self, binder: ast.AST, moment: ast.AST, is_set: bool) -> Iterator[_Step]:
+        """The uses of a variable from `moment` on, up to where it is sorted."""
+        module, function = self.module, self.module.function(moment)
+        uses = module.references(binder)
+        here = [use for use in uses if module.function(use) is function and start(use) >= end(moment)]
+        for use in here:
+            if sorts(module, use) or self._replaced_by_sorted(use):
+                return
+            yield use, is_set
+        elsewhere = [use for use in uses if module.function(use) is not function]
+        if any(sorts(module, use) or self._replaced_by_sorted(use) for use in elsewhere):
+            return
+        yield from ((use, is_set) for use in elsewhere)
+        kept = isinstance(binder, ast.Attribute) or (function is None and not module.notebook)
+        if kept and not uses and not is_set:
+            yield Use.ESCAPES
+
+    def _replaced_by_sorted(self, use: ast.AST) -> bool:
+        match self.module.statement(use):
+            case ast.Assign(targets=[target], value=ast.Call() as call) if "sorted" in spelling(call):
+                return spelling(target) == spelling(use)
+        return False
+
+    def _grown(self, collection: ast.expr, moment: ast.AST) -> Iterator[_Step]:
+        """A list that takes elements in the order that is being followed has that order from then on."""
+        module = self.module
+        if not isinstance(collection, ast.Name | ast.Attribute):
+            root = next((n for n in ast.walk(collection) if isinstance(n, ast.Name)), None)
+            later = [n for n in module.calls_named("sort", "sorted") if start(n) > start(moment)]
+            if root and not any(module.function(n) is module.function(moment) for n in later):
+                yield Use.ESCAPES
+            return
+        for binder in module.sources(collection):
+            if binder is collection or not module.inside(binder, moment):
+                steps = list(self._later_uses(binder, moment, False))
+                shared = isinstance(binder, ast.Attribute | ast.arg)
+                yield from steps
+                if shared and not any(start(use) >= end(moment) for use in module.references(binder)):
+                    yield Use.ESCAPES
+
+    def _loop(self, loop: ast.For | ast.AsyncFor) -> Iterator[_Step]:
+        """A loop that treats each element by itself is harmless. One that builds something in turn is not."""
+        module = self.module
+        for node in (node for statement in loop.body for node in ast.walk(statement)):
+            match node:
+                case ast.Yield() | ast.YieldFrom() if module.function(node) is module.function(loop):
+                    yield from self._yielded(node)
+                case ast.Call(func=ast.Attribute(value=target, attr=method)) if method in _GROWS:
+                    yield from self._grown(target, loop)
+                case ast.Call(func=ast.Attribute(value=ast.Name() as target, attr=method)) if (
+                    method in _WRITES
+                ):
+                    if not any(module.inside(binder, loop) for binder in module.bindings(target)):
+                        yield Use.ESCAPES
+                case ast.AugAssign(target=target, value=value) if self._is_sequence(value):
+                    yield from self._later_uses(target, loop, False)
+                case (
+                    ast.Assign(targets=[ast.Subscript(value=table)], value=value)
+                    | ast.Call(func=ast.Attribute(value=table, attr="setdefault"), args=[_, value])
+                ) if self._is_running_number(value, table, loop):
+                    yield Use.DECIDES
+
+    def _is_sequence(self, value: ast.AST) -> bool:
+        return any(
+            isinstance(origin, ast.List | Comprehension) or spelling(origin) in ("list", "glob", "listdir")
+            for origin in self.module.origins(value)
+        )
+
+    def _is_running_number(self, value: ast.expr, table: ast.expr, loop: ast.AST) -> bool:
+        """`ids[name] = len(ids)`, or `ids[name] = n` where the loop does `n += 1`."""
+        if isinstance(value, ast.Name):
+            steps = (node for node in ast.walk(loop) if isinstance(node, ast.AugAssign))
+            return any(spelling(step.target) == value.id and is_constant(step.value, 1) for step in steps)
+        lengths = (n for n in ast.walk(value) if isinstance(n, ast.Call) and spelling(n) == "len" and n.args)
+        return any(spelling(length.args[0]) == spelling(table) for length in lengths)
+
+    def _yielded(self, node: ast.AST) -> Iterator[_Step]:
+        return self._returned(self.module.function(node), False, Use.DECIDES)
+
+    def _returned(self, function: Function | None, is_set: bool, unseen: Use) -> Iterator[_Step]:
+        """Follow the callers in this file. Without any, the order goes to code that is out of sight."""
+        calls = self.module.call_sites(function) if function else []
+        yield from ((call, is_set) for call in calls)
+        if not calls and not is_set:
+            yield unseen
+
+
+def _counts_to_one(check: ast.Compare, name: str) -> bool:
+    match check:
+        case ast.Compare(left=ast.Call(func=ast.Name(id="len"), args=[counted]), comparators=[limit]):
+            return spelling(counted) == name and is_constant(limit, 1)
+    return False

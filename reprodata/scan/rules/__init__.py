@@ -1,0 +1,44 @@
+"""Every rule, and how people name them."""
+
+from collections.abc import Iterable
+
+from reprodata.errors import UsageError
+from reprodata.scan.rules import draws, order, seeds, state
+from reprodata.scan.rules.base import Rule
+
+_FOUND = [r for module in (draws, seeds, state, order) for r in vars(module).values() if isinstance(r, Rule)]
+RULES = {rule.code: rule for rule in sorted(_FOUND, key=lambda rule: rule.code)}
+
+
+def matching(label: str) -> set[str]:
+    """The codes that a code, the start of a code or a rule's name stands for."""
+    return {
+        code
+        for code, rule in RULES.items()
+        if label and (code.startswith(label.upper()) or rule.name == label.lower())
+    }
+
+
+def codes(labels: Iterable[str], where: str) -> frozenset[str]:
+    found: set[str] = set()
+    for label in (part.strip() for text in labels for part in text.split(",")):
+        if not matching(label):
+            raise UsageError(f"{where}: there is no rule {label!r}. The codes are {', '.join(RULES)}.")
+        found |= matching(label)
+    return frozenset(found)
+
+
+def manual() -> str:
+    """The text of docs/scan-rules.md."""
+    rows = "".join(
+        f"| [{rule.code}](#{rule.code.lower()}-{rule.name}) | {rule.name} | {rule.severity} |\n"
+        for rule in RULES.values()
+    )
+    head = (
+        "# Scan rules\n\n"
+        "This page is the output of `reprodata scan --explain all`. [The scan](scan.md) says how to run it.\n"
+        "An error makes runs differ, or repeats draws, as the code stands. A warning does so under some\n"
+        "conditions, such as a second worker or another seed.\n\n"
+        f"| code | name | severity |\n|---|---|---|\n{rows}"
+    )
+    return "\n".join([head, *(rule.explain() for rule in RULES.values())])

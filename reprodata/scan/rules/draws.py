@@ -1,0 +1,190 @@
+"""RD1xx: draws that no seed of the caller's controls."""
+
+import ast
+from collections.abc import Iterator
+
+from reprodata.scan import libraries, seeding
+from reprodata.scan.context import Module, vocabulary
+from reprodata.scan.rules.base import Hits, rule
+from reprodata.scan.tree import argument, is_constant, spelling, start, words
+
+_REORDERS = ("shuffle", "permutation", "sample")
+_TOLERANT = vocabulary(
+    """allclose isclose approx assert_allclose assert_close assert_almost_equal assert_array_almost_equal
+    assert_approx_equal assertAlmostEqual assertAllClose"""
+)
+
+
+def _has_seed(call: ast.Call) -> bool:
+    seed = argument(call, None, *libraries.SEED_KEYWORDS)
+    return seed is not None and not is_constant(seed, None)
+
+
+def _global_draws(module: Module) -> dict[ast.Call, str]:
+    found = module.calls_to(libraries.GLOBAL_DRAWS)
+    for call in module.calls_named("rvs"):
+        ours = module.callees(call) or not (module.dotted(call.func) or "scipy" in module.imports)
+        if not ours and not _has_seed(call):
+            found[call] = "rvs"
+    for call in module.calls_named("sample"):
+        keywords = {keyword.arg for keyword in call.keywords}
+        from_pandas = any(name.startswith("pandas.") for name in module.dotted(call.func))
+        looks_it = "frac" in keywords or ("n" in keywords and "pandas" in module.imports)
+        if (from_pandas or looks_it) and not module.callees(call) and not _has_seed(call):
+            found[call] = "DataFrame.sample"
+    return found
+
+
+def _seeded_script(module: Module, call: ast.Call, name: str) -> bool:
+    """A script that seeds this generator and then draws on its main thread is repeatable."""
+    if module.per_sample(call) or module.owner(call):
+        return False
+    seeder = "random.seed" if name.startswith("random.") else "numpy.random.seed"
+    function = module.function(call)
+    if function and spelling(function) == "main":
+        return seeder in module.calls_to(libraries.GLOBAL_SEEDERS).values()
+    seeds = seeding.global_seeds(module).items()
+    return any(
+        kind in (seeder, spelling(seed)) and module.function(seed) is function and start(seed) < start(call)
+        for seed, kind in seeds
+    )
+
+
+@rule(
+    "RD101",
+    "warning",
+    why="""Data code draws from the generator that the whole process shares: `np.random.x`, `random.x`,
+    scipy's `.rvs()` or pandas' `.sample()`, under any name. Each draw then depends on every draw before
+    it, so the data changes with the number of workers, with prefetching, and with whatever else the
+    program draws.""",
+    fix="""Run the code under `rd.wrap(reader, seed=...)` or in an `rd.Pipeline`, which needs no other edit,
+    or pass in a generator and draw from that.""",
+)
+def global_draw(module: Module) -> Hits:
+    for call, name in _global_draws(module).items():
+        reorders = name.endswith(_REORDERS) and not module.beside_the_data(call)
+        harmless = module.wrapped(call) or _seeded_script(module, call, name)
+        if (reorders or module.in_data_code(call)) and not harmless:
+            yield call, f"{name}() draws from the global generator in data code"
+
+
+def _unseeded_generators(module: Module) -> Iterator[tuple[ast.Call, str]]:
+    for call, name in seeding.seeders(module).items():
+        seed = seeding.seed_of(call)
+        if (seed is None or is_constant(seed, None)) and not seeding.seeded_later(module, call):
+            yield call, name
+    yield from module.calls_to(libraries.names("", "random.SystemRandom torch.seed")).items()
+
+
+@rule(
+    "RD102",
+    "error",
+    why="""`default_rng()`, `RandomState()`, `random.Random()` and `seed(None)` take their state from the
+    operating system. Every run differs, whatever the program seeded at its start.""",
+    fix="""Pass a seed, such as `rd.Seed(seed).child("augment").generator()`.""",
+)
+def unseeded_generator(module: Module) -> Hits:
+    for call, name in _unseeded_generators(module):
+        for_secrets = name == "random.SystemRandom" and not module.in_data_code(call)
+        if not (for_secrets or module.wrapped(call) or module.for_chores(call)):
+            yield call, f"{name}() has no seed, so every run differs"
+
+
+@rule(
+    "RD103",
+    "warning",
+    why="""A seed that defaults to `None` reaches a generator. A caller who leaves it out gets different
+    data on every run, and is not told.""",
+    fix="Make the seed required, or give it a number as its default.",
+)
+def optional_seed(module: Module) -> Hits:
+    seeds = {call: seeding.seed_of(call) for call in seeding.seeders(module)}
+    for call in module.calls_to(libraries.SEEDABLE | libraries.SEEDABLE_IF_SHUFFLED):
+        seeds[call] = argument(call, None, *libraries.SEED_KEYWORDS)
+    for call, seed in seeds.items():
+        if seed and spelling(seed) and seeding.may_be_none(module, seed) and not module.wrapped(call):
+            yield call, f"`{spelling(seed)}` defaults to None, which leaves {spelling(call)}() unseeded"
+
+
+def _augmenters(module: Module) -> Iterator[tuple[ast.Call, str]]:
+    """The outermost augmenter of each pipeline, which is the one that takes the seed."""
+    found = {}
+    if module.imports & {"albumentations", "imgaug"}:
+        seeded = {name.partition(".")[0] for name in module.calls_to(libraries.GLOBAL_SEEDERS).values()}
+        for call in module.all(ast.Call):
+            for name in sorted(name for name in module.dotted(call.func) if "(" not in name):
+                composes = name.startswith("albumentations.") and name.endswith("Compose")
+                if composes or (name.startswith("imgaug.augmenters.") and "imgaug" not in seeded):
+                    found[call] = name
+    inner = {part for call in found for part in module.ingredients(call) if part is not call}
+    for call, name in found.items():
+        parts = [part for part in ast.walk(call) if isinstance(part, ast.Call) and part is not call]
+        fixed = parts and all(words(p) & {"resize", "normalize", "tensor", "center", "params"} for p in parts)
+        random_parts = any(words(part) & {"random"} for part in parts)
+        if call not in inner and (random_parts or not fixed) and not seeding.seeded_later(module, call):
+            yield call, name
+
+
+def _library_draws(module: Module) -> Iterator[tuple[ast.Call, str]]:
+    yield from _augmenters(module)
+    seeded = "numpy.random.seed" in seeding.global_seeds(module).values()
+    for call, name in module.calls_to(libraries.SEEDABLE | libraries.SEEDABLE_IF_SHUFFLED).items():
+        shuffle = argument(call, None, "shuffle")
+        draws = not is_constant(shuffle, False) if shuffle else name in libraries.SEEDABLE
+        if draws and (not seeded or module.per_sample(call)):
+            yield call, name
+    for call, name in module.calls_to(libraries.names("torch.utils.data", "random_split")).items():
+        if len(call.args) < 3 and not seeding.global_seeds(module):
+            yield call, name
+    for call, name in module.calls_to(libraries.FRAMEWORK_DRAWS).items():
+        if module.per_sample(call) or (module.in_data_code(call) and module.in_dataset(call)):
+            yield call, name
+
+
+@rule(
+    "RD104",
+    "warning",
+    why="""A library draws for the data with a generator that was given no seed: an albumentations or imgaug
+    pipeline, a scikit-learn split, or a random op of Paddle, MindSpore, PyTorch, TensorFlow or OpenCV in
+    data code. Seeding numpy at the start does not reach all of these, and workers copy or share them.""",
+    fix="""Pass `seed=`, `random_state=` or `generator=`. For a framework op, draw with a seeded numpy
+    generator and convert the result.""",
+)
+def unseeded_library(module: Module) -> Hits:
+    for call, name in _library_draws(module):
+        if not (_has_seed(call) or module.wrapped(call) or module.beside_the_data(call)):
+            yield call, f"{name}() draws from a generator that was given no seed"
+
+
+def _tolerant_checks(module: Module) -> Iterator[ast.expr]:
+    for call in module.calls_named(*sorted(_TOLERANT)):
+        holder = module.parent[call]
+        yield holder if isinstance(holder, ast.Compare) else call
+    for statement in module.all(ast.Assert):
+        match statement.test:
+            case ast.Compare(ops=[ast.Lt() | ast.LtE(), *more]) as test:
+                parts = {spelling(part) for part in ast.walk(test)}
+                if parts & ({"mean", "std", "var"} if more else {"abs", "fabs", "norm"}):
+                    yield test
+
+
+@rule(
+    "RD105",
+    "warning",
+    why="""A test compares within a tolerance, and its input is random and unseeded. It fails on the rare
+    input that exceeds the tolerance, and that input is then lost.""",
+    fix="Draw the input from a seeded generator, or run the tests with `pytest --reprodata-seed N`.",
+)
+def flaky_tolerance(module: Module) -> Hits:
+    reported = set()
+    for check in sorted(_tolerant_checks(module), key=start):
+        test = module.function(check)
+        if test in reported or not any(spelling(f).startswith("test") for f in module.callers(check)):
+            continue
+        unseeded = {call for call, _ in _unseeded_generators(module)}
+        if not seeding.test_is_seeded(module, check):
+            draws = _global_draws(module) | module.calls_to(libraries.FRAMEWORK_DRAWS)
+            unseeded |= {call for call in draws if not _has_seed(call)}
+        if not unseeded.isdisjoint(module.ingredients(check)) and not module.wrapped(check):
+            reported.add(test)
+            yield check, "the test compares within a tolerance on unseeded random input"

@@ -1,0 +1,158 @@
+"""RD4xx: an order that nobody chose decides the data."""
+
+import ast
+from collections.abc import Iterator
+
+from reprodata.scan import libraries
+from reprodata.scan.context import Module, vocabulary
+from reprodata.scan.ordering import Use, order_use, sorts
+from reprodata.scan.rules.base import Hits, rule
+from reprodata.scan.tree import argument, is_constant, spelling, split_words, start
+
+_NUMBER_WORDS = vocabulary(
+    """id ids idx idxs index indexes indices inds rank ranks size sizes len lens length lengths shape shapes
+    dim dims axis axes number numbers nums count counts int ints seeds steps epochs years range arange
+    randint integers permutation nonzero where argsort argmax ord round float flatten ravel"""
+)
+_TEXT_WORDS = vocabulary(
+    """name names word words token tokens char chars text texts path paths file files filenames tag tags
+    label labels class classes category categories vocab speaker speakers split strip lower listdir str"""
+)
+
+
+def _listings(module: Module) -> Iterator[tuple[ast.Call, str]]:
+    yield from module.calls_to(libraries.LISTINGS).items()
+    for call in module.calls_named("iterdir", "rglob", "glob", "walk"):
+        # A path is most often a parameter or `root / name`, whose type is out of sight.
+        names = module.dotted(call.func)
+        is_path = any(name.startswith("pathlib.") for name in names)
+        unknown = spelling(call) != "walk" and all("(" in name for name in names) and not module.callees(call)
+        if isinstance(call.func, ast.Attribute) and (is_path or unknown):
+            yield call, f"Path.{call.func.attr}"
+
+
+def _walk_use(module: Module, walk: ast.Call) -> Use:
+    """A walk has two orders: that of the folders, and that of the names in each."""
+    holder = module.parent[walk]
+    loop = module.parent[holder] if spelling(holder) == "sorted" else holder
+    match loop:
+        case ast.For(target=ast.Tuple(elts=[_, folders, files])):
+            pinned = any(sorts(module, use) for use in module.references(folders))
+            uses = module.references(files)
+            names = [] if any(sorts(module, use) for use in uses) else uses
+            return max(
+                (order_use(module, n) for n in (names if pinned else [walk, *names])), default=Use.NONE
+            )
+    return order_use(module, walk)
+
+
+@rule(
+    "RD401",
+    "error",
+    why="""`listdir`, `scandir`, `walk`, `glob` and `iterdir` list files in the file system's order, which
+    differs between machines and between copies of a folder. Here that order is used, so it can decide
+    the samples' order, the label numbers or a split, even after a seeded shuffle.""",
+    fix="""Wrap the listing in `sorted(...)`, or use `rd.files(pattern)`. With `os.walk`, sort the collected
+    paths.""",
+)
+def listing_order(module: Module) -> Hits:
+    for call, name in _listings(module):
+        use = _walk_use(module, call) if name.endswith("walk") else order_use(module, call)
+        if use == Use.DECIDES or (use and not module.for_chores(call)):
+            yield call, f"the order of {name}() is used, and it differs between file systems"
+
+
+def _elements(module: Module, node: ast.AST, hops: int = 6) -> Iterator[ast.AST]:
+    """Expressions that say what a collection holds: its elements where visible, else its names."""
+    yield node
+    behind: list[ast.AST] = []
+    match node:
+        case ast.Set() | ast.List() | ast.Tuple():
+            behind += node.elts
+        case ast.SetComp() | ast.ListComp() | ast.GeneratorExp():
+            behind.append(node.elt)
+        case ast.BinOp():
+            behind += [node.left, node.right]
+        case ast.Call(func=ast.Name(id="set" | "frozenset" | "list" | "tuple" | "sorted" | "map")):
+            behind += node.args[:1]
+        case ast.Call(func=ast.Attribute(value=inner, attr="tolist" | "values" | "keys" | "numpy")):
+            behind.append(inner)
+        case ast.arg(annotation=ast.expr() as annotation):
+            behind += ast.walk(annotation)
+        case ast.Name() | ast.Attribute():
+            behind += [source for source in module.sources(node) if source is not node]
+            if isinstance(loop := module.parent[node], ast.For | ast.comprehension):
+                behind.append(loop.iter)
+    for target in getattr(module.parent.get(node), "targets", ()):
+        yield target
+        for use in module.references(target):
+            call = module.parent[module.parent[use]]
+            if isinstance(call, ast.Call) and spelling(call) in ("add", "update", "append"):
+                behind += call.args
+    for part in behind if hops else ():
+        if part in module.parent:
+            yield from _elements(module, part, hops - 1)
+
+
+def _holds(module: Module, collection: ast.AST) -> str:
+    """Whether the evidence says "numbers", "text" or neither."""
+    kinds = set()
+    for part in _elements(module, collection):
+        last = (split_words(spelling(part)) or ("",))[-1]
+        if isinstance(part, ast.Constant):
+            kinds.add("text" if isinstance(part.value, str | bytes) else "numbers")
+        elif last in _NUMBER_WORDS:
+            kinds.add("numbers")
+        elif last in _TEXT_WORDS or isinstance(part, ast.JoinedStr):
+            kinds.add("text")
+    return min(kinds, default="")
+
+
+@rule(
+    "RD402",
+    "error",
+    why="""A set of strings iterates in an order that changes with `PYTHONHASHSEED`, so with every run. Here
+    that order is used: `list(set(names))` and `enumerate(set(labels))` give other label numbers,
+    vocabularies and splits each time.""",
+    fix="Use `sorted(set(items))`, or `dict.fromkeys(items)` to keep the first-seen order.",
+)
+def set_order(module: Module) -> Hits:
+    sets: list[ast.expr] = [*module.calls_to(libraries.names("", "set frozenset")), *module.all(ast.SetComp)]
+    sets += [literal for literal in module.all(ast.Set) if len(literal.elts) > 1]
+    reported = set()
+    for value in sorted(sets, key=start):
+        use = order_use(module, value, is_set=True)
+        if not use or module.statement(value) in reported or module.beside_the_data(value):
+            continue
+        holds, data = _holds(module, value), module.in_data_code(value)
+        if holds != "numbers" and (data or (holds == "text" and use == Use.DECIDES)):
+            reported.add(module.statement(value))
+            yield value, "the order of a set is used, and it changes with PYTHONHASHSEED"
+
+
+def _unordered_calls(module: Module) -> Iterator[ast.Call]:
+    completed = libraries.names("", "concurrent.futures.as_completed asyncio.as_completed")
+    for call in (*module.calls_to(completed), *module.calls_named("imap_unordered", "uimap")):
+        if not module.callees(call) and order_use(module, call):
+            yield call
+    for call in module.calls_named("xmap_readers", "multiprocess_reader"):
+        order = argument(call, 4, "order")
+        from_paddle = any(name.startswith("paddle.") for name in module.dotted(call.func))
+        if from_paddle and (order is None or is_constant(order, False)):
+            yield call
+    for call in module.calls_to(libraries.names("torch.utils.data", "DataLoader")):
+        if is_constant(argument(call, None, "in_order"), False):
+            yield call
+
+
+@rule(
+    "RD403",
+    "error",
+    why="""Results are taken as the workers finish them, so timing decides their order: Paddle's
+    `xmap_readers` without `order=True`, its `multiprocess_reader`, `imap_unordered` and `as_completed`.""",
+    fix="""Use the ordered form (`imap`, `executor.map`, `order=True`), sort the results, or import
+    `xmap_readers` and `multiprocess_reader` from `reprodata.paddle`.""",
+)
+def arrival_order(module: Module) -> Hits:
+    for call in _unordered_calls(module):
+        yield call, f"{spelling(call)}() gives results in the order in which workers finish"

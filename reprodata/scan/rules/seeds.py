@@ -1,0 +1,137 @@
+"""RD2xx: seeds that are made badly."""
+
+import ast
+from collections.abc import Iterator
+
+from reprodata.scan import libraries, seeding
+from reprodata.scan.context import Module, vocabulary
+from reprodata.scan.rules.base import Hits, rule
+from reprodata.scan.tree import is_constant, spelling, words
+
+_COUNTERS = vocabulary("epoch worker rank")
+_INTEGERS = _COUNTERS | vocabulary("seed idx index i step")
+_MIXING = ast.Add | ast.Sub | ast.Mult | ast.BitXor
+
+
+def _hashes_numbers(module: Module, call: ast.Call) -> bool:
+    """The hash of numbers, unlike that of a string, is the same in every process."""
+    leaves = [leaf for given in call.args for leaf in seeding.leaves(module, given)]
+    return all(type(getattr(n, "value", None)) is int or words(n) & _INTEGERS for n in leaves)
+
+
+@rule(
+    "RD201",
+    "error",
+    why="""The seed comes from the clock, a process or thread id, a uuid, the system's entropy, `id()`, or
+    `hash()`, which changes with `PYTHONHASHSEED`. The next run gets another one.""",
+    fix="""Take the seed from the configuration. To tell streams apart, use `rd.Seed(seed).child(name)`,
+    which accepts strings and integers.""",
+)
+def volatile_seed(module: Module) -> Hits:
+    volatile = module.calls_to(libraries.VOLATILE)
+    for seed in seeding.seed_values(module) if volatile else ():
+        for part in seeding.seed_parts(module, seed):
+            if not isinstance(part, ast.Call) or part not in volatile:
+                continue
+            if volatile[part] != "hash" or not _hashes_numbers(module, part):
+                yield seed, f"the seed comes from {volatile[part]}(), which differs from run to run"
+                break
+
+
+def _mixes_a_seed(module: Module, node: ast.AST) -> bool:
+    if not isinstance(node, ast.BinOp) or not isinstance(node.op, _MIXING):
+        return False
+    sides = (node.left, node.right)
+    if any(
+        isinstance(side, ast.List | ast.Tuple | ast.JoinedStr) or spelling(side) == "str" for side in sides
+    ):
+        return False
+    return any(seeding.is_seed(module, side) for side in sides)
+
+
+@rule(
+    "RD202",
+    "warning",
+    why="""`seed + rank` and `seed + epoch` make different runs share streams: seed 1 at epoch 0 is seed 0
+    at epoch 1. Runs that were meant to be independent then see the same shuffles and augmentations.""",
+    fix="""Keep the parts apart: `rd.Seed(seed).child("epoch", epoch)`, or
+    `np.random.default_rng([seed, epoch])`.""",
+)
+def seed_arithmetic(module: Module) -> Hits:
+    message = "arithmetic on a seed makes different seeds share streams"
+    for seed in seeding.seed_values(module):
+        mixed = [part for part in seeding.seed_parts(module, seed) if _mixes_a_seed(module, part)]
+        if mixed and isinstance(mixed[0], ast.BinOp):
+            yield mixed[0], message
+    for step in module.all(ast.AugAssign):
+        if isinstance(step.op, _MIXING) and seeding.is_seed_name(spelling(step.target)):
+            yield step, message
+
+
+def _is_counter(module: Module, node: ast.AST) -> bool:
+    if seeding.is_seed(module, node):
+        return False
+    if isinstance(node, ast.Attribute) and node.attr == "id":
+        return any("worker" in words(part) for part in (node.value, *module.origins(node.value)))
+    if isinstance(node, ast.arg) and (function := module.function(node)):
+        uses = [function] if isinstance(function, ast.Lambda) else module.references(function)
+        if any(getattr(module.parent[use], "arg", None) == "worker_init_fn" for use in uses):
+            return True
+    return bool(words(node) & _COUNTERS) or spelling(node) in ("idx", "index")
+
+
+@rule(
+    "RD203",
+    "warning",
+    why="""The seed is the epoch, the rank, the worker id or the sample's index, and nothing that the user
+    chose. Every experiment then gets the same stream, whatever its own seed is.""",
+    fix="""Derive from the run's seed as well: `rd.Seed(seed).child("epoch", epoch)`.""",
+)
+def counter_seed(module: Module) -> Hits:
+    for call, seed in seeding.seeding_calls(module):
+        leaves = seeding.leaves(module, seed)
+        variables = [leaf for leaf in leaves if not isinstance(leaf, ast.Constant)]
+        parts = [part for part in seeding.seed_parts(module, seed) if isinstance(part, ast.Name)]
+        has_base = len(variables) < len(leaves) and any(seeding.is_seed_name(part.id) for part in parts)
+        if (
+            variables
+            and all(_is_counter(module, v) for v in variables)
+            and not (has_base or module.in_test(call))
+        ):
+            yield call, f"the seed is made from `{spelling(variables[0])}` alone, without the run's seed"
+
+
+def _truth_tested(module: Module) -> Iterator[ast.expr]:
+    for branch in (*module.all(ast.If), *module.all(ast.IfExp)):
+        yield branch.test  # type: ignore[attr-defined]
+    for negation in module.all(ast.UnaryOp):
+        if isinstance(negation.op, ast.Not):
+            yield negation.operand
+    for choice in module.all(ast.BoolOp):
+        if isinstance(module.parent[choice], ast.If | ast.BoolOp | ast.UnaryOp):
+            yield from choice.values
+        elif not is_constant(choice.values[-1], 0):
+            yield from choice.values[:-1]
+
+
+@rule(
+    "RD204",
+    "warning",
+    why="""`if seed:` and `seed or ...` treat seed 0 as no seed. The most common seed of all is then
+    dropped or replaced, in silence.""",
+    fix="Test `seed is not None`.",
+)
+def zero_seed_dropped(module: Module) -> Hits:
+    for test in _truth_tested(module):
+        name = spelling(test)
+        if not seeding.is_seed_name(name) or (isinstance(test, ast.Call) and spelling(test.func) == name):
+            continue
+        origins = module.origins(test)
+        is_switch = any(
+            is_constant(origin, True, False)
+            or isinstance(origin, ast.Compare | ast.List)
+            or spelling(getattr(origin, "annotation", None)) in ("bool", "str")
+            for origin in origins
+        )
+        if not is_switch:
+            yield test, f"`{name}` is tested for truth, so seed 0 counts as no seed"

@@ -1,0 +1,202 @@
+"""RD3xx: random state that is reset too often, or kept too long."""
+
+import ast
+
+from reprodata.scan import libraries, seeding
+from reprodata.scan.context import Module
+from reprodata.scan.rules.base import Hits, rule
+from reprodata.scan.tree import Function, argument, is_constant, spelling, words
+
+_SAMPLERS = libraries.names("torch.utils.data", "DistributedSampler") | libraries.names(
+    "", "paddle.io.DistributedBatchSampler paddlenlp.utils.batch_sampler.DistributedBatchSampler"
+)
+
+
+def _is_script(module: Module) -> bool:
+    """Whether the file does its work as it is loaded, so that nobody would import it."""
+    parses = any(module.function(call) is None for call in module.calls_named("parse_args"))
+    loops = any(isinstance(n, ast.For) and words(n.target) & {"epoch", "step"} for n in module.root.body)
+    return module.notebook or parses or loops
+
+
+@rule(
+    "RD301",
+    "warning",
+    why="""A global generator is seeded as the module is imported. That overrides the program's own seed or
+    not, depending on the order of imports, and a spawned worker that imports the module starts from the
+    same state as every other.""",
+    fix="""Seed once, in `main()` or under `if __name__ == "__main__":`.""",
+)
+def import_time_seed(module: Module) -> Hits:
+    for call, name in seeding.global_seeds(module).items():
+        at_import = module.function(call) is None and not module.under_main_guard(call)
+        starts_program = name not in libraries.GLOBAL_SEEDERS and not module.data_file
+        if at_import and not (starts_program or module.test_file or _is_script(module)):
+            yield call, f"{name}() reseeds the global generator on import"
+
+
+@rule(
+    "RD302",
+    "error",
+    why="""A global generator is reseeded in code that runs for each sample or epoch, such as `__getitem__`,
+    `__iter__` or a reader. Everything else that uses the generator is rewound with it, and with a fixed
+    seed the same draws come again.""",
+    fix="""Leave the global generator alone and build a private one:
+    `rd.Seed(seed).child(epoch, index).generator()`.""",
+)
+def per_sample_reseed(module: Module) -> Hits:
+    restored = {
+        module.function(call) for call in module.calls_named("set_state", "setstate", "set_rng_state")
+    }
+    for call, name in seeding.global_seeds(module).items():
+        # A call of this file's own helper is reported in the helper, where the generator is named.
+        harmless = module.callees(call) or module.function(call) in restored
+        private = module.wrapped(call) and not _is_fixed(module, seeding.seed_of(call) or call)
+        if not (harmless or private) and module.per_sample(call):
+            yield call, f"{name}() reseeds the global generator for each sample or epoch"
+
+
+def _is_fixed(module: Module, seed: ast.expr) -> bool:
+    """Whether the seed is the same on every call: literals, and attributes that only set-up assigns."""
+
+    def fixed(leaf: ast.AST) -> bool:
+        if isinstance(leaf, ast.Attribute) and spelling(leaf.value) == "self":
+            stores = module.members(leaf)
+            return all(map(module.only_in_set_up, stores)) if stores else seeding.is_seed_name(leaf.attr)
+        return isinstance(leaf, ast.Constant) and leaf.value is not None
+
+    leaves = seeding.leaves(module, seed)
+    return all(map(fixed, leaves)) and not any(words(leaf) & {"epoch", "step"} for leaf in leaves)
+
+
+def _repeats(module: Module, call: ast.Call) -> bool:
+    """Whether `call` is in a loop over the data or the epochs, or in a function that one calls."""
+    function = module.function(call)
+    for site in (call, *(module.call_sites(function) if function else ())):
+        for outer in module.ancestors(site):
+            if isinstance(outer, Function):
+                break
+            if isinstance(outer, ast.For) and (module.in_data_code(site) or "epoch" in words(outer.target)):
+                return True
+    return False
+
+
+@rule(
+    "RD303",
+    "error",
+    why="""A generator is built from the same seed on every call of code that runs for each sample or epoch.
+    Every sample gets the same "random" crop, or every epoch the same order.""",
+    fix="""Put what changes into the seed: `rd.Seed(seed).child(epoch, index).generator()`. If the repeat is
+    meant, as in validation, mark the line with an ignore comment.""",
+)
+def constant_generator(module: Module) -> Hits:
+    shared = seeding.global_seeds(module)
+    for call, seed in seeding.seeding_calls(module):
+        if call in shared or module.in_test(call) or not _is_fixed(module, seed):
+            continue
+        lazy = isinstance(module.parent[module.statement(call)], ast.If) and any(
+            isinstance(target, ast.Attribute) for target in getattr(module.statement(call), "targets", ())
+        )
+        derives = spelling(call) in ("Seed", "SeedSequence", "PRNGKey")
+        if not lazy and not derives and (module.per_sample(call) or _repeats(module, call)):
+            yield call, f"{spelling(call)}() starts from the same seed on every call, so its draws repeat"
+
+
+def _kept_generators(module: Module) -> dict[ast.Call, list[ast.expr]]:
+    """Generators that are built once, each with the places where a dataset uses it for a sample."""
+    built = module.calls_to(
+        libraries.GENERATORS | libraries.names("torch", "Generator Generator().manual_seed")
+    )
+    kept: dict[ast.Call, list[ast.expr]] = {call: [] for call in built if not module.per_sample(call)}
+    for use in (*module.all(ast.Attribute), *module.all(ast.Name)) if kept else ():
+        for origin in kept.keys() & module.origins(use):
+            if isinstance(use, ast.expr) and module.in_dataset(use) and module.per_sample(use):
+                kept[origin].append(use)
+    return {call: uses for call, uses in kept.items() if uses}
+
+
+@rule(
+    "RD304",
+    "warning",
+    why="""A dataset or transform keeps one generator and draws from it for each sample. Every worker gets
+    a copy in the same state, so workers repeat each other's draws, and fresh workers repeat the last
+    epoch's.""",
+    fix="""Read the dataset through `rd.Pipeline` or a reprodata loader, where held generators follow the
+    sample, or build a generator for each sample from the seed, the epoch and the index.""",
+)
+def held_generator(module: Module) -> Hits:
+    reseeds = [call for call, _ in seeding.seeding_calls(module) if "worker" in words(module.function(call))]
+    for call, uses in _kept_generators(module).items():
+        reseeded = any(spelling(module.parent[use]) in ("seed", "manual_seed", "set_state") for use in uses)
+        per_worker = any(spelling(uses[0]) in map(spelling, ast.walk(module.statement(c))) for c in reseeds)
+        if not (reseeded or per_worker or all(map(module.wrapped, uses))):
+            yield call, f"`{spelling(uses[0])}` is held by a dataset, so each worker gets a copy of its state"
+
+
+def _outlives_the_call(module: Module, node: ast.AST, function: Function, hops: int = 3) -> bool:
+    """Whether `node` is a list that the next call will see again, and not a fresh one or a copy."""
+    if isinstance(node, ast.Subscript):
+        return not isinstance(node.slice, ast.Slice) and _outlives_the_call(
+            module, node.value, function, hops
+        )
+    if isinstance(node, ast.Attribute) and spelling(node.value) in ("self", "cls"):
+        callers = [caller for caller in module.callers(node) if spelling(caller) != "__init__"]
+        return not any(module.function(store) in callers for store in module.members(node))
+    if isinstance(node, ast.Name) and hops:
+        for binder in module.bindings(node):
+            if module.function(binder) is not function:
+                return module.per_sample(node)
+            if (value := module.assigned(binder)) and _outlives_the_call(module, value, function, hops - 1):
+                return True
+    return False
+
+
+@rule(
+    "RD305",
+    "warning",
+    why="""A list that outlives the call is shuffled in place, so each epoch's order builds on the last.
+    Epoch 5 cannot be had without running epochs 0 to 4, and a resumed run differs from an unbroken one.""",
+    fix="Shuffle a copy, or index through `rng.permutation(len(items))`.",
+)
+def in_place_shuffle(module: Module) -> Hits:
+    for call in module.calls_named("shuffle"):
+        function = module.function(call)
+        if not (function and len(call.args) == 1 and isinstance(module.parent[call], ast.Expr)):
+            continue
+        once = module.only_in_set_up(call) or module.callees(call) or module.in_test(call)
+        if not once and _outlives_the_call(module, call.args[0], function):
+            yield (
+                call,
+                f"`{spelling(call.args[0])}` is shuffled in place, so its order builds on the last one",
+            )
+
+
+@rule(
+    "RD306",
+    "warning",
+    why="""A distributed sampler shuffles by its epoch number, and nothing tells it the epoch. PyTorch's
+    then gives the same order in every epoch. Paddle's counts passes by itself, so it starts again from
+    epoch 0 after a resume.""",
+    fix="Call `sampler.set_epoch(epoch)` at the start of each epoch.",
+)
+def missing_set_epoch(module: Module) -> Hits:
+    for call, name in module.calls_to(_SAMPLERS).items():
+        shuffle = argument(call, 3 if name.startswith("torch") else 4, "shuffle")
+        if is_constant(shuffle, False) or (shuffle is None and not name.startswith("torch")):
+            continue
+        told = [
+            use.value
+            for use in module.attributes.get("set_epoch", ())
+            if call in (parts := set(module.ingredients(use.value)))
+            or not any(module.is_call_to(part, _SAMPLERS) for part in parts)
+        ]
+        loops = [n for n in module.all(ast.For) if any(words(p) & {"epoch", "epochs"} for p in _header(n))]
+        function = module.function(call)
+        # A function that hands the loader back leaves the epochs to a caller, who may be in another file.
+        handed_on = function in module.returns or module.owner(call) or module.calls_named("fit")
+        if not told and (loops or not handed_on) and call not in module.given_to_reprodata:
+            yield call, f"{spelling(call)} never gets set_epoch(), so its order ignores the epoch"
+
+
+def _header(loop: ast.For) -> list[ast.AST]:
+    return [*ast.walk(loop.target), *ast.walk(loop.iter)]
