@@ -5,9 +5,11 @@ classes, who calls whom, and the words in the names of functions, parameters, cl
 """
 
 import ast
-from collections.abc import Sequence
+import re
 from functools import cached_property
+from pathlib import Path
 
+from reprodata.scan import project
 from reprodata.scan.libraries import GENERATORS
 from reprodata.scan.tree import Function, spelling, split_words, words
 from reprodata.scan.values import Values
@@ -38,6 +40,16 @@ _CHORES = vocabulary(
     """sleep retry backoff delay wait port tmp temp tempfile uuid plot show vis visualize visualization
     visualizer palette demo benchmark"""
 )
+_MACHINERY = vocabulary(
+    """ckpt checkpoint checkpoints safetensors weights initializer embedding profiler profile prof trace log
+    logs logger build compile compiler extension extensions ext plugin plugins lib libs cpp cuda source setup
+    version config configs configuration bundle parallel distributed distribute fleet tuner autotvm graph
+    op ops kernel quantization layer layers callback serialization color colors colour salt model models"""
+)
+_DATA_SUFFIX = re.compile(
+    r"\.(jpe?g|png|bmp|tiff?|webp|wav|flac|mp[34]|avi|np[yz]|h5|csv|tsv|jsonl|parquet|tfrecords?|nii|dcm)\b",
+    re.IGNORECASE,
+)
 _CHORE_VALUES = vocabulary("delay wait backoff port suffix")
 _PER_SAMPLE = vocabulary("__getitem__ __getitems__ __iter__ __aiter__ __next__ __anext__")
 _SET_UP = vocabulary("__init__ __post_init__ __new__")
@@ -48,22 +60,36 @@ _PIPELINE_CALLS = vocabulary(
 
 
 class Module(Values):
-    """One file, as the rules see it. `place` is its folders and its name without the suffix."""
+    """One file, as the rules see it."""
 
-    def __init__(self, root: ast.Module, place: Sequence[str], notebook: bool) -> None:
+    def __init__(self, root: ast.Module, path: Path) -> None:
         super().__init__(root)
-        self.notebook = notebook
+        self.path = path
+        self.notebook = path.suffix.lower() == ".ipynb"
+        place = project.place(path)
         self.test_file = not {"test", "tests", "conftest"}.isdisjoint(split_words(place[-1]))
-        self.data_file = not self.test_file and any(_DATA.intersection(split_words(part)) for part in place)
+        self._place = {word for part in place for word in split_words(part)}
+        self.data_file = not self.test_file and bool(self._place & _DATA)
 
     def callers(self, node: ast.AST) -> list[Function]:
         """The function that `node` is in, then every function of this file that leads to it."""
         own = self.function(node)
         found: list[Function] = [own] if own else []
         for function in found:
-            uses = [function] if isinstance(function, ast.Lambda) else self.references(function)
-            found += [f for f in dict.fromkeys(map(self.function, uses)) if f and f not in found]
+            found += [
+                f for f in dict.fromkeys(map(self.function, self._uses(function))) if f and f not in found
+            ]
         return found
+
+    def _uses(self, function: Function) -> list[ast.expr]:
+        return [function] if isinstance(function, ast.Lambda) else self.references(function)
+
+    def starts_worker(self, node: ast.AST) -> bool:
+        """Whether `node` is in a loader's `worker_init_fn`."""
+        function = self.function(node)
+        holders = [self.parent[use] for use in self._uses(function)] if function else []
+        passed = any(isinstance(holder, ast.keyword) and holder.arg == "worker_init_fn" for holder in holders)
+        return passed or ("worker" in words(function) and bool(words(function) & {"init", "seed"}))
 
     def class_words(self, owner: ast.ClassDef) -> set[str]:
         return {word for known in self.lineage(owner) for n in (known, *known.bases) for word in words(n)}
@@ -103,10 +129,31 @@ class Module(Values):
     def beside_the_data(self, node: ast.AST) -> bool:
         return self.for_chores(node) or self.in_test(node) or self.in_model(node)
 
+    def in_machinery(self, node: ast.AST) -> bool:
+        """Whether the names around `node` speak of checkpoints, builds, logs and such, and not of data."""
+        around = [outer for outer in self.ancestors(node) if isinstance(outer, Function | ast.ClassDef)]
+        statement = self.statement(node)
+        head = getattr(statement, "iter", None) or getattr(statement, "test", statement)
+        parts = [n for n in ast.walk(head) if isinstance(n, ast.expr)]
+        texts = [n.value for n in parts if isinstance(n, ast.Constant) and isinstance(n.value, str)]
+        classes = {
+            word for outer in around if isinstance(outer, ast.ClassDef) for word in self.class_words(outer)
+        }
+        if self.data_file or classes & {"dataset", "sampler"} or any(map(_DATA_SUFFIX.search, texts)):
+            return False
+        if any(words(outer) & (_DATA | {"label", "labels"}) - {"transform", "data"} for outer in around):
+            return False
+        return any(named & _MACHINERY for named in (self._place, *map(words, (*around, *parts))))
+
     def in_data_code(self, node: ast.AST) -> bool:
         if self.beside_the_data(node):
             return False
-        return self.data_file or self.per_sample(node) or any(map(self._handles_data, self.callers(node)))
+        callers = self.callers(node)
+        if self.data_file or any(spelling(function) in _PER_SAMPLE for function in callers):
+            return True
+        return not self.in_machinery(node) and (
+            self.per_sample(node) or any(map(self._handles_data, callers))
+        )
 
     def _handles_data(self, function: Function) -> bool:
         owner = self.owner(function)
@@ -133,8 +180,8 @@ class Module(Values):
             return bool(takes_sample or self.data_file or self.class_words(owner) & _DATA)
         if parameters and words(function) & _AUGMENTING and not words(function) & {"build", "create", "make"}:
             return True
-        uses = [function] if isinstance(function, ast.Lambda) else self.references(function)
-        return any(spelling(self._receiver(use)) in _PIPELINE_CALLS for use in uses)
+        receivers = [call.func for use in self._uses(function) if (call := self._receiver(use))]
+        return any(spelling(f) in _PIPELINE_CALLS and "map" not in self.dotted(f) for f in receivers)
 
     def _receiver(self, node: ast.AST) -> ast.Call | None:
         """The call that `node` is an argument of."""

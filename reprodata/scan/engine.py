@@ -81,7 +81,7 @@ def _files(paths: Sequence[Path], settings: SettingsByFolder, result: Result) ->
 def _scan_file(path: Path, codes: frozenset[str], result: Result) -> None:
     code = source.read(path)
     result.skipped += [(path, problem) for problem in code.problems]
-    module = Module(code.tree, files.place(path), notebook=bool(code.cells))
+    module = Module(code.tree, files.absolute(path))
     hits = [(RULES[name], *hit) for name in sorted(codes) for hit in RULES[name].check(module)]
     comments = code.ignore_comments() if hits else {}
     for label in sorted({label for labels in comments.values() for label in labels if not matching(label)}):

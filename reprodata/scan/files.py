@@ -54,17 +54,6 @@ def walk(root: Path, settings: SettingsByFolder, failed: Callable[[Path, str], N
                 yield folder / entry.name
 
 
-def place(path: Path) -> list[str]:
-    """A file's folders inside its project, then its name. It does not depend on how the path was typed."""
-    parts = [path.stem]
-    for depth, folder in enumerate(absolute(path).parents):
-        is_root = any(os.path.exists(folder / mark) for mark in (".git", "pyproject.toml", "setup.py"))
-        if is_root or (depth and not os.path.exists(folder / "__init__.py")):
-            break
-        parts.insert(0, folder.name)
-    return parts
-
-
 def _is_foreign(folder: Path) -> bool:
     return folder.name in _NEVER or any(os.path.exists(folder / mark) for mark in _ENVIRONMENT_MARKS)
 

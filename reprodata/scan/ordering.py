@@ -11,15 +11,16 @@ from reprodata.scan.tree import Comprehension, Function, end, is_constant, spell
 
 class Use(IntEnum):
     NONE = 0
-    ESCAPES = 1  # It is kept, or handed as a sequence to code that is out of sight.
-    DECIDES = 2  # It is indexed, numbered, paired, shuffled, yielded or written out.
+    FIRST = 1  # The first element is taken, which is often the only one.
+    ESCAPES = 2  # It is kept, or handed as a sequence to code that is out of sight.
+    DECIDES = 3  # It is indexed, numbered, paired, shuffled, yielded or written out.
 
 
 _KEEPS_ORDER = vocabulary(
     """list tuple iter reversed map filter array asarray chain from_iterable tqdm track deque copy deepcopy
     tolist fromkeys concatenate concat stack vstack hstack imap starmap Series DataFrame"""
 )
-_DECIDES = vocabulary("zip next islice array_split train_test_split random_split index pop") | DRAW_METHODS
+_DECIDES = vocabulary("zip islice array_split train_test_split random_split index pop") | DRAW_METHODS
 _FORGETS_ORDER = vocabulary(
     """len set frozenset min max sum any all bool isinstance unique isin counter mean median print pprint
     format repr str log debug info warn warning error exception critical echo remove rmtree unlink update
@@ -119,6 +120,8 @@ class _Flow:
                         yield from self._later_uses(parameter, parameter, is_set)
         elif name == "enumerate":
             yield Use.DECIDES if self._number_matters(call) else (call, False)
+        elif name == "next":
+            yield Use.NONE if isinstance(module.parent[call], ast.Compare) else Use.FIRST
         elif name in _DECIDES or name in _WRITES:
             yield Use.DECIDES
         elif name in _KEEPS_ORDER or name == "join":
@@ -141,9 +144,18 @@ class _Flow:
                 if self.module.function(c) is self.module.function(index)
             )
             if not any(_counts_to_one(check, name) for check in checks):
-                yield Use.ESCAPES
+                yield Use.FIRST
+        elif loop := self._loop_over_positions(index, name):
+            yield from self._loop(loop)
         elif not self._only_reported(subscript):
             yield Use.DECIDES
+
+    def _loop_over_positions(self, index: ast.expr, name: str) -> ast.For | None:
+        for origin in self.module.origins(index):
+            match loop := self.module.parent[origin]:
+                case ast.For(iter=ast.Call(args=[ast.Call(args=[counted])])) if spelling(counted) == name:
+                    return loop
+        return None
 
     def _only_reported(self, node: ast.AST) -> bool:
         calls = (outer for outer in self.module.ancestors(node) if isinstance(outer, ast.Call))
@@ -181,7 +193,7 @@ class _Flow:
         if any(sorts(module, use) or self._replaced_by_sorted(use) for use in elsewhere):
             return
         yield from ((use, is_set) for use in elsewhere)
-        kept = isinstance(binder, ast.Attribute) or (function is None and not module.notebook)
+        kept = isinstance(binder, ast.Attribute) or next(module.scopes(binder)) is module.root
         if kept and not uses and not is_set:
             yield Use.ESCAPES
 

@@ -2,8 +2,9 @@
 
 import ast
 from collections.abc import Iterator
+from pathlib import Path
 
-from reprodata.scan import libraries
+from reprodata.scan import libraries, project, source
 from reprodata.scan.context import Module, vocabulary
 from reprodata.scan.tree import Function, argument, is_constant, spelling, split_words, start, words
 
@@ -76,22 +77,24 @@ def seeding_calls(module: Module) -> Iterator[tuple[ast.Call, ast.expr]]:
 def seed_values(module: Module) -> Iterator[ast.expr]:
     """Every expression that is used as a seed, passed as one, or stored under a seed's name."""
     yield from (seed for _, seed in seeding_calls(module))
-    for name in {keyword.arg for keyword in module.all(ast.keyword)}:
-        if name and is_seed_name(name):
-            yield from (keyword.value for keyword in module.all(ast.keyword) if keyword.arg == name)
+    yield from (given.value for given in module.all(ast.keyword) if given.arg and is_seed_name(given.arg))
     for call in module.calls_named("add_argument"):
         if _declares(call, "seed") and (default := argument(call, None, "default")):
             yield default
-    for table in (module.binders, module.attributes):
-        for binder in (
-            node for name, nodes in table.items() if name and is_seed_name(name) for node in nodes
-        ):
-            if isinstance(binder, ast.arg):
-                value = module.default(binder)
-            else:
-                value = module.assigned(binder) if _is_store(binder) else None
-            if value:
-                yield value
+    named = [node for name, nodes in module.binders.items() if name and is_seed_name(name) for node in nodes]
+    named += [node for name, nodes in module.attributes.items() if is_seed_name(name) for node in nodes]
+    for key in module.all(ast.Constant):
+        if isinstance(key.value, str) and key.value.isidentifier() and is_seed_name(key.value):
+            holder = module.parent[key]
+            named.append(holder)
+            if isinstance(holder, ast.Dict) and key in holder.keys:
+                yield holder.values[holder.keys.index(key)]
+    for node in named:
+        value = (
+            module.default(node) if isinstance(node, ast.arg) else _is_store(node) and module.assigned(node)
+        )
+        if value:
+            yield value
 
 
 def _is_store(node: ast.AST) -> bool:
@@ -135,7 +138,7 @@ def leaves(module: Module, seed: ast.AST) -> list[ast.AST]:
                 pending.append(inner)
             case ast.Name(ctx=ast.Load()):
                 binders = module.bindings(node)
-                pending += [module.assigned(binder) or binder for binder in binders] or [node]
+                pending += [module.assigned(binder) or binder for binder in binders]
                 found += [] if binders else [node]
             case _:
                 found.append(node)
@@ -144,16 +147,18 @@ def leaves(module: Module, seed: ast.AST) -> list[ast.AST]:
 
 def seeded_later(module: Module, call: ast.Call) -> bool:
     """Whether the new generator is given a seed or a saved state afterwards."""
-    setters = ("seed", "set_state", "setstate", "set_random_seed", "seed_", "reseed", "state", "entropy")
-    holder = module.parent[call]
-    while isinstance(holder, ast.Call) and module.is_call_to(holder, libraries.GENERATORS):
-        call, holder = holder, module.parent[holder]
-    return any(
-        call in module.origins(use.value.value if spelling(use.value) == "bit_generator" else use.value)  # type: ignore[attr-defined]
-        and (use.attr != "state" or _is_store(use))
-        for setter in setters
-        for use in module.attributes.get(setter, ())
-    )
+    setters = ("seed", "set_state", "setstate", "set_random_seed", "seed_", "reseed", "state")
+    while module.is_call_to(holder := module.parent[call], libraries.GENERATORS) and isinstance(
+        holder, ast.Call
+    ):
+        call = holder
+    for use in (use for setter in setters for use in module.attributes.get(setter, ())):
+        target = use.value
+        if isinstance(target, ast.Attribute) and target.attr == "bit_generator":
+            target = target.value
+        if call in module.origins(target) and (use.attr != "state" or _is_store(use)):
+            return True
+    return False
 
 
 def may_be_none(module: Module, seed: ast.AST) -> bool:
@@ -177,7 +182,7 @@ def may_be_none(module: Module, seed: ast.AST) -> bool:
                 behind = []
             case _:
                 behind = module.sources(node)
-        path += [source for source in behind if source not in seen]
+        path += [step for step in behind if step not in seen]
         seen.update(behind)
     return False
 
@@ -205,6 +210,22 @@ def test_is_seeded(module: Module, node: ast.AST) -> bool:
         function = module.function(call)
         is_another_test = spelling(function).startswith("test") and function not in callers
         if not is_another_test and module.owner(call) in (None, *_lineage(module, node)):
+            return True
+    return any(map(_seeds_every_test, project.conftests(module.path)))
+
+
+def _seeds_every_test(path: Path) -> bool:
+    try:
+        conftest = Module(source.read(path).tree, path)
+    except (source.Unreadable, RecursionError):
+        return False  # It is reported when its own turn comes.
+    for call in global_seeds(conftest):
+        function = conftest.function(call)
+        decorators = [d for caller in conftest.callers(call) for d in getattr(caller, "decorator_list", ())]
+        autouse = any(
+            isinstance(d, ast.Call) and is_constant(argument(d, None, "autouse"), True) for d in decorators
+        )
+        if function is None or autouse or spelling(function).startswith("pytest_"):
             return True
     return False
 

@@ -115,6 +115,10 @@ class Values(Tree):
         if function is None or parameter not in self.parameters(function):
             return []
         given = [self.given(call, function, parameter) for call in self.call_sites(function)]
+        for fixture in (
+            self.bound_in(self.root, parameter.arg) if spelling(function).startswith("test") else ()
+        ):
+            given += self.returns.get(fixture, ()) if isinstance(fixture, Function) else ()
         return [value for value in (self.default(parameter), *given) if value]
 
     def lineage(self, owner: ast.ClassDef) -> list[ast.ClassDef]:

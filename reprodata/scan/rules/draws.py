@@ -9,6 +9,7 @@ from reprodata.scan.rules.base import Hits, rule
 from reprodata.scan.tree import argument, is_constant, spelling, start, words
 
 _REORDERS = ("shuffle", "permutation", "sample")
+_FIXED_STEPS = vocabulary("resize size pad center normalize gray float tensor params")
 _TOLERANT = vocabulary(
     """allclose isclose approx assert_allclose assert_close assert_almost_equal assert_array_almost_equal
     assert_approx_equal assertAlmostEqual assertAllClose"""
@@ -21,7 +22,7 @@ def _has_seed(call: ast.Call) -> bool:
 
 
 def _global_draws(module: Module) -> dict[ast.Call, str]:
-    found = module.calls_to(libraries.GLOBAL_DRAWS)
+    found = module.calls_to(libraries.GLOBAL_DRAWS | {"paddle.reader.shuffle"})
     for call in module.calls_named("rvs"):
         ours = module.callees(call) or not (module.dotted(call.func) or "scipy" in module.imports)
         if not ours and not _has_seed(call):
@@ -62,7 +63,9 @@ def _seeded_script(module: Module, call: ast.Call, name: str) -> bool:
 )
 def global_draw(module: Module) -> Hits:
     for call, name in _global_draws(module).items():
-        reorders = name.endswith(_REORDERS) and not module.beside_the_data(call)
+        reorders = name.endswith(_REORDERS) and not (
+            module.beside_the_data(call) or module.in_machinery(call)
+        )
         harmless = module.wrapped(call) or _seeded_script(module, call, name)
         if (reorders or module.in_data_code(call)) and not harmless:
             yield call, f"{name}() draws from the global generator in data code"
@@ -119,10 +122,22 @@ def _augmenters(module: Module) -> Iterator[tuple[ast.Call, str]]:
     inner = {part for call in found for part in module.ingredients(call) if part is not call}
     for call, name in found.items():
         parts = [part for part in ast.walk(call) if isinstance(part, ast.Call) and part is not call]
-        fixed = parts and all(words(p) & {"resize", "normalize", "tensor", "center", "params"} for p in parts)
-        random_parts = any(words(part) & {"random"} for part in parts)
-        if call not in inner and (random_parts or not fixed) and not seeding.seeded_later(module, call):
+        fixed = parts and all(words(part) & _FIXED_STEPS and "random" not in words(part) for part in parts)
+        if call not in inner and not fixed and not seeding.seeded_later(module, call):
             yield call, name
+
+
+def _direct_transforms(module: Module) -> dict[ast.Call, str]:
+    """MindSpore's random transforms, called directly, give one result for ever once a seed is set."""
+    prefix = "mindspore.dataset."
+    return {
+        call: name.removesuffix("()")
+        for last, calls in module.calls_by_name.items()
+        if last.startswith("Random") and last.endswith("()")
+        for call in calls
+        for name in sorted(module.dotted(call.func))
+        if name.startswith(prefix) and name.endswith(last)
+    }
 
 
 def _library_draws(module: Module) -> Iterator[tuple[ast.Call, str]]:
@@ -136,8 +151,8 @@ def _library_draws(module: Module) -> Iterator[tuple[ast.Call, str]]:
     for call, name in module.calls_to(libraries.names("torch.utils.data", "random_split")).items():
         if len(call.args) < 3 and not seeding.global_seeds(module):
             yield call, name
-    for call, name in module.calls_to(libraries.FRAMEWORK_DRAWS).items():
-        if module.per_sample(call) or (module.in_data_code(call) and module.in_dataset(call)):
+    for call, name in (module.calls_to(libraries.FRAMEWORK_DRAWS) | _direct_transforms(module)).items():
+        if module.in_data_code(call) and (module.per_sample(call) or module.in_dataset(call)):
             yield call, name
 
 
@@ -176,15 +191,20 @@ def _tolerant_checks(module: Module) -> Iterator[ast.expr]:
     fix="Draw the input from a seeded generator, or run the tests with `pytest --reprodata-seed N`.",
 )
 def flaky_tolerance(module: Module) -> Hits:
+    checks = [
+        c for c in _tolerant_checks(module) if any(spelling(f).startswith("test") for f in module.callers(c))
+    ]
+    if not checks:
+        return
+    own = {call for call, _ in _unseeded_generators(module)}
+    shared = {
+        c for c in _global_draws(module) | module.calls_to(libraries.FRAMEWORK_DRAWS) if not _has_seed(c)
+    }
     reported = set()
-    for check in sorted(_tolerant_checks(module), key=start):
-        test = module.function(check)
-        if test in reported or not any(spelling(f).startswith("test") for f in module.callers(check)):
+    for check in sorted(checks, key=start):
+        test, inputs = module.function(check), set(module.ingredients(check))
+        if test in reported or module.wrapped(check):
             continue
-        unseeded = {call for call, _ in _unseeded_generators(module)}
-        if not seeding.test_is_seeded(module, check):
-            draws = _global_draws(module) | module.calls_to(libraries.FRAMEWORK_DRAWS)
-            unseeded |= {call for call in draws if not _has_seed(call)}
-        if not unseeded.isdisjoint(module.ingredients(check)) and not module.wrapped(check):
+        if inputs & own or (inputs & shared and not seeding.test_is_seeded(module, check)):
             reported.add(test)
             yield check, "the test compares within a tolerance on unseeded random input"

@@ -24,10 +24,12 @@ def _listings(module: Module) -> Iterator[tuple[ast.Call, str]]:
     yield from module.calls_to(libraries.LISTINGS).items()
     for call in module.calls_named("iterdir", "rglob", "glob", "walk"):
         # A path is most often a parameter or `root / name`, whose type is out of sight.
-        names = module.dotted(call.func)
-        is_path = any(name.startswith("pathlib.") for name in names)
-        unknown = spelling(call) != "walk" and all("(" in name for name in names) and not module.callees(call)
-        if isinstance(call.func, ast.Attribute) and (is_path or unknown):
+        if not isinstance(call.func, ast.Attribute) or module.is_call_to(call, libraries.LISTINGS):
+            continue
+        is_path = any(name.startswith("pathlib.") for name in module.dotted(call.func))
+        if is_path or (
+            call.func.attr not in ("walk", spelling(call.func.value)) and not module.callees(call)
+        ):
             yield call, f"Path.{call.func.attr}"
 
 
@@ -58,7 +60,9 @@ def _walk_use(module: Module, walk: ast.Call) -> Use:
 def listing_order(module: Module) -> Hits:
     for call, name in _listings(module):
         use = _walk_use(module, call) if name.endswith("walk") else order_use(module, call)
-        if use == Use.DECIDES or (use and not module.for_chores(call)):
+        if not use or module.in_machinery(call) or (use < Use.DECIDES and module.beside_the_data(call)):
+            continue
+        if use > Use.FIRST or module.in_data_code(call):
             yield call, f"the order of {name}() is used, and it differs between file systems"
 
 
@@ -124,8 +128,11 @@ def set_order(module: Module) -> Hits:
         use = order_use(module, value, is_set=True)
         if not use or module.statement(value) in reported or module.beside_the_data(value):
             continue
-        holds, data = _holds(module, value), module.in_data_code(value)
-        if holds != "numbers" and (data or (holds == "text" and use == Use.DECIDES)):
+        holder = module.parent[value]
+        holds = _holds(module, holder if isinstance(holder, ast.BinOp) else value)
+        if holds == "numbers" or use == Use.FIRST or module.in_machinery(value):
+            continue
+        if holds == "text" or use == Use.DECIDES or module.in_data_code(value):
             reported.add(module.statement(value))
             yield value, "the order of a set is used, and it changes with PYTHONHASHSEED"
 

@@ -73,10 +73,9 @@ def _is_counter(module: Module, node: ast.AST) -> bool:
         return False
     if isinstance(node, ast.Attribute) and node.attr == "id":
         return any("worker" in words(part) for part in (node.value, *module.origins(node.value)))
-    if isinstance(node, ast.arg) and (function := module.function(node)):
-        uses = [function] if isinstance(function, ast.Lambda) else module.references(function)
-        if any(getattr(module.parent[use], "arg", None) == "worker_init_fn" for use in uses):
-            return True
+    if isinstance(node, ast.arg) and module.starts_worker(node):
+        return True
+
     return bool(words(node) & _COUNTERS) or spelling(node) in ("idx", "index")
 
 
@@ -102,8 +101,12 @@ def counter_seed(module: Module) -> Hits:
 
 
 def _truth_tested(module: Module) -> Iterator[ast.expr]:
-    for branch in (*module.all(ast.If), *module.all(ast.IfExp)):
-        yield branch.test  # type: ignore[attr-defined]
+    yield from (branch.test for branch in module.all(ast.If))
+    yield from (choice.test for choice in module.all(ast.IfExp))
+    for comparison in module.all(ast.Compare):
+        is_branch = not isinstance(module.statement(comparison), ast.Assert)
+        if is_branch and isinstance(comparison.ops[0], ast.Gt) and is_constant(comparison.comparators[0], 0):
+            yield comparison.left
     for negation in module.all(ast.UnaryOp):
         if isinstance(negation.op, ast.Not):
             yield negation.operand
@@ -117,8 +120,8 @@ def _truth_tested(module: Module) -> Iterator[ast.expr]:
 @rule(
     "RD204",
     "warning",
-    why="""`if seed:` and `seed or ...` treat seed 0 as no seed. The most common seed of all is then
-    dropped or replaced, in silence.""",
+    why="""`if seed:`, `if seed > 0:` and `seed or ...` treat seed 0 as no seed. A run that asks for it is
+    then unseeded, or gets another seed, in silence.""",
     fix="Test `seed is not None`.",
 )
 def zero_seed_dropped(module: Module) -> Hits:
@@ -134,4 +137,4 @@ def zero_seed_dropped(module: Module) -> Hits:
             for origin in origins
         )
         if not is_switch:
-            yield test, f"`{name}` is tested for truth, so seed 0 counts as no seed"
+            yield test, f"`{name}` is tested in a way that takes seed 0 for no seed"

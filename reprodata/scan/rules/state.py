@@ -40,7 +40,7 @@ def import_time_seed(module: Module) -> Hits:
     "error",
     why="""A global generator is reseeded in code that runs for each sample or epoch, such as `__getitem__`,
     `__iter__` or a reader. Everything else that uses the generator is rewound with it, and with a fixed
-    seed the same draws come again.""",
+    seed the same draws come again. A `worker_init_fn` with a fixed seed does the same to every worker.""",
     fix="""Leave the global generator alone and build a private one:
     `rd.Seed(seed).child(epoch, index).generator()`.""",
 )
@@ -49,10 +49,15 @@ def per_sample_reseed(module: Module) -> Hits:
         module.function(call) for call in module.calls_named("set_state", "setstate", "set_rng_state")
     }
     for call, name in seeding.global_seeds(module).items():
+        function, fixed = module.function(call), _is_fixed(module, seeding.seed_of(call) or call)
         # A call of this file's own helper is reported in the helper, where the generator is named.
-        harmless = module.callees(call) or module.function(call) in restored
-        private = module.wrapped(call) and not _is_fixed(module, seeding.seed_of(call) or call)
-        if not (harmless or private) and module.per_sample(call):
+        if module.callees(call) or function in restored or (module.wrapped(call) and not fixed):
+            continue
+        if fixed and module.starts_worker(call):
+            yield call, f"{name}() gives every worker the same seed"
+        elif (module.per_sample(call) and "worker" not in words(function)) or (
+            fixed and _repeats(module, call)
+        ):
             yield call, f"{name}() reseeds the global generator for each sample or epoch"
 
 
@@ -102,17 +107,26 @@ def constant_generator(module: Module) -> Hits:
             yield call, f"{spelling(call)}() starts from the same seed on every call, so its draws repeat"
 
 
-def _kept_generators(module: Module) -> dict[ast.Call, list[ast.expr]]:
-    """Generators that are built once, each with the places where a dataset uses it for a sample."""
+def _kept_generators(module: Module) -> dict[ast.expr, list[ast.expr]]:
+    """Generators that are built or handed over once, each with its uses for a dataset's samples."""
     built = module.calls_to(
         libraries.GENERATORS | libraries.names("torch", "Generator Generator().manual_seed")
     )
-    kept: dict[ast.Call, list[ast.expr]] = {call: [] for call in built if not module.per_sample(call)}
-    for use in (*module.all(ast.Attribute), *module.all(ast.Name)) if kept else ():
+    kept: dict[ast.expr, list[ast.expr]] = {call: [] for call in built if not module.per_sample(call)}
+    uses: list[ast.expr] = [*module.all(ast.Attribute), *module.all(ast.Name)] if kept else []
+    for use in uses:
         for origin in kept.keys() & module.origins(use):
-            if isinstance(use, ast.expr) and module.in_dataset(use) and module.per_sample(use):
-                kept[origin].append(use)
-    return {call: uses for call, uses in kept.items() if uses}
+            kept[origin].append(use)
+    for draw in module.calls_named(*sorted(libraries.DRAW_METHODS)):
+        match draw.func:
+            case ast.Attribute(value=ast.Attribute() as held) if words(held) & {"rng", "state", "generator"}:
+                if all(isinstance(origin, ast.arg) for origin in module.origins(held)):
+                    stores = [store for store in module.members(held) if isinstance(store, ast.expr)]
+                    kept.setdefault(stores[0], []).append(held)
+    return {
+        place: [u for u in uses if module.in_dataset(u) and module.per_sample(u)]
+        for place, uses in kept.items()
+    }
 
 
 @rule(
@@ -126,11 +140,16 @@ def _kept_generators(module: Module) -> dict[ast.Call, list[ast.expr]]:
 )
 def held_generator(module: Module) -> Hits:
     reseeds = [call for call, _ in seeding.seeding_calls(module) if "worker" in words(module.function(call))]
-    for call, uses in _kept_generators(module).items():
+    for place, uses in _kept_generators(module).items():
+        if not uses:
+            continue
         reseeded = any(spelling(module.parent[use]) in ("seed", "manual_seed", "set_state") for use in uses)
         per_worker = any(spelling(uses[0]) in map(spelling, ast.walk(module.statement(c))) for c in reseeds)
         if not (reseeded or per_worker or all(map(module.wrapped, uses))):
-            yield call, f"`{spelling(uses[0])}` is held by a dataset, so each worker gets a copy of its state"
+            yield (
+                place,
+                f"`{spelling(uses[0])}` is held by a dataset, so each worker gets a copy of its state",
+            )
 
 
 def _outlives_the_call(module: Module, node: ast.AST, function: Function, hops: int = 3) -> bool:
@@ -164,7 +183,7 @@ def in_place_shuffle(module: Module) -> Hits:
         if not (function and len(call.args) == 1 and isinstance(module.parent[call], ast.Expr)):
             continue
         once = module.only_in_set_up(call) or module.callees(call) or module.in_test(call)
-        if not once and _outlives_the_call(module, call.args[0], function):
+        if not (once or module.in_machinery(call)) and _outlives_the_call(module, call.args[0], function):
             yield (
                 call,
                 f"`{spelling(call.args[0])}` is shuffled in place, so its order builds on the last one",
