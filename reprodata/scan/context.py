@@ -41,10 +41,17 @@ _CHORES = vocabulary(
     visualizer palette demo benchmark"""
 )
 _MACHINERY = vocabulary(
-    """ckpt checkpoint checkpoints safetensors weights initializer embedding profiler profile prof trace log
-    logs logger build compile compiler extension extensions ext plugin plugins lib libs cpp cuda source setup
-    version config configs configuration bundle parallel distributed distribute fleet tuner autotvm graph
-    op ops kernel quantization layer layers callback serialization color colors colour salt model models"""
+    """ckpt checkpoint checkpoints safetensors weights initializer embedding profiler prof logs plugin plugins
+    lib libs compile compiler cpp cuda kernel color colors colour salt"""
+)
+# In the name of a function or a variable these say nothing (`build_index`, `config.root`).
+_MACHINERY_PLACES = _MACHINERY | vocabulary(
+    """build setup extension extensions ext version config configuration bundle parallel distributed fleet
+    tuner autotvm graph ops quantization layer layers callback callbacks hooks serialization model models"""
+)
+# The others also have a meaning in compilers and networks (`split_graph`, `batch_norm`).
+_SURELY_DATA = _DATA_FUNCTIONS - vocabulary(
+    "data transform transforms split batch sample fold rotate noise noisy aug preprocess tokens negative"
 )
 _DATA_SUFFIX = re.compile(
     r"\.(jpe?g|png|bmp|tiff?|webp|wav|flac|mp[34]|avi|np[yz]|h5|csv|tsv|jsonl|parquet|tfrecords?|nii|dcm)\b",
@@ -67,7 +74,7 @@ class Module(Values):
         self.path = path
         self.notebook = path.suffix.lower() == ".ipynb"
         place = project.place(path)
-        self.test_file = not {"test", "tests", "conftest"}.isdisjoint(split_words(place[-1]))
+        self.test_file = bool(re.fullmatch(r"test_.*|.*(?<!train)_test|conftest", path.stem))
         self._place = {word for part in place for word in split_words(part)}
         self.data_file = not self.test_file and bool(self._place & _DATA)
 
@@ -87,7 +94,10 @@ class Module(Values):
     def starts_worker(self, node: ast.AST) -> bool:
         """Whether `node` is in a loader's `worker_init_fn`."""
         function = self.function(node)
-        holders = [self.parent[use] for use in self._uses(function)] if function else []
+        return function is not None and self._is_worker_init(function)
+
+    def _is_worker_init(self, function: Function) -> bool:
+        holders = [self.parent[use] for use in self._uses(function)]
         passed = any(isinstance(holder, ast.keyword) and holder.arg == "worker_init_fn" for holder in holders)
         return passed or ("worker" in words(function) and bool(words(function) & {"init", "seed"}))
 
@@ -141,9 +151,9 @@ class Module(Values):
         }
         if self.data_file or classes & {"dataset", "sampler"} or any(map(_DATA_SUFFIX.search, texts)):
             return False
-        if any(words(outer) & (_DATA | {"label", "labels"}) - {"transform", "data"} for outer in around):
+        if any(words(outer) & _SURELY_DATA for outer in around):
             return False
-        return any(named & _MACHINERY for named in (self._place, *map(words, (*around, *parts))))
+        return bool(self._place & _MACHINERY_PLACES) or any(words(n) & _MACHINERY for n in (*around, *parts))
 
     def in_data_code(self, node: ast.AST) -> bool:
         if self.beside_the_data(node):
@@ -171,6 +181,8 @@ class Module(Values):
         if name in _PER_SAMPLE:
             return True
         if name in _SET_UP or self.in_model(function) or words(function) & {"worker", "init", "seed"}:
+            return False
+        if self._is_worker_init(function):
             return False
         if function in self.generator_functions:
             return not getattr(function, "decorator_list", None)  # A fixture or a context manager has one.

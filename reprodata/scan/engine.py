@@ -1,7 +1,10 @@
 """Run the rules over files."""
 
 import ast
-from collections.abc import Sequence
+import gc
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import attrs
@@ -23,7 +26,7 @@ class Finding:
     column: int
     rule: Rule
     message: str
-    text: str  # The line without its white space, by which a baseline knows the finding.
+    text: str  # The line without its comment and white space, by which a baseline knows the finding.
 
 
 @attrs.frozen
@@ -53,13 +56,26 @@ def scan(
         if not codes:
             raise UsageError(f"No rule is left to run on {path}: every selected rule is also ignored.")
         try:
-            _scan_file(path, codes, result)
+            with _collector_paused():
+                _scan_file(path, codes, result)
             result.scanned[path] = Scanned(codes, own.baseline)
         except source.Unreadable as error:
             result.skipped.append((path, str(error)))
         except RecursionError:
             result.skipped.append((path, f"it is past the nesting limit of {MAX_DEPTH} levels"))
     return result
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A syntax tree has no cycles, and searching it for some takes a sixth of the scan's time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _files(paths: Sequence[Path], settings: SettingsByFolder, result: Result) -> list[Path]:
@@ -83,17 +99,26 @@ def _scan_file(path: Path, codes: frozenset[str], result: Result) -> None:
     result.skipped += [(path, problem) for problem in code.problems]
     module = Module(code.tree, files.absolute(path))
     hits = [(RULES[name], *hit) for name in sorted(codes) for hit in RULES[name].check(module)]
-    comments = code.ignore_comments() if hits else {}
-    for label in sorted({label for labels in comments.values() for label in labels if not matching(label)}):
+    comments = code.comments() if hits else {}
+    ignored = {line: _ignored_rules(comment) for line, comment in comments.items()}
+    for label in sorted({label for labels in ignored.values() for label in labels if not matching(label)}):
         result.notes.append(f"{path}: an ignore comment names {label}, which is no rule")
     found = {}
     for rule, node, message in hits:
-        labels = [label for line in _comment_lines(module, node) for label in comments.get(line, ())]
+        labels = [label for line in _comment_lines(module, node) for label in ignored.get(line, ())]
         if not any(rule.code in matching(label) for label in labels):
-            text = "".join(code.lines[node.lineno - 1].split())
+            text = "".join(code.lines[node.lineno - 1].removesuffix(comments.get(node.lineno, "")).split())
             finding = Finding(path, *code.locate(node), rule, message, text)
             found[node.lineno, node.col_offset, rule.code] = finding
     result.findings += [found[key] for key in sorted(found)]
+
+
+def _ignored_rules(comment: str) -> list[str]:
+    """An ignore comment without brackets covers every rule."""
+    match = re.search(r"#\s*reprodata:\s*ignore(?![\w-])\s*(?:\[([^\]]*)\]?)?", comment)
+    if match is None:
+        return []
+    return list(RULES) if match[1] is None else re.findall(r"[\w-]+", match[1])
 
 
 def _comment_lines(module: Module, node: ast.expr | ast.stmt) -> set[int]:

@@ -18,7 +18,7 @@ class Use(IntEnum):
 
 _KEEPS_ORDER = vocabulary(
     """list tuple iter reversed map filter array asarray chain from_iterable tqdm track deque copy deepcopy
-    tolist fromkeys concatenate concat stack vstack hstack imap starmap Series DataFrame"""
+    tolist fromkeys concatenate concat stack vstack hstack imap starmap series dataframe"""
 )
 _DECIDES = vocabulary("zip islice array_split train_test_split random_split index pop") | DRAW_METHODS
 _FORGETS_ORDER = vocabulary(
@@ -92,6 +92,10 @@ class _Flow:
             case ast.comprehension() if holder.iter is node:
                 if isinstance(built := module.parent[holder], ast.ListComp | ast.GeneratorExp):
                     yield built, False
+            case ast.ListComp() | ast.GeneratorExp() if not is_set:
+                yield holder, False
+            case ast.DictComp() if not is_set:
+                yield Use.ESCAPES
             case ast.Starred():
                 yield module.parent[holder], False
             case ast.IfExp() if holder.test is node:
@@ -124,8 +128,8 @@ class _Flow:
             yield Use.NONE if isinstance(module.parent[call], ast.Compare) else Use.FIRST
         elif name in _DECIDES or name in _WRITES:
             yield Use.DECIDES
-        elif name in _KEEPS_ORDER or name == "join":
-            yield call, False
+        elif name.lower() in _KEEPS_ORDER or name == "join":
+            yield call, is_set and name.endswith("copy")
         elif name in _GROWS and isinstance(call.func, ast.Attribute):
             if name == "extend" or not is_set:
                 yield from self._grown(call.func.value, call)
@@ -240,6 +244,10 @@ class _Flow:
                     ast.Assign(targets=[ast.Subscript(value=table)], value=value)
                     | ast.Call(func=ast.Attribute(value=table, attr="setdefault"), args=[_, value])
                 ) if self._is_running_number(value, table, loop):
+                    yield Use.DECIDES
+                case ast.Subscript(ctx=ast.Store(), value=table, slice=key) if self._is_running_number(
+                    key, table, loop
+                ):
                     yield Use.DECIDES
 
     def _is_sequence(self, value: ast.AST) -> bool:

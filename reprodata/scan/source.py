@@ -1,15 +1,16 @@
 """Read a Python file or a notebook into one syntax tree. Nothing that is read is ever run."""
 
 import ast
+import contextlib
 import io
 import json
 import re
 import stat
+import symtable
 import sys
 import tokenize
 import warnings
 from bisect import bisect_right
-from importlib.util import decode_source
 from pathlib import Path
 
 import attrs
@@ -20,7 +21,6 @@ MAX_NOTEBOOK_BYTES = 100 * 2**20  # Most of a notebook is its outputs.
 _MAGIC = re.compile(r"(\s*)(?:([\w.]+(?:\s*,\s*\w+)*\s*=\s*)?(?:%{1,2}[A-Za-z]|!(?!=))|\?|[\w.*]+\?\??\s*$)")
 _BARE_MAGIC = re.compile(r"(\s*)(?:pip|conda|cd|ls|cat|mkdir|rm|cp|mv)\s+[^\s=(,]")
 _PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun", "python", "python3")
-_IGNORE = re.compile(r"#\s*reprodata:\s*ignore(?![\w-])\s*(?:\[([^\]]*)\]?)?")
 
 
 class Unreadable(Exception):
@@ -29,11 +29,11 @@ class Unreadable(Exception):
 
 @attrs.define
 class Source:
-    """A notebook's code cells are laid end to end. `cells` has each one's first line and its number."""
+    """A notebook's code cells are laid end to end. `cells` has each one's first line, number and margin."""
 
     tree: ast.Module = attrs.Factory(lambda: ast.Module([], []))
     lines: list[str] = attrs.Factory(list)
-    cells: list[tuple[int, int]] = attrs.Factory(list)
+    cells: list[tuple[int, int, int]] = attrs.Factory(list)
     problems: list[str] = attrs.Factory(list)
 
     def locate(self, node: ast.expr | ast.stmt) -> tuple[int | None, int, int]:
@@ -41,18 +41,19 @@ class Source:
         column = len(self.lines[node.lineno - 1].encode()[: node.col_offset].decode(errors="ignore")) + 1
         if not self.cells:
             return None, node.lineno, column
-        first, number = self.cells[bisect_right(self.cells, node.lineno, key=lambda cell: cell[0]) - 1]
-        return number, node.lineno - first + 1, column
+        first, number, margin = self.cells[
+            bisect_right(self.cells, node.lineno, key=lambda cell: cell[0]) - 1
+        ]
+        return number, node.lineno - first + 1, column + margin
 
-    def ignore_comments(self) -> dict[int, list[str]]:
-        """The rules that each line's comment names. A comment that names none covers them all."""
-        text = "\n".join(self.lines) + "\n"
-        if not _IGNORE.search(text):
-            return {}
+    def comments(self) -> dict[int, str]:
+        tokens = tokenize.generate_tokens(io.StringIO("\n".join(self.lines) + "\n").readline)
         found = {}
-        for token in tokenize.generate_tokens(io.StringIO(text).readline):
-            if token.type == tokenize.COMMENT and (match := _IGNORE.search(token.string)):
-                found[token.start[0]] = ["RD"] if match[1] is None else re.findall(r"[\w-]+", match[1])
+        # Before Python 3.12 `tokenize` is not the parser's tokenizer, and rejects a few valid files.
+        with contextlib.suppress(tokenize.TokenError, SyntaxError):
+            for token in tokens:
+                if token.type == tokenize.COMMENT:
+                    found[token.start[0]] = token.string
         return found
 
 
@@ -69,12 +70,19 @@ def read(path: Path) -> Source:
     if notebook:
         return _notebook(content)
     try:
-        text = decode_source(content)
+        text = _decode(content)
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise Unreadable(
             f"it cannot be decoded ({error}); save it as UTF-8 or give it a coding line"
         ) from error
     return Source(_parse(text), text.split("\n"))
+
+
+def _decode(content: bytes) -> str:
+    # `detect_encoding` wants the first two lines in UTF-8. Python does not, if one is a coding line.
+    head = (line.decode(errors="ignore").encode() for line in content[:4096].splitlines(keepends=True))
+    encoding, _ = tokenize.detect_encoding(head.__next__)
+    return re.sub(r"\r\n?", "\n", content.decode(encoding))
 
 
 def _check_size(size: int, limit: int) -> None:
@@ -86,6 +94,10 @@ def _parse(text: str) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # A bad escape in somebody's string is not our finding.
+            if sys.version_info < (3, 11) and len(text) > 100_000:
+                # This `ast.parse` crashes on a very long chain of operators. `symtable` raises first.
+                with contextlib.suppress(SyntaxError):
+                    symtable.symtable(text, "<source>", "exec")
             return ast.parse(text)
     except (SyntaxError, ValueError) as error:
         where = f"line {error.lineno}: " if isinstance(error, SyntaxError) and error.lineno else ""
@@ -117,6 +129,9 @@ def _notebook(content: bytes) -> Source:
         if cell_magic and cell_magic[1] not in _PYTHON_CELL_MAGICS:
             continue
         lines = re.split(r"\r\n?|\n", text)
+        # IPython drops the first line's indentation from the whole cell.
+        margin = next((line[: -len(line.lstrip())] for line in lines if line.strip()), "")
+        lines = [line.removeprefix(margin) for line in lines]
         try:
             try:
                 tree = _parse("\n".join(lines))
@@ -126,17 +141,16 @@ def _notebook(content: bytes) -> Source:
         except Unreadable as error:
             source.problems.append(f"cell {number}: {error}")
             continue
-        source.cells.append((len(source.lines) + 1, number))
+        source.cells.append((len(source.lines) + 1, number, len(margin)))
         source.tree.body += ast.increment_lineno(tree, len(source.lines)).body
         source.lines += lines
     return source
 
 
 def _without_magics(lines: list[str]) -> list[str]:
-    """Turn IPython's own lines into `pass`, and drop the first line's indentation as IPython does."""
-    margin = next((line[: -len(line.lstrip())] for line in lines if line.strip()), "")
+    """Turn IPython's own lines into `pass`, so that every other line keeps its place."""
     result, continued = [], False
-    for line in (line.removeprefix(margin) for line in lines):
+    for line in lines:
         magic = _MAGIC.match(line) or _BARE_MAGIC.match(line)
         result.append("" if continued else f"{magic[1]}pass" if magic else line)
         continued = bool(continued or magic) and line.endswith("\\")

@@ -24,22 +24,24 @@ _CHILDREN = {
 }
 
 
+_NAME_FIELDS: dict[type, str] = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}
+_NAME_FIELDS |= dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef), "name")
+
+
 def spelling(node: ast.AST | None) -> str:
     """The last name in `a.b.name`, `config["name"]`, `config.get("name")`, `name()` or a definition."""
+    if field := _NAME_FIELDS.get(type(node)):
+        return str(getattr(node, field))
+    if type(node) is not ast.Call and type(node) is not ast.Subscript:
+        return ""
     match node:
-        case ast.Name(id=name) | ast.Attribute(attr=name) | ast.arg(arg=name):
-            return name
-        case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
-            return name
         case (
             ast.Subscript(slice=ast.Constant(value=str(key)))
             | ast.Call(func=ast.Attribute(attr="get" | "pop"), args=[ast.Constant(value=str(key)), *_])
             | ast.Call(func=ast.Name(id="getattr"), args=[_, ast.Constant(value=str(key)), *_])
         ):
             return key if key.isidentifier() else ""
-        case ast.Call(func=inner) | ast.Subscript(value=inner):
-            return spelling(inner)
-    return ""
+    return spelling(node.func if isinstance(node, ast.Call) else node.value)
 
 
 @lru_cache(maxsize=8192)

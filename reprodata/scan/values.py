@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from reprodata.scan.tree import Function, Tree, argument, spelling, start
 
 # Bounds on the work for one value. Real code stays far below them.
-_MAX_STEPS = 40
+_MAX_STEPS = 80
 _MAX_ORIGINS = 32
 
 _SYNONYMS = {
@@ -194,8 +194,11 @@ class Values(Tree):
         """The full names that `node` may have, such as `os.listdir` or `random.Random().shuffle`."""
         if node not in self._dotted:
             self._dotted[node] = set()
-            found = {name for origin in self.origins(node) for name in self._name(origin)}
-            self._dotted[node] = set(sorted(found, key=lambda name: (len(name), name))[:_MAX_ORIGINS])
+            if self._steps < _MAX_STEPS:
+                self._steps += 1
+                found = {name for origin in self.origins(node) for name in self._name(origin)}
+                self._steps -= 1
+                self._dotted[node] = set(sorted(found, key=lambda name: (len(name), name))[:_MAX_ORIGINS])
         return self._dotted[node]
 
     def _name(self, origin: ast.AST) -> set[str]:
@@ -234,7 +237,9 @@ class Values(Tree):
     @cached_property
     def calls_by_name(self) -> dict[str, list[ast.Call]]:
         """Calls under the last part of each name that the function may have, so that few need resolving."""
-        renamed = {alias.asname for alias in self.all(ast.alias)} | self._stores.keys()
+        assignments = [n for owner in self.all(ast.ClassDef) for n in owner.body if isinstance(n, ast.Assign)]
+        class_level = {spelling(target) for assignment in assignments for target in assignment.targets}
+        renamed = {alias.asname for alias in self.all(ast.alias)}
         renamed |= {
             name
             for name, binders in self.binders.items()
@@ -245,7 +250,8 @@ class Values(Tree):
             function = call.func
             if type(function) is ast.Attribute:
                 name = function.attr
-                resolve = name in renamed and spelling(function.value) in ("self", "cls")
+                stored = name in self._stores or name in class_level
+                resolve = stored and spelling(function.value) in ("self", "cls")
             else:
                 name = spelling(function)
                 resolve = name in renamed or type(function) is not ast.Name

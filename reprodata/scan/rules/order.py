@@ -79,7 +79,7 @@ def _elements(module: Module, node: ast.AST, hops: int = 6) -> Iterator[ast.AST]
             behind += [node.left, node.right]
         case ast.Call(func=ast.Name(id="set" | "frozenset" | "list" | "tuple" | "sorted" | "map")):
             behind += node.args[:1]
-        case ast.Call(func=ast.Attribute(value=inner, attr="tolist" | "values" | "keys" | "numpy")):
+        case ast.Call(func=ast.Attribute(value=inner, attr="tolist" | "values" | "keys" | "numpy" | "cpu")):
             behind.append(inner)
         case ast.arg(annotation=ast.expr() as annotation):
             behind += ast.walk(annotation)
@@ -125,12 +125,11 @@ def set_order(module: Module) -> Hits:
     sets += [literal for literal in module.all(ast.Set) if len(literal.elts) > 1]
     reported = set()
     for value in sorted(sets, key=start):
-        use = order_use(module, value, is_set=True)
-        if not use or module.statement(value) in reported or module.beside_the_data(value):
+        if module.statement(value) in reported or module.in_machinery(value) or module.beside_the_data(value):
             continue
-        holder = module.parent[value]
+        use, holder = order_use(module, value, is_set=True), module.parent[value]
         holds = _holds(module, holder if isinstance(holder, ast.BinOp) else value)
-        if holds == "numbers" or use == Use.FIRST or module.in_machinery(value):
+        if use <= Use.FIRST or holds == "numbers":
             continue
         if holds == "text" or use == Use.DECIDES or module.in_data_code(value):
             reported.add(module.statement(value))

@@ -9,6 +9,7 @@ from reprodata.scan.rules.base import Hits, rule
 from reprodata.scan.tree import is_constant, spelling, words
 
 _COUNTERS = vocabulary("epoch worker rank")
+_QUALIFIERS = vocabulary("id idx index no num number get local global cur current last")
 _INTEGERS = _COUNTERS | vocabulary("seed idx index i step")
 _MIXING = ast.Add | ast.Sub | ast.Mult | ast.BitXor
 
@@ -76,7 +77,8 @@ def _is_counter(module: Module, node: ast.AST) -> bool:
     if isinstance(node, ast.arg) and module.starts_worker(node):
         return True
 
-    return bool(words(node) & _COUNTERS) or spelling(node) in ("idx", "index")
+    named = words(node)
+    return bool(named & _COUNTERS and named <= _COUNTERS | _QUALIFIERS) or spelling(node) in ("idx", "index")
 
 
 @rule(

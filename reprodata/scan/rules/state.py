@@ -38,13 +38,13 @@ def import_time_seed(module: Module) -> Hits:
 @rule(
     "RD302",
     "error",
-    why="""A global generator is reseeded in code that runs for each sample or epoch, such as `__getitem__`,
-    `__iter__` or a reader. Everything else that uses the generator is rewound with it, and with a fixed
-    seed the same draws come again. A `worker_init_fn` with a fixed seed does the same to every worker.""",
+    why="""A dataset, a reader or an epoch loop reseeds a global generator. Everything else that uses the
+    generator is rewound with it. With a fixed seed in `__getitem__`, `__iter__` or a `worker_init_fn`,
+    every sample, epoch or worker also gets the same draws.""",
     fix="""Leave the global generator alone and build a private one:
     `rd.Seed(seed).child(epoch, index).generator()`.""",
 )
-def per_sample_reseed(module: Module) -> Hits:
+def data_code_reseed(module: Module) -> Hits:
     restored = {
         module.function(call) for call in module.calls_named("set_state", "setstate", "set_rng_state")
     }
@@ -59,6 +59,8 @@ def per_sample_reseed(module: Module) -> Hits:
             fixed and _repeats(module, call)
         ):
             yield call, f"{name}() reseeds the global generator for each sample or epoch"
+        elif function and module.in_dataset(call) and not words(function) & {"worker", "seed"}:
+            yield call, f"{name}() in a dataset reseeds the global generator for the whole program"
 
 
 def _is_fixed(module: Module, seed: ast.expr) -> bool:
@@ -103,7 +105,12 @@ def constant_generator(module: Module) -> Hits:
             isinstance(target, ast.Attribute) for target in getattr(module.statement(call), "targets", ())
         )
         derives = spelling(call) in ("Seed", "SeedSequence", "PRNGKey")
-        if not lazy and not derives and (module.per_sample(call) or _repeats(module, call)):
+        loops = (loop for loop in module.all(ast.While) if is_constant(loop.test, True, 1))
+        function = module.function(call)
+        endless = function in module.generator_functions and any(
+            module.function(loop) is function and not module.inside(call, loop) for loop in loops
+        )
+        if not (lazy or derives or endless) and (module.per_sample(call) or _repeats(module, call)):
             yield call, f"{spelling(call)}() starts from the same seed on every call, so its draws repeat"
 
 
