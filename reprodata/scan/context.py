@@ -32,6 +32,7 @@ _DATA_FUNCTIONS = _DATA | vocabulary(
     """batch batches minibatch minibatches sample samples subsample example examples split shuffle shuffled
     image images label labels classes tokens negative negatives fold folds"""
 )
+
 _SAMPLES = vocabulary(
     """img imgs im image images sample samples example examples record records dataset batch label labels
     tokens sentence sentences words audio wav waveform frames boxes bboxes files filenames items rows"""
@@ -57,6 +58,7 @@ _DATA_SUFFIX = re.compile(
     r"\.(jpe?g|png|bmp|tiff?|webp|wav|flac|mp[34]|avi|np[yz]|h5|csv|tsv|jsonl|parquet|tfrecords?|nii|dcm)\b",
     re.IGNORECASE,
 )
+_OTHER_SUFFIX = re.compile(r"\.(ckpt|safetensors|pdparams|cpp|cu|so|whl|pyc?|log)$")
 _CHORE_VALUES = vocabulary("delay wait backoff port suffix")
 _PER_SAMPLE = vocabulary("__getitem__ __getitems__ __iter__ __aiter__ __next__ __anext__")
 _SET_UP = vocabulary("__init__ __post_init__ __new__")
@@ -76,7 +78,9 @@ class Module(Values):
         place = project.place(path)
         self.test_file = bool(re.fullmatch(r"test_.*|.*(?<!train)_test|conftest", path.stem))
         self._place = {word for part in place for word in split_words(part)}
-        self.data_file = not self.test_file and bool(self._place & _DATA)
+        self.data_file = (
+            not self.test_file and bool(self._place & _DATA) and _MACHINERY.isdisjoint(split_words(path.stem))
+        )
 
     def callers(self, node: ast.AST) -> list[Function]:
         """The function that `node` is in, then every function of this file that leads to it."""
@@ -89,7 +93,9 @@ class Module(Values):
         return found
 
     def _uses(self, function: Function) -> list[ast.expr]:
-        return [function] if isinstance(function, ast.Lambda) else self.references(function)
+        uses: list[ast.expr] = [function] if isinstance(function, ast.Lambda) else self.references(function)
+        # A generator that yields a function does not run it.
+        return [use for use in uses if not isinstance(self.parent[use], ast.Yield)]
 
     def starts_worker(self, node: ast.AST) -> bool:
         """Whether `node` is in a loader's `worker_init_fn`."""
@@ -149,6 +155,8 @@ class Module(Values):
         classes = {
             word for outer in around if isinstance(outer, ast.ClassDef) for word in self.class_words(outer)
         }
+        if any(map(_OTHER_SUFFIX.search, texts)):
+            return True
         if self.data_file or classes & {"dataset", "sampler"} or any(map(_DATA_SUFFIX.search, texts)):
             return False
         if any(words(outer) & _SURELY_DATA for outer in around):

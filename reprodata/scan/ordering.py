@@ -238,6 +238,12 @@ class _Flow:
                 ):
                     if not any(module.inside(binder, loop) for binder in module.bindings(target)):
                         yield Use.ESCAPES
+                case ast.Call(func=ast.Attribute(value=source, attr=method)) if self._draws(
+                    source, method, loop
+                ):
+                    yield Use.DECIDES
+                case ast.If(test=ast.Compare(left=left), body=[ast.Break()]) if self._is_tally(left, loop):
+                    yield Use.DECIDES
                 case ast.AugAssign(target=target, value=value) if self._is_sequence(value):
                     yield from self._later_uses(target, loop, False)
                 case (
@@ -250,6 +256,18 @@ class _Flow:
                 ):
                     yield Use.DECIDES
 
+    def _draws(self, source: ast.expr, method: str, loop: ast.AST) -> bool:
+        """With one generator for the whole loop, the order decides which element gets which draw."""
+        if method not in DRAW_METHODS or not words(source) & {"random", "rng"}:
+            return False
+        return not any(
+            isinstance(o, ast.Call) and self.module.inside(o, loop) for o in self.module.origins(source)
+        )
+
+    def _is_tally(self, value: ast.expr, loop: ast.AST) -> bool:
+        steps = (node for node in ast.walk(loop) if isinstance(node, ast.AugAssign))
+        return any(spelling(step.target) == spelling(value) and is_constant(step.value, 1) for step in steps)
+
     def _is_sequence(self, value: ast.AST) -> bool:
         return any(
             isinstance(origin, ast.List | Comprehension) or spelling(origin) in ("list", "glob", "listdir")
@@ -259,8 +277,7 @@ class _Flow:
     def _is_running_number(self, value: ast.expr, table: ast.expr, loop: ast.AST) -> bool:
         """`ids[name] = len(ids)`, or `ids[name] = n` where the loop does `n += 1`."""
         if isinstance(value, ast.Name):
-            steps = (node for node in ast.walk(loop) if isinstance(node, ast.AugAssign))
-            return any(spelling(step.target) == value.id and is_constant(step.value, 1) for step in steps)
+            return self._is_tally(value, loop)
         lengths = (n for n in ast.walk(value) if isinstance(n, ast.Call) and spelling(n) == "len" and n.args)
         return any(spelling(length.args[0]) == spelling(table) for length in lengths)
 

@@ -70,7 +70,7 @@ def seeding_calls(module: Module) -> Iterator[tuple[ast.Call, ast.expr]]:
     ]
     for call in dict.fromkeys(calls):
         seed = seed_of(call)
-        if seed and not module.is_call_to(seed, libraries.GENERATORS):
+        if seed is not None and not module.is_call_to(seed, libraries.GENERATORS):
             yield call, seed
 
 

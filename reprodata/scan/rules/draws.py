@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from reprodata.scan import libraries, seeding
 from reprodata.scan.context import Module, vocabulary
 from reprodata.scan.rules.base import Hits, rule
-from reprodata.scan.tree import argument, is_constant, spelling, start, words
+from reprodata.scan.tree import argument, is_constant, spelling, split_words, start, words
 
 _REORDERS = ("shuffle", "permutation", "sample")
+_DATA_VERBS = vocabulary("load read mask mix resize scale pad")
 _FIXED_STEPS = vocabulary("resize size pad center normalize gray float tensor params")
 _TOLERANT = vocabulary(
     """allclose isclose approx assert_allclose assert_close assert_almost_equal assert_array_almost_equal
@@ -25,7 +26,9 @@ def _global_draws(module: Module) -> dict[ast.Call, str]:
     found = module.calls_to(libraries.GLOBAL_DRAWS | {"paddle.reader.shuffle"})
     for call in module.calls_named("rvs"):
         ours = module.callees(call) or not (module.dotted(call.func) or "scipy" in module.imports)
-        if not ours and not _has_seed(call):
+        if not (
+            ours or _has_seed(call) or any(spelling(given) in libraries.SEED_KEYWORDS for given in call.args)
+        ):
             found[call] = "rvs"
     for call in module.calls_named("sample"):
         keywords = {keyword.arg for keyword in call.keywords}
@@ -63,11 +66,11 @@ def _seeded_script(module: Module, call: ast.Call, name: str) -> bool:
 )
 def global_draw(module: Module) -> Hits:
     for call, name in _global_draws(module).items():
-        reorders = name.endswith(_REORDERS) and not (
-            module.beside_the_data(call) or module.in_machinery(call)
-        )
-        harmless = module.wrapped(call) or _seeded_script(module, call, name)
-        if (reorders or module.in_data_code(call)) and not harmless:
+        if module.beside_the_data(call) or module.wrapped(call) or _seeded_script(module, call, name):
+            continue
+        function = module.function(call)
+        hinted = name.endswith(_REORDERS) or spelling(function) == "__call__" or words(function) & _DATA_VERBS
+        if module.in_data_code(call) or (hinted and not module.in_machinery(call)):
             yield call, f"{name}() draws from the global generator in data code"
 
 
@@ -91,6 +94,10 @@ def unseeded_generator(module: Module) -> Hits:
         for_secrets = name == "random.SystemRandom" and not module.in_data_code(call)
         if not (for_secrets or module.wrapped(call) or module.for_chores(call)):
             yield call, f"{name}() has no seed, so every run differs"
+    for field in module.calls_named("field"):
+        factory = argument(field, None, "default_factory", "factory")
+        for name in sorted(module.dotted(factory) & libraries.GENERATORS) if factory else ():
+            yield field, f"{name}() has no seed, so every run differs"
 
 
 @rule(
@@ -105,7 +112,9 @@ def optional_seed(module: Module) -> Hits:
     for call in module.calls_to(libraries.SEEDABLE | libraries.SEEDABLE_IF_SHUFFLED):
         seeds[call] = argument(call, None, *libraries.SEED_KEYWORDS)
     for call, seed in seeds.items():
-        if seed and spelling(seed) and seeding.may_be_none(module, seed) and not module.wrapped(call):
+        if seed is None or not spelling(seed) or module.wrapped(call):
+            continue
+        if seeding.may_be_none(module, seed):
             yield call, f"`{spelling(seed)}` defaults to None, which leaves {spelling(call)}() unseeded"
 
 
@@ -128,16 +137,18 @@ def _augmenters(module: Module) -> Iterator[tuple[ast.Call, str]]:
 
 
 def _direct_transforms(module: Module) -> dict[ast.Call, str]:
-    """MindSpore's random transforms, called directly, give one result for ever once a seed is set."""
-    prefix = "mindspore.dataset."
-    return {
-        call: name.removesuffix("()")
-        for last, calls in module.calls_by_name.items()
-        if last.startswith("Random") and last.endswith("()")
-        for call in calls
-        for name in sorted(module.dotted(call.func))
-        if name.startswith(prefix) and name.endswith(last)
-    }
+    """Random transforms that are called one by one, outside the pipeline that would seed them."""
+    found = {}
+    for last in (last for last in module.calls_by_name if last.endswith("()")):
+        named = set(split_words(last))
+        for call in module.calls_named(last):
+            for name in sorted(name for name in module.dotted(call.func) if name.endswith(last)):
+                draws = "random" in named or (
+                    name.startswith("albu") and not named & (_FIXED_STEPS | {"compose"})
+                )
+                if draws and name.startswith(("mindspore.dataset.", "albumentations.")):
+                    found[call] = name.removesuffix("()")
+    return found
 
 
 def _library_draws(module: Module) -> Iterator[tuple[ast.Call, str]]:
@@ -152,7 +163,8 @@ def _library_draws(module: Module) -> Iterator[tuple[ast.Call, str]]:
         if len(call.args) < 3 and not seeding.global_seeds(module):
             yield call, name
     for call, name in (module.calls_to(libraries.FRAMEWORK_DRAWS) | _direct_transforms(module)).items():
-        if module.in_data_code(call) and (module.per_sample(call) or module.in_dataset(call)):
+        repeated = module.per_sample(call) or module.in_dataset(call) or name.endswith("randperm")
+        if repeated and module.in_data_code(call):
             yield call, name
 
 

@@ -14,10 +14,11 @@ _NUMBER_WORDS = vocabulary(
     dim dims axis axes number numbers nums count counts int ints seeds steps epochs years range arange
     randint integers permutation nonzero where argsort argmax ord round float flatten ravel"""
 )
-_TEXT_WORDS = vocabulary(
-    """name names word words token tokens char chars text texts path paths file files filenames tag tags
-    label labels class classes category categories vocab speaker speakers split strip lower listdir str"""
+_DATA_WORDS = vocabulary(
+    """word words token tokens chars text texts file files filenames tag tags label labels classes category
+    categories vocab speaker speakers listdir"""
 )
+_TEXT_WORDS = vocabulary("name names path paths split strip lower str")
 
 
 def _listings(module: Module) -> Iterator[tuple[ast.Call, str]]:
@@ -99,7 +100,7 @@ def _elements(module: Module, node: ast.AST, hops: int = 6) -> Iterator[ast.AST]
 
 
 def _holds(module: Module, collection: ast.AST) -> str:
-    """Whether the evidence says "numbers", "text" or neither."""
+    """The strongest evidence: "numbers", then "data" (labels, words, files), then "text", or none."""
     kinds = set()
     for part in _elements(module, collection):
         last = (split_words(spelling(part)) or ("",))[-1]
@@ -107,9 +108,11 @@ def _holds(module: Module, collection: ast.AST) -> str:
             kinds.add("text" if isinstance(part.value, str | bytes) else "numbers")
         elif last in _NUMBER_WORDS:
             kinds.add("numbers")
+        elif last in _DATA_WORDS:
+            kinds.add("data")
         elif last in _TEXT_WORDS or isinstance(part, ast.JoinedStr):
             kinds.add("text")
-    return min(kinds, default="")
+    return next((kind for kind in ("numbers", "data", "text") if kind in kinds), "")
 
 
 @rule(
@@ -123,15 +126,22 @@ def _holds(module: Module, collection: ast.AST) -> str:
 def set_order(module: Module) -> Hits:
     sets: list[ast.expr] = [*module.calls_to(libraries.names("", "set frozenset")), *module.all(ast.SetComp)]
     sets += [literal for literal in module.all(ast.Set) if len(literal.elts) > 1]
+    for keys in module.calls_named("keys"):
+        holder = module.parent[keys]
+        if isinstance(holder, ast.BinOp) and isinstance(holder.op, ast.BitAnd | ast.BitOr | ast.Sub):
+            sets.append(holder)
     reported = set()
     for value in sorted(sets, key=start):
         if module.statement(value) in reported or module.in_machinery(value) or module.beside_the_data(value):
             continue
-        use, holder = order_use(module, value, is_set=True), module.parent[value]
-        holds = _holds(module, holder if isinstance(holder, ast.BinOp) else value)
+        whole = module.parent[value] if isinstance(module.parent[value], ast.BinOp) else value
+        use, holds = order_use(module, value, is_set=True), _holds(module, whole)
         if use <= Use.FIRST or holds == "numbers":
             continue
-        if holds == "text" or use == Use.DECIDES or module.in_data_code(value):
+        # With nothing that speaks of data, only a set that is put in order on the spot is reported.
+        at_once = isinstance(module.parent[whole], ast.Call | ast.Starred | ast.For | ast.comprehension)
+        plain = at_once and (holds == "text" or use == Use.DECIDES)
+        if plain or holds == "data" or module.in_data_code(value):
             reported.add(module.statement(value))
             yield value, "the order of a set is used, and it changes with PYTHONHASHSEED"
 

@@ -50,6 +50,23 @@ def _mixes_a_seed(module: Module, node: ast.AST) -> bool:
     return any(seeding.is_seed(module, side) for side in sides)
 
 
+def _seed_sums(module: Module) -> Iterator[ast.BinOp | ast.AugAssign]:
+    for seed in seeding.seed_values(module):
+        mixed = [part for part in seeding.seed_parts(module, seed) if _mixes_a_seed(module, part)]
+        if mixed and isinstance(mixed[0], ast.BinOp):
+            yield mixed[0]
+    for _, seed in seeding.seeding_calls(module):
+        if isinstance(seed, ast.BinOp) and isinstance(seed.op, ast.Add):
+            variables = [
+                leaf for leaf in seeding.leaves(module, seed) if isinstance(leaf, ast.arg | ast.Attribute)
+            ]
+            if {_is_counter(module, variable) for variable in variables} == {True, False}:
+                yield seed
+    for step in module.all(ast.AugAssign):
+        if isinstance(step.op, _MIXING) and seeding.is_seed_name(spelling(step.target)):
+            yield step
+
+
 @rule(
     "RD202",
     "warning",
@@ -59,14 +76,9 @@ def _mixes_a_seed(module: Module, node: ast.AST) -> bool:
     `np.random.default_rng([seed, epoch])`.""",
 )
 def seed_arithmetic(module: Module) -> Hits:
-    message = "arithmetic on a seed makes different seeds share streams"
-    for seed in seeding.seed_values(module):
-        mixed = [part for part in seeding.seed_parts(module, seed) if _mixes_a_seed(module, part)]
-        if mixed and isinstance(mixed[0], ast.BinOp):
-            yield mixed[0], message
-    for step in module.all(ast.AugAssign):
-        if isinstance(step.op, _MIXING) and seeding.is_seed_name(spelling(step.target)):
-            yield step, message
+    for node in _seed_sums(module):
+        if not module.in_test(node):
+            yield node, "arithmetic on a seed makes different seeds share streams"
 
 
 def _is_counter(module: Module, node: ast.AST) -> bool:
@@ -74,7 +86,9 @@ def _is_counter(module: Module, node: ast.AST) -> bool:
         return False
     if isinstance(node, ast.Attribute) and node.attr == "id":
         return any("worker" in words(part) for part in (node.value, *module.origins(node.value)))
-    if isinstance(node, ast.arg) and module.starts_worker(node):
+    if isinstance(node, ast.arg) and (
+        module.starts_worker(node) or spelling(module.function(node)) == "set_epoch"
+    ):
         return True
 
     named = words(node)

@@ -216,7 +216,7 @@ def missing_set_epoch(module: Module) -> Hits:
             if call in (parts := set(module.ingredients(use.value)))
             or not any(module.is_call_to(part, _SAMPLERS) for part in parts)
         ]
-        loops = [n for n in module.all(ast.For) if any(words(p) & {"epoch", "epochs"} for p in _header(n))]
+        loops = [loop for loop in module.all(ast.For) if _runs_epochs(module, loop, call)]
         function = module.function(call)
         # A function that hands the loader back leaves the epochs to a caller, who may be in another file.
         handed_on = function in module.returns or module.owner(call) or module.calls_named("fit")
@@ -224,5 +224,8 @@ def missing_set_epoch(module: Module) -> Hits:
             yield call, f"{spelling(call)} never gets set_epoch(), so its order ignores the epoch"
 
 
-def _header(loop: ast.For) -> list[ast.AST]:
-    return [*ast.walk(loop.target), *ast.walk(loop.iter)]
+def _runs_epochs(module: Module, loop: ast.For, sampler: ast.Call) -> bool:
+    header = [*ast.walk(loop.target), *ast.walk(loop.iter)]
+    named = any(words(part) & {"epoch", "epochs"} for part in header)
+    nested = any(isinstance(outer, ast.For | ast.While) for outer in module.ancestors(loop))
+    return named or (nested and sampler in module.ingredients(loop.iter))
