@@ -212,8 +212,11 @@ class Module(Values):
 
     def only_in_set_up(self, node: ast.AST) -> bool:
         """Whether every path in this file to `node` starts in a constructor."""
-        roots = [function for function in self.callers(node) if not self.references(function)]
-        return all(spelling(function) in _SET_UP for function in roots)
+        for function in self.callers(node):
+            uses = self._uses(function)
+            if spelling(function) not in _SET_UP and not (uses and all(map(self.function, uses))):
+                return False
+        return True
 
     def under_main_guard(self, node: ast.AST) -> bool:
         tests = (outer.test for outer in self.ancestors(node) if isinstance(outer, ast.If))

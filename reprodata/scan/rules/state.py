@@ -88,6 +88,17 @@ def _repeats(module: Module, call: ast.Call) -> bool:
     return False
 
 
+def _built_once(module: Module, call: ast.Call) -> bool:
+    """Whether the generator is built on first use and kept, or feeds a stream that never ends."""
+    statement, function = module.statement(call), module.function(call)
+    if isinstance(statement, ast.Assign) and isinstance(module.parent[statement], ast.If):
+        return any(isinstance(target, ast.Attribute) for target in statement.targets)
+    endless = (loop for loop in module.all(ast.While) if is_constant(loop.test, True, 1))
+    return function in module.generator_functions and any(
+        module.function(loop) is function and not module.inside(call, loop) for loop in endless
+    )
+
+
 @rule(
     "RD303",
     "error",
@@ -101,16 +112,8 @@ def constant_generator(module: Module) -> Hits:
     for call, seed in seeding.seeding_calls(module):
         if call in shared or module.in_test(call) or not _is_fixed(module, seed):
             continue
-        lazy = isinstance(module.parent[module.statement(call)], ast.If) and any(
-            isinstance(target, ast.Attribute) for target in getattr(module.statement(call), "targets", ())
-        )
         derives = spelling(call) in ("Seed", "SeedSequence", "PRNGKey")
-        loops = (loop for loop in module.all(ast.While) if is_constant(loop.test, True, 1))
-        function = module.function(call)
-        endless = function in module.generator_functions and any(
-            module.function(loop) is function and not module.inside(call, loop) for loop in loops
-        )
-        if not (lazy or derives or endless) and (module.per_sample(call) or _repeats(module, call)):
+        if not (derives or _built_once(module, call)) and (module.per_sample(call) or _repeats(module, call)):
             yield call, f"{spelling(call)}() starts from the same seed on every call, so its draws repeat"
 
 
