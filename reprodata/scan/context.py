@@ -41,9 +41,10 @@ _CHORES = vocabulary(
     """sleep retry backoff delay wait port tmp temp tempfile uuid plot show vis visualize visualization
     visualizer palette demo benchmark"""
 )
-_MACHINERY = vocabulary(
+_COLOURS = vocabulary("color colors colour colours")
+_MACHINERY = _COLOURS | vocabulary(
     """ckpt checkpoint checkpoints safetensors weights initializer embedding profiler prof logs plugin plugins
-    lib libs compile compiler cpp cuda kernel color colors colour salt"""
+    lib libs compile compiler cpp cuda kernel salt"""
 )
 # In the name of a function or a variable these say nothing (`build_index`, `config.root`).
 _MACHINERY_PLACES = _MACHINERY | vocabulary(
@@ -150,7 +151,7 @@ class Module(Values):
         around = [outer for outer in self.ancestors(node) if isinstance(outer, Function | ast.ClassDef)]
         statement = self.statement(node)
         head = getattr(statement, "iter", None) or getattr(statement, "test", statement)
-        parts = [n for n in ast.walk(head) if isinstance(n, ast.expr)]
+        parts: list[ast.AST] = [n for n in ast.walk(head) if isinstance(n, ast.expr)]
         texts = [n.value for n in parts if isinstance(n, ast.Constant) and isinstance(n.value, str)]
         classes = {
             word for outer in around if isinstance(outer, ast.ClassDef) for word in self.class_words(outer)
@@ -159,9 +160,15 @@ class Module(Values):
             return True
         if self.data_file or classes & {"dataset", "sampler"} or any(map(_DATA_SUFFIX.search, texts)):
             return False
-        if any(words(outer) & _SURELY_DATA for outer in around):
+        named = {word for outer in around for word in words(outer)}
+        if any(words(target) & _COLOURS for target in getattr(statement, "targets", ())):
+            return not named & _AUGMENTING
+        if named & _SURELY_DATA:
             return False
-        return bool(self._place & _MACHINERY_PLACES) or any(words(n) & _MACHINERY for n in (*around, *parts))
+        parts += [p for outer in around if isinstance(outer, Function) for p in self.parameters(outer)]
+        # A sampler has weights and a blur has a kernel, so these two count only in a definition's name.
+        named |= {word for part in parts for word in words(part)} - {"weights", "kernel"}
+        return bool(self._place & _MACHINERY_PLACES or named & _MACHINERY)
 
     def in_data_code(self, node: ast.AST) -> bool:
         if self.beside_the_data(node):
