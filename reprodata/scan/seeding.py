@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from reprodata.scan import libraries, project, source
@@ -16,6 +17,7 @@ _PURE_PACKAGES = vocabulary(
 _ENTROPY_SEEDERS = libraries.GENERATORS | libraries.names("", "random.seed numpy.random.seed")
 
 
+@lru_cache(maxsize=8192)
 def is_seed_name(name: str) -> bool:
     """`seed`, `base_seed` and `random_state` are seeds. `use_seed` is a switch and `seed_mask` is neither."""
     if "seed" not in name.lower():

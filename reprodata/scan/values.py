@@ -45,6 +45,7 @@ class Values(Tree):
         self._origins: dict[ast.AST, list[ast.AST]] = {}
         self._dotted: dict[ast.AST, set[str]] = {}
         self._references: dict[ast.AST, list[ast.expr]] = {}
+        self._owned: dict[str, dict[ast.AST | None, list[ast.AST]]] = {}
         self._steps = 0
 
     def origins(self, node: ast.AST) -> list[ast.AST]:
@@ -153,19 +154,26 @@ class Values(Tree):
         if owner is None:
             return []
         lineage, function = self.lineage(owner), self.function(node)
-        stores = [s for known in lineage for s in self._stores.get(node.attr, {}).get(known, ())]
+        stores = [s for known in lineage for s in self._stored_in(known, node.attr)]
         nearby = self.reaching([s for s in stores if self.function(s) is function], node, start(node))
         if nearby and self.always_before(nearby[-1], node):
             return nearby
         return stores + next(filter(None, (self.bound_in(known, node.attr) for known in lineage)), [])
 
     @cached_property
-    def _stores(self) -> dict[str, dict[ast.AST | None, list[ast.AST]]]:
-        found: dict[str, dict[ast.AST | None, list[ast.AST]]] = {}
-        stores = [node for node in self.all(ast.Attribute) if type(node.ctx) is ast.Store]
-        for node in sorted(stores, key=start):
-            found.setdefault(node.attr, {}).setdefault(self.class_of(node.value), []).append(node)
-        return found
+    def _stores(self) -> dict[str, list[ast.Attribute]]:
+        found = defaultdict(list)
+        for node in self.all(ast.Attribute):
+            if type(node.ctx) is ast.Store:
+                found[node.attr].append(node)
+        return dict(found)
+
+    def _stored_in(self, owner: ast.ClassDef, name: str) -> list[ast.AST]:
+        if name not in self._owned:
+            self._owned[name] = {}
+            for store in sorted(self._stores.get(name, ()), key=start):
+                self._owned[name].setdefault(self.class_of(store.value), []).append(store)
+        return self._owned[name].get(owner, [])
 
     def references(self, binder: ast.AST) -> list[ast.expr]:
         """The expressions that read a variable, an attribute or a definition, in the order of the file."""
@@ -257,7 +265,7 @@ class Values(Tree):
                 resolve = name in renamed or type(function) is not ast.Name
             found[name].append(call)
             if resolve:
-                for other in {full.rpartition(".")[2] for full in self.dotted(function)} - {name}:
+                for other in sorted({full.rpartition(".")[2] for full in self.dotted(function)} - {name}):
                     found[other].append(call)
         return dict(found)
 
