@@ -1,0 +1,228 @@
+"""Split a nested batch into named fields and digest them.
+
+Digests are a stored format: recordings and resume states hold them. They depend on names, shapes, dtypes
+and values, and never on memory layout, byte order, dict order, the tensor library or the process.
+"""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import fractions
+import pathlib
+import re
+import sys
+import types
+import uuid
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from reprodata.errors import UsageError
+
+_PLAIN_KEY = re.compile(r"[^.\[\]{}]+")
+_SCALARS = (bool, int, float, complex, str, bytes, np.number, np.bool_)
+_SPELLED = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, fractions.Fraction, uuid.UUID)
+
+
+class Field(NamedTuple):
+    """One leaf of a batch. Anything that is not a number is held as an object array of str or bytes."""
+
+    dtype: str
+    array: NDArray[Any]
+
+    def digest(self) -> str:
+        state = xxhash.xxh3_64(_framed(f"{self.dtype}{list(self.array.shape)}"))
+        state.update(self.content())
+        return state.hexdigest()
+
+    def content(self) -> memoryview:
+        """The values as bytes, in C order and little-endian."""
+        array = self.array
+        if array.dtype == object:
+            return memoryview(b"".join(map(_framed, array.flat)))
+        if array.dtype.char in "gG":
+            # A long double has padding bytes that hold garbage. Two doubles keep all of its bits.
+            high = array.astype(np.complex128)
+            with np.errstate(invalid="ignore"):
+                array = np.stack([high, (array - high).astype(np.complex128)], axis=-1)
+        array = np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("<"))
+        return array.reshape(-1).view(np.uint8).data
+
+
+def digest(value: object) -> str:
+    """Return 16 hex digits that identify a whole nested batch."""
+    state = xxhash.xxh3_64()
+    for name, field in sorted(fields(value).items()):
+        state.update(_framed(name) + _framed(field.digest()))
+    return state.hexdigest()
+
+
+def fields(value: object, name: str = "") -> dict[str, Field]:
+    """Return the leaves of `value` by path, such as `image`, `[0]` or `meta.boxes[2]`. Nothing is copied."""
+    try:
+        return dict(_walk(value, name))
+    except RecursionError:
+        raise UsageError("cannot digest a container that holds itself. Remove the cycle.") from None
+
+
+def _framed(text: str | bytes) -> bytes:
+    data = text.encode("utf-8", "surrogatepass") if isinstance(text, str) else text
+    return len(data).to_bytes(8, "little") + data
+
+
+def _walk(value: Any, name: str) -> Iterator[tuple[str, Field]]:
+    if type(value) is np.ndarray and value.dtype.kind in "biufc":
+        yield name, Field(value.dtype.name, value)
+    elif (leaf := _leaf(value)) is not None:
+        yield name, leaf
+    elif (parts := _parts(value)) is not None:
+        if not parts:
+            yield name, Field("empty", np.empty(0, object))
+        for key, part in parts.items():
+            yield from _walk(part, _join(name, key))
+    elif isinstance(value, np.ndarray) and value.dtype == object:
+        yield from _walk(value.tolist(), name)
+    elif isinstance(value, (Sequence, deque)):
+        if not value:
+            yield name, Field("empty", np.empty(0, object))
+        for index, part in enumerate(value):
+            yield from _walk(part, f"{name}[{index}]")
+    else:
+        yield from _walk(_as_array(value, name), name)
+
+
+def _join(name: str, key: object) -> str:
+    if isinstance(key, str) and not isinstance(key, enum.Enum):
+        text = str(key)
+        return f"{name}.{text}".removeprefix(".") if _PLAIN_KEY.fullmatch(text) else f"{name}[{text!a}]"
+    return f"{name}{{{int(key) if isinstance(key, (int, np.integer)) else digest(key)}}}"
+
+
+def _text(dtype: str, value: object) -> Field:
+    return Field(dtype, np.array(value, dtype=object))
+
+
+def _leaf(value: Any) -> Field | None:
+    if value is None:
+        return _text("None", "None")
+    if isinstance(value, enum.Enum):
+        return _text("enum", f"{type(value).__name__}.{value.name or value.value}")
+    if isinstance(value, _SCALARS):
+        column = _column([value])
+        return Field(column.dtype, column.array.reshape(()))
+    if isinstance(value, (list, range)) and len(set(map(type, value))) == 1:
+        plain = isinstance(value[0], _SCALARS) and not isinstance(value[0], enum.Enum)
+        return _column(value) if plain else None
+    if isinstance(value, (np.ndarray, np.generic)) and not isinstance(value, np.ma.MaskedArray):
+        return _array(np.asarray(value))
+    if isinstance(value, (bytearray, memoryview)):
+        return _text("bytes", bytes(value))
+    if isinstance(value, pathlib.PurePath):
+        return _text("path", value.as_posix())
+    if isinstance(value, _SPELLED):
+        return _text(next(kind.__name__ for kind in _SPELLED if isinstance(value, kind)), str(value))
+    if isinstance(value, Set):
+        return _text("set", sorted(map(digest, value)))
+    return _tensor(value)
+
+
+def _column(values: Sequence[Any]) -> Field:
+    """Scalars of one type, so that a list of token ids is one field with a length."""
+    first = values[0]
+    if isinstance(first, (str, bytes)):
+        return _text("str" if isinstance(first, str) else "bytes", values)
+    # numpy 1 makes Python ints 32 bits wide on Windows.
+    wide = isinstance(first, int) and not isinstance(first, bool)
+    try:
+        array = np.array(values, dtype=np.int64 if wide else None)
+    except OverflowError:
+        return _text("int", [hex(value) for value in values])
+    if isinstance(first, float):
+        array[np.isnan(array)] = np.nan  # The sign of a computed NaN depends on the processor.
+    return Field(array.dtype.name, array)
+
+
+def _array(array: NDArray[Any]) -> Field | None:
+    kind = array.dtype.kind
+    if kind in "biufcmM":
+        return Field(array.dtype.name, array)
+    if kind in "UT" or (kind == "O" and array.size and all(isinstance(item, str) for item in array.flat)):
+        return Field("str", array.astype(object))
+    if kind == "S":
+        return Field("bytes", array.astype(object))
+    if kind == "V" and array.dtype.names is None:
+        if array.dtype.name.startswith("void"):
+            return Field("bytes", array.astype(object))
+        return Field(array.dtype.name, array.astype(np.float32))  # An extension type such as bfloat16.
+    return None
+
+
+def _tensor(value: Any) -> Field | None:
+    """A framework's tensor. Its module is looked up, never imported: some cannot load side by side."""
+    if _is(value, "torch", "Tensor"):
+        value = value.detach().cpu().to_dense().resolve_conj().resolve_neg()
+        if str(value.dtype) == "torch.bfloat16":
+            return Field("bfloat16", value.float().numpy())
+        return _array(value.numpy())
+    if _is(value, "paddle", "Tensor"):
+        if str(value.dtype).lower().endswith(("bfloat16", "bf16")):
+            return Field("bfloat16", (value.numpy().astype(np.uint32) << np.uint32(16)).view(np.float32))
+        return _array(value.numpy())
+    if _is(value, "mindspore", "Tensor"):
+        if str(value.dtype) == "BFloat16":
+            return Field("bfloat16", value.float().asnumpy())
+        return _array(np.asarray(value.asnumpy()))
+    return None
+
+
+def _is(value: object, module: str, name: str) -> bool:
+    kind = getattr(sys.modules.get(module), name, None)
+    return isinstance(kind, type) and isinstance(value, kind)
+
+
+def _parts(value: Any) -> Mapping[Any, Any] | None:
+    """The members of a value whose members have names."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    if isinstance(value, np.ma.MaskedArray):
+        return {"data": value.filled(np.zeros(1, value.dtype)[0]), "mask": np.ma.getmaskarray(value)}
+    if isinstance(value, (np.ndarray, np.void)) and value.dtype.names is not None:
+        return {name: value[name] for name in value.dtype.names}
+    if isinstance(value, types.SimpleNamespace):
+        return vars(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(type(value), "__attrs_attrs__"):
+        return {field.name: getattr(value, field.name) for field in value.__attrs_attrs__}
+    if _is(value, "pandas", "DataFrame"):
+        columns = [column.to_numpy() for _, column in value.items()]
+        if value.columns.is_unique:
+            return dict(zip(value.columns, columns, strict=True))
+        return {"names": list(value.columns), "columns": columns}
+    if _is(value, "scipy.sparse", "spmatrix") or _is(value, "scipy.sparse", "sparray"):
+        table = value.tocoo(copy=True)
+        table.sum_duplicates()
+        places = np.array([table.row, table.col], dtype=np.int64)
+        return {"shape": list(table.shape), "places": places, "values": table.data}
+    return None
+
+
+def _as_array(value: Any, name: str) -> NDArray[Any]:
+    """Images, series and other objects that offer their content to numpy."""
+    kind = type(value)
+    if hasattr(kind, "__array__") or hasattr(kind, "__array_interface__"):
+        array = np.asarray(value)
+        if array.dtype != object or array.ndim:
+            return array
+    raise UsageError(
+        f"cannot digest {f'field {name!r}' if name else 'the value'} of type {kind.__qualname__}: only its "
+        "address would identify it. Convert it to arrays, tensors, numbers or strings, or to a dict, list, "
+        "tuple or dataclass of those."
+    )
