@@ -1,0 +1,1 @@
+"""Say what the data is: sources, stages, permutation, collate. No threads."""

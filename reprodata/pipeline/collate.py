@@ -1,0 +1,174 @@
+"""Turn samples into a batch. Each is copied in as it arrives, so a source may reuse its buffer."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from reprodata.errors import UsageError
+
+Allocate = Callable[..., Any]
+_NUMBERS = (int, float, complex, np.number, np.bool_, np.datetime64)
+_IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None)})
+
+
+def rebuild(like: Any, values: list[Any]) -> Any:
+    """A container of the same kind, and with the same keys, as `like`."""
+    if isinstance(like, Mapping):
+        return dict(zip(like, values, strict=True))
+    if hasattr(like, "_fields"):
+        return type(like)._make(values)
+    return tuple(values) if isinstance(like, tuple) else values
+
+
+def snapshot(value: Any) -> Any:
+    """Copy the arrays and containers in `value`. Objects of other types are shared."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.copy()
+    if kind is tuple or kind is list:
+        return kind([item if type(item) in _IMMUTABLE else snapshot(item) for item in value])
+    if isinstance(value, dict):
+        twin = value.copy()
+        for key, item in value.items():
+            twin[key] = snapshot(item)
+        return twin
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return rebuild(value, [snapshot(item) for item in value])
+    if isinstance(value, np.ndarray | np.void | bytearray):
+        return np.array(value) if kind is np.memmap else value.copy()
+    return value
+
+
+def is_array(value: object) -> bool:
+    """Arrays, and what converts to one: tensors and images."""
+    kind = type(value)
+    return not isinstance(value, np.generic) and (hasattr(kind, "__array__") or hasattr(kind, "__array_interface__"))
+
+
+def _shape(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"keys {list(value)}"
+    if isinstance(value, tuple | list):
+        return f"shape ({len(value)},)"
+    return f"shape {np.shape(value)}" if is_array(value) or isinstance(value, _NUMBERS) else repr(value)
+
+
+def _ragged(field: str, first: str, other: Any) -> NoReturn:
+    raise UsageError(
+        f"sample{field} has {_shape(other)}, but the batch's first has {first}. "
+        "Use .bucket(...) to group by length and pad, or pass collate= to batch()."
+    )
+
+
+class _Arrays:
+    def __init__(self, first: Any, count: int, field: str, allocate: Allocate) -> None:
+        first = np.asarray(first)
+        self.field, self.shape, self.dtype = field, first.shape, first.dtype
+        self.out = allocate((count, *first.shape), first.dtype)
+
+    def put(self, row: int, value: Any) -> None:
+        if type(value) is not np.ndarray or value.shape != self.shape or value.dtype is not self.dtype:
+            if value is None or np.shape(value) != self.shape:
+                _ragged(self.field, f"shape {self.shape}", value)
+            value = np.asarray(value)
+            if value.dtype != self.dtype and (wider := np.promote_types(self.dtype, value.dtype)) != self.dtype:
+                narrow, self.out, self.dtype = self.out, np.empty(self.out.shape, wider), wider
+                self.out[:row] = narrow[:row]
+        self.out[row] = value if self.shape else value[()]
+
+    def done(self, count: int) -> Any:
+        return self.out if count == len(self.out) else self.out[:count]
+
+
+class _Values:
+    """Numbers become an array. Strings and all other objects stay a list."""
+
+    def __init__(self, first: Any, field: str) -> None:
+        self.first, self.field = first, field
+        self.values: list[Any] = []
+
+    def put(self, row: int, value: Any) -> None:
+        if type(value) is not type(self.first):
+            if isinstance(self.first, _NUMBERS) and (is_array(value) or isinstance(value, tuple | list)):
+                if np.shape(value):
+                    _ragged(self.field, "shape ()", value)
+                value = np.asarray(value)[()]
+            value = snapshot(value)
+        self.values.append(value.copy() if type(value) is np.void else value)
+
+    def done(self, count: int) -> Any:
+        numbers = all(issubclass(kind, (*_NUMBERS, np.void)) for kind in set(map(type, self.values)))
+        return np.array(self.values) if numbers else self.values
+
+
+class _Fields:
+    def __init__(self, first: Any, count: int, field: str, allocate: Allocate) -> None:
+        self.first, self.field, self.size = rebuild(first, [None] * len(first)), field, len(first)
+        self.keys = list(first) if isinstance(first, Mapping) else None
+        self.columns = [
+            column(first[key], count, f"{field}[{key!r}]", allocate) for key in self.keys or range(len(first))
+        ]
+        self.puts = [each.put for each in self.columns]
+
+    def put(self, row: int, value: Any) -> None:
+        if self.keys is not None:
+            if not isinstance(value, Mapping) or value.keys() != self.first.keys():
+                _ragged(self.field, _shape(self.first), value)
+            value = [value[key] for key in self.keys]
+        elif not isinstance(value, (tuple, list)) or len(value) != self.size:  # noqa: UP038 (a union is slower)
+            _ragged(self.field, _shape(self.first), value)
+        for put, item in zip(self.puts, value):  # noqa: B905 (checked above)
+            put(row, item)
+
+    def done(self, count: int) -> Any:
+        return rebuild(self.first, [each.done(count) for each in self.columns])
+
+
+def column(first: Any, count: int, field: str, allocate: Allocate) -> _Arrays | _Values | _Fields:
+    """Room for `count` values like `first`: `put` each, then call `done`."""
+    if is_array(first):
+        return _Arrays(first, count, field, allocate)
+    if isinstance(first, tuple | list | Mapping):
+        return _Fields(first, count, field, allocate)
+    return _Values(first, field)
+
+
+def stack(samples: Sequence[Any]) -> Any:
+    """The default collate, for samples that are already at hand."""
+    batch = column(samples[0], len(samples), "", np.empty)
+    for row, sample in enumerate(samples):
+        batch.put(row, sample)
+    return batch.done(len(samples))
+
+
+def is_sequence(value: object) -> bool:
+    """Whether `value` is one field with a length, such as a list of token ids, and not a record of fields."""
+    if isinstance(value, list):
+        return all(isinstance(item, _NUMBERS) for item in value)
+    return is_array(value) and np.ndim(value) > 0  # type: ignore[arg-type]
+
+
+def pad(samples: Sequence[Any], fill: object, field: str = "") -> Any:
+    """Stack the samples, filling each array at its end up to the largest size on every axis."""
+    first = samples[0]
+    if is_sequence(first):
+        arrays = [np.asarray(sample) for sample in samples]
+        for array in arrays:
+            if array.ndim != arrays[0].ndim:
+                raise UsageError(f"sample{field} has shapes {arrays[0].shape} and {array.shape}. Reshape one.")
+        dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
+        shape = map(max, zip(*(array.shape for array in arrays), strict=True))
+        out = np.full((len(arrays), *shape), fill, np.result_type(*dtypes))
+        if out.dtype.kind in "biu" and np.full((), fill, out.dtype) != fill:
+            raise UsageError(f"sample{field} is {out.dtype}, which cannot hold {fill!r}. Choose another pad_value.")
+        for row, array in enumerate(arrays):
+            out[(row, *map(slice, array.shape))] = array
+        return out
+    if isinstance(first, tuple | Mapping) or (isinstance(first, list) and not isinstance(first[0], str)):
+        for sample in samples:
+            if len(sample) != len(first):
+                _ragged(field, _shape(first), sample)
+        keys = first if isinstance(first, Mapping) else range(len(first))
+        return rebuild(first, [pad([each[key] for each in samples], fill, f"{field}[{key!r}]") for key in keys])
+    return list(samples) if isinstance(first, list) else stack(samples)

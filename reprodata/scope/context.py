@@ -1,0 +1,55 @@
+"""What a scope is, and which one is current."""
+
+from contextvars import ContextVar
+from typing import Any
+
+import attrs
+
+from reprodata.seed import Part, pack_index, tag
+
+
+@attrs.frozen
+class Setting:
+    """What all scopes of one stage share during one epoch."""
+
+    epoch: int | None = None  # None for a scope that no reader opened
+    held: dict[int, bytes] = attrs.Factory(dict)  # the label of each adopted generator, by its id
+    alive: tuple[object, ...] = ()  # keeps those ids from being reused
+    cover: Any = None  # an adapter's care for its framework's generator
+
+
+class Scope:
+    """A path, and the streams that have been drawn from under it. Streams are made on first use."""
+
+    __slots__ = ("index", "prefix", "setting", "streams")
+
+    def __init__(self, prefix: bytes, index: int | None, setting: Setting) -> None:
+        self.prefix = prefix
+        self.index = index
+        self.setting = setting
+        self.streams: dict[object, Any] = {}
+
+    def path(self) -> bytes:
+        return self.prefix if self.index is None else self.prefix + pack_index(b"i", 8, self.index)
+
+    def count(self, step: bytes) -> int:
+        """How often `step` was counted here before."""
+        count: int = self.streams.get(step, 0)
+        self.streams[step] = count + 1
+        return count
+
+    def next_path(self, word: str, *parts: Part) -> bytes:
+        """A path below this one that differs with each call."""
+        return self.path() + tag(word, *parts, self.count(tag(word, *parts)))
+
+
+current: ContextVar[Scope | None] = ContextVar("reprodata.scope", default=None)
+
+# True on a thread that reads while the consumer's thread goes on with the model.
+background: ContextVar[bool] = ContextVar("reprodata.background", default=False)
+
+
+def enclosing() -> Scope | None:
+    """The current scope, if it lies inside a reader's source or stage."""
+    scope = current.get()
+    return scope if scope is not None and scope.setting.epoch is not None else None

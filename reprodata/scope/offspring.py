@@ -1,0 +1,72 @@
+"""A thread or fork that starts inside a scope gets a child scope, by start order."""
+
+import functools
+import os
+import threading
+
+from reprodata.errors import warn
+from reprodata.scope.context import Scope, background, current
+from reprodata.seed import tag
+
+# The thread functions of pools that give each piece of work to whichever thread is free.
+_POOLS = {
+    ("concurrent.futures.thread", "_worker"),
+    ("multiprocessing.pool", "worker"),
+    ("paddle.reader.decorator", "handle_worker"),
+    ("paddle.reader.decorator", "order_handle_worker"),
+}
+_FORK = tag("fork")
+
+
+class _PoolScope(Scope):
+    __slots__ = ()
+
+    def path(self) -> bytes:
+        warn(
+            "A thread pool inside a reader draws random numbers, and timing decides which thread gets which "
+            "sample. Use Pipeline.map with workers, or reprodata.paddle.xmap_readers."
+        )
+        return super().path()
+
+
+def _adopt_thread(thread: threading.Thread, scope: Scope) -> None:
+    target = getattr(thread, "_target", None) or type(thread)
+    # Counting by name keeps a helper that starts only once, such as tqdm's monitor, from shifting the others.
+    name = getattr(target, "__name__", "")
+    number = scope.count(tag("thread", name))
+    pooled = number > 0 and (getattr(target, "__module__", ""), name) in _POOLS
+    child = (_PoolScope if pooled else Scope)(scope.path() + tag("thread", name, number), None, scope.setting)
+    run = thread.run
+
+    def run_in_scope() -> None:
+        del thread.run
+        current.set(child)
+        background.set(child.setting.epoch is not None)
+        run()
+
+    thread.run = run_in_scope  # type: ignore[method-assign]
+
+
+def _count_fork() -> None:
+    if scope := current.get():
+        scope.count(_FORK)
+
+
+def _enter_fork() -> None:
+    if scope := current.get():
+        current.set(Scope(scope.path() + tag("fork", scope.count(_FORK)), None, scope.setting))
+
+
+def patch() -> None:
+    start = threading.Thread.start
+
+    @functools.wraps(start)
+    def start_in_scope(self: threading.Thread) -> None:
+        scope = current.get()
+        if scope is not None and self.ident is None:
+            _adopt_thread(self, scope)
+        start(self)
+
+    threading.Thread.start = start_in_scope  # type: ignore[method-assign, assignment]
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_count_fork, after_in_child=_enter_fork)

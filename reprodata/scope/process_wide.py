@@ -1,0 +1,62 @@
+"""Generators that belong to a whole process, and so can only be reseeded, never made private."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+
+from reprodata.errors import warn
+from reprodata.scope.context import Scope, Setting, background, current
+from reprodata.seed import integer, tag
+
+_UNSEEDED = 5489  # MindSpore reads this value as "no seed"
+
+
+def small_seed(path: bytes) -> int:
+    """A seed that every framework takes: OpenCV's is a signed 32-bit integer."""
+    value = integer(path, 31)
+    return value + (value == _UNSEEDED)
+
+
+class Cover:
+    """An adapter's care for its own framework's generator."""
+
+    def begin_sample(self) -> None:
+        """Called before each sample, wherever reseeding is safe."""
+
+
+def reseed(functions: Sequence[Callable[[int], object]], scope: Scope) -> None:
+    """Seed the process-wide generators for the sample that `scope` belongs to."""
+    if background.get():
+        if functions:
+            warn(
+                "reseed= is not safe on a background thread, where it would disturb the model, and was not "
+                'applied. Give this reader workers=1 and backend="process".'
+            )
+        return
+    if scope.setting.cover is not None:
+        scope.setting.cover.begin_sample()
+    for number, function in enumerate(functions):
+        _call_apart(function, small_seed(scope.path() + tag("reseed", number)))
+
+
+@contextlib.contextmanager
+def preserved() -> Iterator[None]:
+    """Leave the generators of the imported frameworks as they were. OpenCV offers no way to read its own."""
+    with contextlib.ExitStack() as restore:
+        if not background.get():
+            if paddle := sys.modules.get("paddle"):
+                cpu = paddle.framework.core.default_cpu_generator()
+                restore.callback(cpu.set_state, cpu.get_state())
+                restore.callback(paddle.set_rng_state, paddle.get_rng_state())  # the current device's
+            if dataset := sys.modules.get("mindspore.dataset"):
+                restore.callback(_call_apart, dataset.config.set_seed, dataset.config.get_seed())
+        yield
+
+
+def _call_apart(function: Callable[[int], object], value: int) -> None:
+    # MindSpore's set_seed also seeds numpy and `random`: let it do that to a scope that nobody uses.
+    token = current.set(Scope(b"", None, Setting()))
+    try:
+        function(value)
+    finally:
+        current.reset(token)

@@ -1,0 +1,122 @@
+"""Shared memory that is reused, has no name to leak, and does not count against /dev/shm on Linux."""
+
+import itertools
+import math
+import mmap
+import os
+import sys
+import tempfile
+import uuid
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SMALL = 64 * 1024  # fewer bytes than this are cheaper to send through the pipe
+MOST_IN_PLACE = 8  # fields of one batch; any more share one segment
+MOST_KEPT = 192  # each mapping holds a file descriptor, so arrays kept beyond this many are copied out
+Bytes = NDArray[np.uint8]
+_kept: "weakref.WeakValueDictionary[int, Bytes]" = weakref.WeakValueDictionary()
+
+
+def address(array: NDArray[Any]) -> int:
+    return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
+
+
+def attach(handle: int | str, size: int) -> mmap.mmap:
+    if sys.platform == "win32":
+        return mmap.mmap(-1, size, tagname=handle)
+    return mmap.mmap(int(handle), size)
+
+
+class Segment:
+    """`handle` is a file descriptor, or a name on Windows, until the other side has been sent it."""
+
+    def __init__(self, number: int, size: int) -> None:
+        self.number, self.size, self.lent = number, size, False
+        self.handle: int | str | None
+        if sys.platform == "win32":
+            self.handle = f"reprodata-{uuid.uuid4().hex}"
+        else:
+            if hasattr(os, "memfd_create"):
+                self.handle = os.memfd_create("reprodata")
+            else:
+                with tempfile.TemporaryFile() as file:
+                    self.handle = os.dup(file.fileno())
+            os.ftruncate(self.handle, size)
+        self.map = attach(self.handle, size)
+        self.user: weakref.ref[Bytes] | None = None
+
+    def free(self) -> bool:
+        return not self.lent and (self.user is None or self.user() is None)
+
+    def use(self) -> Bytes:
+        """The whole segment. It is taken for as long as any view of this array lives."""
+        array = np.frombuffer(self.map, np.uint8)
+        self.user = weakref.ref(array)
+        return array
+
+    def forget_handle(self) -> None:
+        if isinstance(self.handle, int):
+            os.close(self.handle)
+        self.handle = None
+
+
+class Lender:
+    """The segments that this side writes."""
+
+    def __init__(self) -> None:
+        self.segments: list[Segment] = []
+        self.in_task: list[tuple[Segment, Bytes]] = []  # may be sent in place
+
+    def take(self, size: int) -> tuple[Segment, Bytes]:
+        fitting = [segment for segment in self.segments if segment.size >= size and segment.free()]
+        if not fitting:
+            # Rounding up lets changing shapes share a segment. Pages that are never touched cost nothing.
+            fitting.append(Segment(len(self.segments), 1 << (size - 1).bit_length()))
+            self.segments += fitting
+        segment = min(fitting, key=lambda each: each.size)
+        return segment, segment.use()
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """np.empty, in memory that the other side can read without a copy."""
+        size = math.prod(shape) * dtype.itemsize
+        if size < SMALL or dtype.hasobject or len(self.in_task) >= MOST_IN_PLACE:
+            return np.empty(shape, dtype)
+        self.in_task.append(self.take(size))
+        return self.in_task[-1][1][:size].view(dtype).reshape(shape)
+
+    def lend(self, buffers: list[Bytes]) -> list[tuple[Segment, int, int]]:
+        """Where each buffer can be read: in place if it was allocated here, else in a copy."""
+        places: dict[int, tuple[Segment, int, int]] = {}
+        for (number, buffer), (segment, whole) in itertools.product(enumerate(buffers), self.in_task):
+            if 0 <= (start := address(buffer) - address(whole)) < segment.size:
+                places[number] = segment, start, len(buffer)
+        if rest := [number for number in range(len(buffers)) if number not in places]:
+            ends = list(itertools.accumulate((-(-len(buffers[number]) // 64) * 64 for number in rest), initial=0))
+            segment, whole = self.take(ends[-1])
+            for number, start in zip(rest, ends, strict=False):
+                whole[start : start + len(buffers[number])] = buffers[number]
+                places[number] = segment, start, len(buffers[number])
+        for segment, _, _ in places.values():
+            segment.lent = True
+        self.in_task = []
+        return [places[number] for number in range(len(buffers))]
+
+
+class Borrower:
+    """The segments that the other side writes. One is handed back when its last array is gone."""
+
+    def __init__(self) -> None:
+        self.maps: dict[int, mmap.mmap] = {}
+        self.returned: deque[int] = deque()
+
+    def borrow(self, places: list[tuple[int, int, int]]) -> list[Bytes]:
+        wholes = {number: np.frombuffer(self.maps[number], np.uint8) for number, _, _ in places}
+        for number, whole in wholes.items():
+            _kept[id(whole)] = whole
+            weakref.finalize(whole, self.returned.append, number).atexit = False
+        buffers = [wholes[number][start : start + size] for number, start, size in places]
+        return [buffer.copy() for buffer in buffers] if len(_kept) > MOST_KEPT else buffers
