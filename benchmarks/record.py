@@ -27,6 +27,5 @@ if __name__ == "__main__":
     images = [{"image": rng.random((64, 3, 224, 224), np.float32), "label": np.arange(64)} for _ in range(16)]
     size = sum(batch["image"].nbytes for batch in images)
     print(f"64x3x224x224 float32 batches: {size / seconds(images) / 1e9:.1f} GB/s")
-    print(
-        f"small batch and one note: {seconds([(np.zeros((32, 10)), np.arange(32))] * 2000) / 2000 * 1e6:.0f} us a step"
-    )
+    small = [(np.zeros((32, 10)), np.arange(32))] * 2000
+    print(f"small batch and one note: {seconds(small) / len(small) * 1e6:.0f} us a step")

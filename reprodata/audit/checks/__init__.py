@@ -1,0 +1,1 @@
+"""One function for each cause. It returns a finding or None, or raises Skip."""

@@ -1,0 +1,1 @@
+"""What runs inside the target's process: the instruments, and the loop that reads the loader."""

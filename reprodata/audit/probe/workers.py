@@ -1,0 +1,109 @@
+"""Notice the target's threads and processes, upset their timing, and watch what its code yields."""
+
+import inspect
+import itertools
+import multiprocessing.process
+import sys
+import threading
+import time
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from reprodata.audit.probe.trace import Trace, is_user, place, user_line
+
+_HANDOFFS = ("put", "set_result")
+_DELAYS = 40  # for each worker
+_YIELDS = 16  # watched for each function and worker
+
+
+def install(trace: Trace) -> None:
+    ordinals = itertools.count()
+    for kind in (threading.Thread, multiprocessing.process.BaseProcess):
+        _count_starts(trace, kind, ordinals)
+    tracer = _jitter(trace) if trace.conditions.jitter else _spy(trace) if trace.conditions.watch else None
+    if tracer is not None:
+        threading.settrace(tracer)
+        sys.settrace(tracer)
+
+
+def _count_starts(trace: Trace, kind: Any, ordinals: "itertools.count[int]") -> None:
+    start = kind.start
+
+    def counted(self: Any) -> None:
+        self._audit_ordinal = next(ordinals)
+        if not trace.forked and (where := user_line()) is not None:
+            trace.log("start", where, state=str(self._audit_ordinal))
+        start(self)
+
+    kind.start = counted
+
+
+def _jitter(trace: Trace) -> Any:
+    """Setting 1 delays all workers at random. With 2 and 3, every other worker is far slower."""
+    setting = trace.conditions.jitter
+
+    def delay() -> None:
+        if (count := trace.count("delay")) < _DELAYS:
+            worker = multiprocessing.current_process() if trace.forked else threading.current_thread()
+            ordinal = getattr(worker, "_audit_ordinal", trace.ordinal)
+            chance = xxhash.xxh3_64_intdigest(f"{ordinal} {count}".encode()) % 100 / 100
+            slow = setting > 1 and (ordinal + setting) % 2 and count < 8
+            time.sleep(0.03 if slow else 0.012 * chance**3)
+
+    def on_line(frame: FrameType, event: str, argument: object) -> Any:
+        delay()
+        return on_line
+
+    def on_call(frame: FrameType, event: str, argument: object) -> Any:
+        if not trace.worker():
+            return None
+        if is_user(frame.f_code.co_filename):
+            trace.log("work", f"{frame.f_code.co_filename}:{frame.f_code.co_firstlineno}")
+            return on_line
+        if frame.f_code.co_name in _HANDOFFS:
+            delay()
+        return None
+
+    return on_call
+
+
+def _arrays(value: object) -> list[Any]:
+    parts = (
+        value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else [value]
+    )
+    return [part for part in itertools.islice(parts, 16) if isinstance(part, np.ndarray) and part.size]
+
+
+def _content(value: object) -> str:
+    text = repr(value) if isinstance(value, int | float | str | tuple | list | dict) else ""
+    return xxhash.xxh3_64_hexdigest(b"".join(array.tobytes() for array in _arrays(value)) or text.encode())
+
+
+def _spy(trace: Trace) -> Any:
+    """Batching hides a reused buffer and a replayed stream, so look at samples where they are made."""
+    earlier: dict[object, tuple[list[Any], str]] = {}
+
+    def on_return(frame: FrameType, event: str, value: object) -> Any:
+        if event == "return" and value is not None:
+            where, key = place(frame), (frame.f_code, trace.worker())
+            if key in earlier and _content(earlier[key][0]) != earlier[key][1]:
+                trace.log("reuse", where)
+            arrays = _arrays(value)
+            earlier[key] = arrays, _content(arrays)
+            if frame.f_code.co_flags & inspect.CO_GENERATOR:
+                trace.log("yield", where, state=_content(value))
+        return on_return
+
+    def on_call(frame: FrameType, event: str, argument: object) -> Any:
+        code = frame.f_code
+        makes_samples = code.co_flags & inspect.CO_GENERATOR or code.co_name in ("__getitem__", "__next__")
+        if not makes_samples or trace.epoch is None or not is_user(code.co_filename):
+            return None
+        frame.f_trace_lines = False
+        frame.f_trace = on_return if trace.count("yield", code) < _YIELDS else None
+        return frame.f_trace
+
+    return on_call

@@ -1,0 +1,36 @@
+import numpy as np
+import paddle
+
+from tests.audit.loaders import EXPECTED, expect  # noqa: F401
+
+
+@expect("shared-global")
+def stock_from_generator(seed=0):
+    np.random.seed(seed)
+
+    def reader():
+        for _ in range(6):
+            yield [np.random.rand(2, 3).astype("float32")]  # <-
+
+    return paddle.base.reader.DataLoader.from_generator(capacity=16).set_batch_generator(reader)
+
+
+class Held(paddle.io.Dataset):
+    def __init__(self, rng):
+        self.rng = rng
+
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        return np.full(2, index + (self.rng.rand() if self.rng else 0), "float32")  # <-
+
+
+@expect("duplicate-draws", "same-every-epoch")
+def paddle_held_generator():
+    return paddle.io.DataLoader(Held(np.random.RandomState(0)), batch_size=2, num_workers=2)
+
+
+@expect()
+def paddle_evaluation():
+    return paddle.io.DataLoader(Held(None), batch_size=4)

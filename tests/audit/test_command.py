@@ -1,0 +1,113 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import psutil
+import pytest
+from click.testing import CliRunner
+
+from reprodata import UsageError
+from reprodata.audit import check, engine
+from reprodata.cli import main
+
+
+@pytest.fixture
+def audit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(source, *options, target="data.py:make"):
+        (tmp_path / "data.py").write_text(textwrap.dedent(source))
+        return CliRunner().invoke(main, ["audit", target, *options])
+
+    return run
+
+
+def test_json_is_alone_on_standard_output_and_names_skipped_checks(audit, capfd):
+    source = """
+        import os, numpy as np
+        def make():
+            os.write(1, b"noise")
+            while True:
+                yield {"id": 1, "image": np.random.default_rng().random(3)}
+    """
+    result = audit(source, "--format", "json", "--batches", "3", target="data:make")
+    report = json.loads(result.stdout)
+    (finding,) = report["findings"]
+    assert (result.exit_code, report["stable"], capfd.readouterr().out) == (1, False, "")
+    assert [finding[key] for key in ("cause", "epoch", "step", "field")] == ["unseeded", 0, 0, "image"]
+    assert finding["where"].endswith("data.py:6")
+    skipped = {check["name"] for check in report["checks"] if check["status"] == "skipped"}
+    assert skipped == {"seed-ignored", "worker-count"}
+
+
+def test_a_clean_loader_exits_0_with_a_plain_row_for_each_check(audit):
+    result = audit("make = [1, 2, 3]")
+    assert result.exit_code == 0
+    assert "\x1b" not in result.output
+    assert sorted(line.split()[1] for line in result.stdout.splitlines()[:12]) == sorted(engine.CHECKS)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "message"),
+    [
+        ("", "data.py", "file.py:name"),
+        ("", "gone.py:make", "no file gone.py"),
+        ("", "gone:make", "no module 'gone'"),
+        ("def build(): ...", "data.py:make", "It defines: build"),
+        ("import gone", "data.py:make", "ModuleNotFoundError"),
+        ("def make(:", "data.py:make", "SyntaxError"),
+        ("def make():\n yield 1 / 0", "data.py:make", "data.py:2 while reading epoch 0, step 0"),
+        ("def make(root): ...", "data.py:make", "'root'"),
+        ("def make(): ...", "data.py:make", "not a loader"),
+        ("make = []", "data.py:make", "yields nothing"),
+        ("make = [{'x': object()}]", "data.py:make", "cannot digest field 'x'"),
+        ("import os; os._exit(3)", "data.py:make", "status 3"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message(audit, source, target, message):
+    result = audit(source, "--format", "json", target=target)
+    assert (result.exit_code, result.stdout, len(result.stderr.splitlines())) == (2, "", 1)
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize("option", ["batches", "epochs", "timeout"])
+def test_bounds_must_be_positive(option):
+    with pytest.raises(UsageError, match=option):
+        check([1], **{option: 0})
+
+
+def test_a_closure_is_audited_from_python():
+    words = ["ant", "bee", "cat"]
+    assert [finding.cause for finding in check(lambda: list(set(words))).findings] == ["hash-order"]
+
+
+@pytest.mark.parametrize("fork", {False, engine.FORK})
+def test_a_hung_target_is_reported_and_leaves_no_process(audit, monkeypatch, fork):
+    monkeypatch.setattr(engine, "FORK", fork)
+    before = psutil.Process().children(recursive=True)
+    result = audit("import threading; threading.Event().wait()", "--timeout", "0.5")
+    assert result.exit_code == 2
+    assert "hung" in result.stderr
+    assert set(psutil.Process().children(recursive=True)) <= set(before)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands a keeper the orphans of its run")
+def test_nothing_outlives_a_killed_audit(tmp_path):
+    os.mkfifo(tmp_path / "pid")
+    (tmp_path / "data.py").write_text(
+        "import subprocess, sys, threading\n"
+        "command = [sys.executable, '-c', 'import time; time.sleep(100)']\n"
+        "child = subprocess.Popen(command, start_new_session=True)\n"
+        "with open('pid', 'w') as pipe: print(child.pid, file=pipe)\n"
+        "threading.Event().wait()\n"
+    )
+    command = [sys.executable, "-m", "reprodata", "audit", "data.py:make"]
+    with subprocess.Popen(command, cwd=tmp_path, env={**os.environ, "TMPDIR": str(tmp_path)}) as audit:
+        stray = int((tmp_path / "pid").read_text())
+        family = psutil.Process(audit.pid).children(recursive=True)
+        audit.kill()
+    assert stray in [process.pid for process in family]
+    # The first is the keeper. It is an orphan now, and not every container's init reaps those.
+    assert psutil.wait_procs(family[1:], timeout=60)[1] == []
