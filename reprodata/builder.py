@@ -56,8 +56,10 @@ class Pipeline:
             return Pipeline(order.Shuffle((self._root,), whole("buffer", buffer, 1)))
         for node in self._root.walk():
             if not node.inputs and not node.indexed:
-                raise UsageError("A stream cannot be permuted as a whole. Pass a size, as in shuffle(buffer=1000).")
-        if _endless(self._root):
+                raise UsageError(
+                    "A stream cannot be permuted as a whole. Pass a size, as in shuffle(buffer=1000)."
+                )
+        if order.is_endless(self._root):
             raise UsageError("What never ends cannot be permuted. Put shuffle() before repeat().")
         return Pipeline(_shuffled(self._root))
 
@@ -77,12 +79,18 @@ class Pipeline:
 
     def flat_map(self, function: Function) -> "Pipeline":
         """Replace each element with all that `function(element)` yields or returns."""
-        return Pipeline(stages.FlatMap((self._root,), injecting(function, "flat_map()", 1), name_of(function)))
+        return Pipeline(
+            stages.FlatMap((self._root,), injecting(function, "flat_map()", 1), name_of(function))
+        )
 
-    def batch(self, batch_size: int, drop_last: bool = False, *, collate: Function | None = None) -> "Pipeline":
+    def batch(
+        self, batch_size: int, drop_last: bool = False, *, collate: Function | None = None
+    ) -> "Pipeline":
         """Stack samples field by field, or pass each list of them to `collate`."""
         call = None if collate is None else injecting(collate, "batch()", 1)
-        return Pipeline(batching.Batch((self._root,), whole("batch_size", batch_size, 1), bool(drop_last), call))
+        return Pipeline(
+            batching.Batch((self._root,), whole("batch_size", batch_size, 1), bool(drop_last), call)
+        )
 
     def bucket(
         self,
@@ -98,7 +106,9 @@ class Pipeline:
         Each boundary is the shortest length of the next bucket. `length` defaults to that of the first array.
         """
         if not isinstance(boundaries, Iterable):
-            raise UsageError(f"bucket() needs a list of lengths first, as in bucket([64, 128], 32), not {boundaries!r}.")
+            raise UsageError(
+                f"bucket() needs a list of lengths first, as in bucket([64, 128], 32), not {boundaries!r}."
+            )
         edges = tuple(whole("A boundary", edge, 1) for edge in boundaries)
         if any(low >= high for low, high in itertools.pairwise(edges)):
             raise UsageError(f"The boundaries {list(edges)} must rise. Sort them and drop repeats.")
@@ -122,13 +132,17 @@ class Pipeline:
         """At most the first `count` elements."""
         return Pipeline(order.Take((self._root,), whole("count", count)))
 
-    def split(self, sizes: Sequence[float], *, shuffle: bool = True, seed: SeedLike = 0) -> tuple["Pipeline", ...]:
+    def split(
+        self, sizes: Sequence[float], *, shuffle: bool = True, seed: SeedLike = 0
+    ) -> tuple["Pipeline", ...]:
         """Parts with these counts or fractions of the samples, disjoint and the same in every epoch.
 
         `seed` chooses the members. A reader's seed does not, so readers with any seeds and names agree.
         """
         if not isinstance(sizes, Iterable):
-            raise UsageError(f"split() needs a list of counts or fractions, such as [0.9, 0.1], not {sizes!r}.")
+            raise UsageError(
+                f"split() needs a list of counts or fractions, such as [0.9, 0.1], not {sizes!r}."
+            )
         return tuple(Pipeline(part) for part in split(self._root, sizes, Seed(seed) if shuffle else None))
 
     def reader(
@@ -153,19 +167,15 @@ class Pipeline:
         shard = Shard(0, 1) if shard is None else shard
         options = Options(seed, name, workers, backend, prefetch, start_method, timeout, fixed_epoch, shard)  # type: ignore[arg-type]
         if reseed and workers and backend == "thread":
-            warn('Threads share the generators that reseed= seeds, so processes are used. Pass backend="process".')
+            warn(
+                'Threads share the generators that reseed= seeds, so processes are used. Pass backend="process".'
+            )
             options = attrs.evolve(options, backend="process")
         if timeout and not workers:
-            warn("timeout= cannot interrupt the caller's own thread. Pass workers=1 or more, or leave it out.")
+            warn(
+                "timeout= cannot interrupt the caller's own thread. Pass workers=1 or more, or leave it out."
+            )
         return Reader(Plan(self._root, bool(adopt), tuple(reseed), persistent=bool(persistent)), options)
-
-
-def _endless(root: Node) -> bool:
-    if isinstance(root, order.Repeat) and root.count is None:
-        return True
-    if isinstance(root, order.Take) or not root.inputs:
-        return False
-    return (all if isinstance(root, combine.Zip | combine.Mix) else any)(map(_endless, root.inputs))
 
 
 def _shuffled(root: Node) -> Node:
@@ -206,7 +216,9 @@ def mix(sources: Iterable[object], weights: Sequence[float] | None = None) -> Pi
     weights = [1] * len(children) if weights is None else list(weights)
     valid = all(isinstance(weight, numbers.Real) and 0 <= weight < math.inf for weight in weights)
     if len(weights) != len(children) or not valid or not any(weights):
-        raise UsageError(f"mix() needs {len(children)} weights, none negative and not all 0, not {weights!r}.")
+        raise UsageError(
+            f"mix() needs {len(children)} weights, none negative and not all 0, not {weights!r}."
+        )
     return Pipeline(combine.Mix(children, tuple(Fraction(str(float(weight))) for weight in weights)))
 
 
@@ -224,5 +236,7 @@ def files(pattern: str | os.PathLike[str]) -> Pipeline:
     """The paths of the files that match a glob pattern now, sorted. `**` matches any depth."""
     paths = {path for path in glob.glob(os.fspath(pattern), recursive=True) if os.path.isfile(path)}
     if not paths:
-        raise UsageError(f"No file matches {os.fspath(pattern)!r}. Check the folder and pattern, as in 'data/**/*.jpg'.")
+        raise UsageError(
+            f"No file matches {os.fspath(pattern)!r}. Check the folder and pattern, as in 'data/**/*.jpg'."
+        )
     return Pipeline(Indexed((), sorted(paths, key=lambda path: path.replace(os.sep, "/"))))

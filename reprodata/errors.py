@@ -17,6 +17,10 @@ class StateError(UsageError):
     """A saved state that does not fit this reader."""
 
 
+class FrameworkError(ReprodataError, ImportError):
+    """A framework that an adapter needs cannot be imported."""
+
+
 class WorkerError(ReprodataError, RuntimeError):
     """A task that killed or stalled every worker that it was given to."""
 
@@ -60,7 +64,9 @@ def whole(name: str, value: object, least: int = 0) -> int:
         number: int = value.__index__()
         if number >= least:
             return number
-    raise UsageError(f"{name} must be an integer of at least {least}, not {value!r}. Pass {name}={least}, say.")
+    raise UsageError(
+        f"{name} must be an integer of at least {least}, not {value!r}. Pass {name}={least}, say."
+    )
 
 
 def one_of(name: str, value: object, *choices: object) -> None:

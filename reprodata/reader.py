@@ -13,7 +13,7 @@ from reprodata import state as states
 from reprodata.epoch import Epoch, log
 from reprodata.errors import StateError, UsageError, one_of, warn, whole
 from reprodata.pipeline.node import ENDLESS, Lap, Node, describe
-from reprodata.pipeline.run import Plan, Run, measure
+from reprodata.pipeline.run import Plan, Run, measure, size_of
 from reprodata.scope.context import enclosing
 from reprodata.seed import Seed, tag
 from reprodata.shard import Shard
@@ -84,10 +84,12 @@ class Reader:
 
     def __len__(self) -> int:
         """This rank's steps in one epoch."""
-        size = measure(self._plan.root)[self._plan.root]
+        size = size_of(self._plan.root)
         if size is None or size == ENDLESS:
             why = "Only reading can tell its length" if size is None else "It never ends"
-            raise UsageError(f"{describe(self._plan.root)} has no len(). {why}; count the batches as they come.")
+            raise UsageError(
+                f"{describe(self._plan.root)} has no len(). {why}; count the batches as they come."
+            )
         return self._options.shard._steps(size)
 
     def __bool__(self) -> bool:
@@ -171,20 +173,33 @@ class Reader:
         if outer is not None:
             if fixed is not None:
                 return Loop(self, Place(fixed))
-            return Loop(self, Place(outer.setting.epoch or 0), path=tag("in", outer.next_path("reader", self._path)))
+            return Loop(
+                self, Place(outer.setting.epoch or 0), path=tag("in", outer.next_path("reader", self._path))
+            )
         if os.getpid() != self._pid and fixed is None and not cursor.chosen and not self._warned[0]:
             self._warned[0] = 1
             warn(
                 "This reader is being read in a forked child, so its epoch does not advance in the parent and "
                 "the next fork will repeat it. Call set_epoch() before each fork, or use reprodata's own loaders."
             )
-        place, shifts = Place(cursor.upcoming if fixed is None else fixed), {}
-        if cursor.loaded and cursor.layout and cursor.place.position:
-            place, shifts = self._translate(cursor.layout, cursor.place)
+        place, shifts = self._next_place()
         return Loop(self, place, shifts=shifts, cursor=cursor)
 
+    def _next_place(self) -> tuple[Place, dict[Node, int]]:
+        cursor, fixed = self._cursor, self._options.fixed_epoch
+        if cursor.loaded and cursor.layout and cursor.place.position:
+            return self._translate(cursor.layout, cursor.place)
+        return Place(cursor.upcoming if fixed is None else fixed), {}
+
+    def _seek(self, place: Place) -> None:
+        self._cursor.load(self._layout(measure(self._plan.root), {}), place)
+
     def _take_pool(self, run: Run) -> "Pool":
-        from reprodata.workers import pool, processes, threads  # keeps multiprocessing out of `import reprodata`
+        from reprodata.workers import (
+            pool,
+            processes,
+            threads,
+        )  # keeps multiprocessing out of `import reprodata`
 
         options = self._options
         if self._idle and (self._idle[0].run.sizes, self._idle[0].run.plan) != (run.sizes, run.plan):
@@ -228,7 +243,9 @@ class Loop:
         run = Run(plan, start.epoch, [sizes[node] for node in nodes], [shifts.get(node, 0) for node in nodes])
         self.reader, self.cursor, self.closed = reader, cursor, False
         self.pool = reader._take_pool(run) if options.workers else None
-        self.epoch = Epoch(run, Lap(reader._path + path, start.epoch), options.shard, start, cursor is not None)
+        self.epoch = Epoch(
+            run, Lap(reader._path + path, start.epoch), options.shard, start, cursor is not None
+        )
         run.engine = Inline(run, self._on_skip)
         if self.pool is not None:
             from reprodata.workers.pool import Parallel
@@ -254,6 +271,9 @@ class Loop:
 
     def __iter__(self) -> Iterator[tuple[Place, Any]]:
         yield from self.epoch
+        self.require_open()
+
+    def require_open(self) -> None:
         if self.closed:
             raise UsageError("The reader was closed in the middle of this epoch. Start a new loop.")
 
@@ -276,8 +296,7 @@ class Loop:
 
     def finished(self) -> None:
         if self.cursor is not None and self.moves_cursor():
-            self._commit()
-            self.cursor.place, self.cursor.layout = Place(self.cursor.upcoming), None
+            self.cursor.pass_to(self.epoch.lap.epoch + 1)
 
     def close(self) -> None:
         self.closed, pool, self.pool = True, self.pool, None

@@ -42,13 +42,19 @@ class Shard:
             missing = [name for name in names if not os.environ.get(name)]
             if len(missing) == 1:
                 (given,) = set(names) - set(missing)
-                raise UsageError(f"{given} is set but {missing[0]} is not. Set both, or pass Shard(rank, world_size).")
+                raise UsageError(
+                    f"{given} is set but {missing[0]} is not. Set both, or pass Shard(rank, world_size)."
+                )
             if not missing:
                 found[cls(*map(_number, names), uneven)] = "/".join(names)  # type: ignore[call-arg, arg-type]
         if len(found) > 1:
-            raise UsageError(f"{' and '.join(found.values())} disagree. Unset one, or pass Shard(rank, world_size).")
+            raise UsageError(
+                f"{' and '.join(found.values())} disagree. Unset one, or pass Shard(rank, world_size)."
+            )
         if not found and os.environ.get("MS_ROLE") == "MS_WORKER":
-            raise UsageError("msrun set no RANK_ID. Give it --node_rank, or pass Shard(get_rank(), get_group_size()).")
+            raise UsageError(
+                "msrun set no RANK_ID. Give it --node_rank, or pass Shard(get_rank(), get_group_size())."
+            )
         return next(iter(found), cls(0, 1, uneven))
 
     def _deal(self, size: int, start: int) -> Iterator[tuple[int, int]]:

@@ -35,11 +35,15 @@ class Layout:
     groups: list[list[int]]  # the width and shift of each stage that may change its width on resume
 
     @classmethod
-    def of(cls, root: Node, seed: str, name: str, sizes: Mapping[Node, Any], shifts: Mapping[Node, int]) -> "Layout":
+    def of(
+        cls, root: Node, seed: str, name: str, sizes: Mapping[Node, Any], shifts: Mapping[Node, int]
+    ) -> "Layout":
         sources = [node for node in root.walk() if not node.inputs]
         groups = [node for node in _spine(root) if isinstance(node, Group)]
         text = describe(root, vague=sources + groups)
-        text += "".join(" dropping the last batch" for node in groups if isinstance(node, Batch) and node.drop_last)
+        text += "".join(
+            " dropping the last batch" for node in groups if isinstance(node, Batch) and node.drop_last
+        )
         lengths = [sizes[node] for node in sources if node.indexed]
         return cls(seed, name, text, lengths, [[node.width, shifts.get(node, 0)] for node in groups])
 
@@ -80,23 +84,34 @@ _FIELDS: dict[str, tuple[str, Any]] = {
     "lengths": ("a list of integers", lambda value: isinstance(value, list) and all(map(_count, value))),
     "groups": (
         "a list of [width, shift] pairs",
-        lambda value: isinstance(value, list) and all(_pair(it) and it[0] > 0 and _count(it[1]) for it in value),
+        lambda value: (
+            isinstance(value, list) and all(_pair(it) and it[0] > 0 and _count(it[1]) for it in value)
+        ),
     ),
-    "last": ("None or [index, digest]", lambda value: value is None or (_pair(value) and isinstance(value[1], str))),
+    "last": (
+        "None or [index, digest]",
+        lambda value: value is None or (_pair(value) and isinstance(value[1], str)),
+    ),
 }
 
 
 def parse(state: object) -> tuple[Layout, Place]:
     if not isinstance(state, Mapping):
         hint = " Pass it through json.loads first." if isinstance(state, str | bytes) else ""
-        raise StateError(f"A state is the dict that state_dict() returned, not a {type(state).__name__}.{hint}")
+        raise StateError(
+            f"A state is the dict that state_dict() returned, not a {type(state).__name__}.{hint}"
+        )
     for field, (wanted, valid) in _FIELDS.items():
         if field not in state:
             raise StateError(f"The state has no {field!r}. Pass the whole dict that state_dict() returned.")
         if not valid(state[field]):
-            raise StateError(f"The state's {field!r} is {state[field]!r}, not {wanted}. Pass it as it was saved.")
+            raise StateError(
+                f"The state's {field!r} is {state[field]!r}, not {wanted}. Pass it as it was saved."
+            )
         if field == "format" and state[field] > FORMAT:
-            raise StateError(f"The state has format {state[field]}, and this release reads {FORMAT}. Upgrade reprodata.")
+            raise StateError(
+                f"The state has format {state[field]}, and this release reads {FORMAT}. Upgrade reprodata."
+            )
     groups = [[int(width), int(shift)] for width, shift in state["groups"]]
     layout = Layout(state["seed"], state["name"], state["pipeline"], list(map(int, state["lengths"])), groups)
     last = state["last"] and (int(state["last"][0]), state["last"][1])
@@ -113,14 +128,21 @@ def warn_of_numpy(state: Mapping[str, Any]) -> None:
 
 def translate(saved: Layout, place: Place, ours: Layout, root: Node) -> tuple[Place, dict[Node, int]]:
     """The saved place in terms of this pipeline's batch size, and the shifts that make its steps start there."""
-    for field, what in (("seed", "seed"), ("name", "name"), ("pipeline", "pipeline"), ("lengths", "dataset length")):
+    for field, what in (
+        ("seed", "seed"),
+        ("name", "name"),
+        ("pipeline", "pipeline"),
+        ("lengths", "dataset length"),
+    ):
         if getattr(saved, field) != getattr(ours, field):
             raise StateError(
                 f"The state is from another {what}: it has {getattr(saved, field)!r}, and this reader has "
                 f"{getattr(ours, field)!r}. Build the reader as it was, or start an epoch with set_epoch()."
             )
     if len(saved.groups) != len(ours.groups):
-        raise StateError(f"The state's 'groups' is {saved.groups}, which does not fit. Pass it as it was saved.")
+        raise StateError(
+            f"The state's 'groups' is {saved.groups}, which does not fit. Pass it as it was saved."
+        )
     spine, shifts = _spine(root), {}
     if not place.position or not spine:
         return place, shifts
@@ -178,3 +200,8 @@ class Cursor:
     def load(self, layout: Layout, place: Place) -> None:
         self.place, self.layout, self.loaded = place, layout, True
         self.upcoming, self.chosen, self.owner = place.epoch, True, None
+
+    def pass_to(self, epoch: int, owner: object = None) -> None:
+        """Stand at the start of `epoch`, having read those before it."""
+        self.upcoming, self.place, self.layout = epoch, Place(epoch), None
+        self.loaded, self.chosen, self.owner = False, False, owner

@@ -78,7 +78,9 @@ class Batch(Group):
         if self.function is None:
             return key, position, self._stack(run, elements, count)
         fresh = self.inputs[0].fresh
-        samples = [value if fresh else collate.snapshot(value) for _, _, value in elements if value is not SKIPPED]
+        samples = [
+            value if fresh else collate.snapshot(value) for _, _, value in elements if value is not SKIPPED
+        ]
         if not samples:
             return key, position, SKIPPED
         run.entrance()(Scope(key, position, run.settings[self]))

@@ -52,5 +52,7 @@ def injecting(function: Any, stage: str, arguments: int) -> Callable[..., Any]:
         )
     if len(others) == len(required):
         return function  # type: ignore[no-any-return]
-    order = [each.name if each.name in _PROVIDERS else None for each in required if each.kind < each.KEYWORD_ONLY]
+    order = [
+        each.name if each.name in _PROVIDERS else None for each in required if each.kind < each.KEYWORD_ONLY
+    ]
     return _Injecting(function, order, [each.name for each in required if each.kind is each.KEYWORD_ONLY])

@@ -43,7 +43,9 @@ def snapshot(value: Any) -> Any:
 def is_array(value: object) -> bool:
     """Arrays, and what converts to one: tensors and images."""
     kind = type(value)
-    return not isinstance(value, np.generic) and (hasattr(kind, "__array__") or hasattr(kind, "__array_interface__"))
+    return not isinstance(value, np.generic) and (
+        hasattr(kind, "__array__") or hasattr(kind, "__array_interface__")
+    )
 
 
 def _shape(value: Any) -> str:
@@ -72,7 +74,10 @@ class _Arrays:
             if value is None or np.shape(value) != self.shape:
                 _ragged(self.field, f"shape {self.shape}", value)
             value = np.asarray(value)
-            if value.dtype != self.dtype and (wider := np.promote_types(self.dtype, value.dtype)) != self.dtype:
+            if (
+                value.dtype != self.dtype
+                and (wider := np.promote_types(self.dtype, value.dtype)) != self.dtype
+            ):
                 narrow, self.out, self.dtype = self.out, np.empty(self.out.shape, wider), wider
                 self.out[:row] = narrow[:row]
         self.out[row] = value if self.shape else value[()]
@@ -116,7 +121,7 @@ class _Fields:
             if not isinstance(value, Mapping) or value.keys() != self.first.keys():
                 _ragged(self.field, _shape(self.first), value)
             value = [value[key] for key in self.keys]
-        elif not isinstance(value, (tuple, list)) or len(value) != self.size:  # noqa: UP038 (a union is slower)
+        elif not isinstance(value, (tuple, list)) or len(value) != self.size:
             _ragged(self.field, _shape(self.first), value)
         for put, item in zip(self.puts, value):  # noqa: B905 (checked above)
             put(row, item)
@@ -156,12 +161,16 @@ def pad(samples: Sequence[Any], fill: object, field: str = "") -> Any:
         arrays = [np.asarray(sample) for sample in samples]
         for array in arrays:
             if array.ndim != arrays[0].ndim:
-                raise UsageError(f"sample{field} has shapes {arrays[0].shape} and {array.shape}. Reshape one.")
+                raise UsageError(
+                    f"sample{field} has shapes {arrays[0].shape} and {array.shape}. Reshape one."
+                )
         dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
         shape = map(max, zip(*(array.shape for array in arrays), strict=True))
         out = np.full((len(arrays), *shape), fill, np.result_type(*dtypes))
         if out.dtype.kind in "biu" and np.full((), fill, out.dtype) != fill:
-            raise UsageError(f"sample{field} is {out.dtype}, which cannot hold {fill!r}. Choose another pad_value.")
+            raise UsageError(
+                f"sample{field} is {out.dtype}, which cannot hold {fill!r}. Choose another pad_value."
+            )
         for row, array in enumerate(arrays):
             out[(row, *map(slice, array.shape))] = array
         return out
@@ -170,5 +179,7 @@ def pad(samples: Sequence[Any], fill: object, field: str = "") -> Any:
             if len(sample) != len(first):
                 _ragged(field, _shape(first), sample)
         keys = first if isinstance(first, Mapping) else range(len(first))
-        return rebuild(first, [pad([each[key] for each in samples], fill, f"{field}[{key!r}]") for key in keys])
+        return rebuild(
+            first, [pad([each[key] for each in samples], fill, f"{field}[{key!r}]") for key in keys]
+        )
     return list(samples) if isinstance(first, list) else stack(samples)

@@ -94,7 +94,9 @@ def _counts(weights: Sequence[Fraction], total: int) -> list[int]:
 
 
 @functools.lru_cache(maxsize=64)
-def schedule(path: bytes, weights: tuple[Fraction, ...], block: int, total: int = ENDLESS) -> list[tuple[int, int]]:
+def schedule(
+    path: bytes, weights: tuple[Fraction, ...], block: int, total: int = ENDLESS
+) -> list[tuple[int, int]]:
     """One block of draws in a seeded order: for each, the weight that it goes to and that weight's count so far."""
     before, after = (_counts(weights, min(edge * BLOCK, total)) for edge in (block, block + 1))
     draws = [which for which, count in enumerate(after) for _ in range(count - before[which])]
@@ -154,7 +156,11 @@ class Zip(Combine):
         return (self._join(key, position, map(next, parts)) for position in positions)
 
     def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
-        number, key, rows = run.number[self], lap.key() + self.label, zip(*self.children(run, lap), strict=False)
+        number, key, rows = (
+            run.number[self],
+            lap.key() + self.label,
+            zip(*self.children(run, lap), strict=False),
+        )
         return ((number, (key, position, jobs)) for position, jobs in enumerate(rows))
 
     def finish(self, run: Run, payload: Any) -> Element:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from reprodata.pipeline.batching import Group
 from reprodata.pipeline.collate import snapshot
+from reprodata.pipeline.combine import Mix, Zip
 from reprodata.pipeline.node import ENDLESS, Element, Job, Lap, Node, node
 from reprodata.pipeline.permutation import permute
 from reprodata.pipeline.run import Run
@@ -131,6 +132,15 @@ class Stride(Group, Reorder):
 
     def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
         return (job for _, _, job in deal(self.inputs[0].jobs(run, lap), self.rank, self.width, "pad", 0))
+
+
+def is_endless(root: Node) -> bool:
+    """Whether the stages alone make it so. A stream may be endless too."""
+    if isinstance(root, Repeat) and root.count is None:
+        return True
+    if not root.inputs or (isinstance(root, Take) and root.count < ENDLESS):
+        return False
+    return (all if isinstance(root, Zip | Mix) else any)(map(is_endless, root.inputs))
 
 
 def deal(items: Iterable[T], rank: int, ranks: int, uneven: str, start: int) -> Iterator[tuple[int, int, T]]:

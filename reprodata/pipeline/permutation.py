@@ -25,7 +25,9 @@ def permute(path: bytes, size: int, positions: Sequence[int]) -> list[int]:
     if len(positions) < 24:  # too few to pay for numpy's calls
         places = [_feistel(position, keys, width) for position in positions]
     else:
-        places = _feistel(np.array(positions, np.uint64), np.array(keys, np.uint64), np.uint64(width)).tolist()
+        places = _feistel(
+            np.array(positions, np.uint64), np.array(keys, np.uint64), np.uint64(width)
+        ).tolist()
     for number, place in enumerate(places):
         while place >= size:  # the square is a little too large: walk on until we are back inside
             place = places[number] = _feistel(place, keys, width)

@@ -62,6 +62,10 @@ def measure(root: Node, shifts: Mapping[Node, int] | None = None) -> dict[Node, 
     return sizes
 
 
+def size_of(root: Node) -> int | None:
+    return measure(root)[root]
+
+
 class Run:
     """`sizes` and `shifts` go by node number, which is the same in every process."""
 

@@ -27,7 +27,9 @@ def source_node(source: Any) -> Node:
     if isinstance(source, set | frozenset):
         raise UsageError("A set's order changes from run to run. Pass sorted(source).")
     if isinstance(source, str | bytes | os.PathLike):
-        raise UsageError(f"{source!r} is not a source. For the files that match a pattern, use rd.files(pattern).")
+        raise UsageError(
+            f"{source!r} is not a source. For the files that match a pattern, use rd.files(pattern)."
+        )
     if isinstance(source, dict):
         raise UsageError("A dict is not a source. Pass list(source.values()) or list(source.items()).")
     # A framework's IterableDataset and Dataset may have a __getitem__ that only raises.
@@ -70,7 +72,9 @@ class Indexed(Node):
     def fetch(self, run: Run, lap: Lap, positions: Sequence[int]) -> Iterator[Element]:
         return self.look_up(run, lap.key(), positions, positions)
 
-    def look_up(self, run: Run, key: bytes, indices: Sequence[int], names: Sequence[Any]) -> Iterator[Element]:
+    def look_up(
+        self, run: Run, key: bytes, indices: Sequence[int], names: Sequence[Any]
+    ) -> Iterator[Element]:
         """Read `source[name]` for each name, with the draws of the index beside it."""
         if run.dry is not None:
             run.dry += names
@@ -114,7 +118,9 @@ class Stream(Node):
             return iter(self.source)  # type: ignore[no-any-return]
         samples = self.source()
         if isinstance(samples, set | frozenset):
-            raise UsageError("The reader returned a set, whose order changes from run to run. Return it sorted.")
+            raise UsageError(
+                "The reader returned a set, whose order changes from run to run. Return it sorted."
+            )
         if inspect.isgenerator(samples) and samples.gi_frame is None:
             raise UsageError("The reader returned a generator that is used up. Make a new one in each call.")
         return iter(samples)
@@ -239,5 +245,7 @@ def sampled(source: Node, sampler: object, rank: int) -> Sampled:
     if not isinstance(source, Indexed):
         raise UsageError("A sampler needs a source with __len__ and __getitem__. Leave it out for a stream.")
     if isinstance(sampler, set | frozenset | types.GeneratorType):
-        raise UsageError(f"A {type(sampler).__name__} cannot give the same order again. Pass a list as the sampler.")
+        raise UsageError(
+            f"A {type(sampler).__name__} cannot give the same order again. Pass a list as the sampler."
+        )
     return Sampled((source, Sampler((), sampler)), rank)

@@ -50,7 +50,9 @@ def current_rng() -> np.random.Generator:
     """The current scope's Generator, for code deep in a call stack."""
     scope = current.get()
     if scope is None:
-        raise UsageError("current_rng() needs a scope. Call it inside a reader, or under `with rd.scope(seed):`.")
+        raise UsageError(
+            "current_rng() needs a scope. Call it inside a reader, or under `with rd.scope(seed):`."
+        )
     rng: np.random.Generator | None = scope.streams.get(GENERATOR)
     if rng is None:
         rng = scope.streams[GENERATOR] = generator(scope.path())

@@ -59,7 +59,9 @@ def _function_members(function: types.FunctionType) -> Members:
         with contextlib.suppress(ValueError):  # not assigned yet
             cells[name] = cell.cell_contents
     yield from _globals(cells, _names(code).union(cells))
-    yield from zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
+    yield from zip(
+        code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False
+    )
     yield from (function.__kwdefaults__ or {}).items()
     yield from vars(function).items()
     if str(function.__globals__.get("__name__")).partition(".")[0] not in _LIBRARIES:
@@ -133,7 +135,9 @@ def _search(root: object, seen: set[int]) -> Iterator[tuple[Path, Any]]:
             seen.add(id(thing))
             visited.append(thing)
             if issubclass(kind, np.random.Generator | np.random.RandomState | random.Random) or (
-                kind is types.BuiltinMethodType and type(thing.__self__) is not type and _is_python(thing.__self__)
+                kind is types.BuiltinMethodType
+                and type(thing.__self__) is not type
+                and _is_python(thing.__self__)
             ):
                 yield path, thing
                 if kind is not types.BuiltinMethodType:

@@ -104,9 +104,9 @@ def _rebind(generator: Any) -> None:
             if isinstance(user, np.random.RandomState):
                 lock.carry_normal_of(user)
             normal = lock.normal.tobytes()
-            (np.random.RandomState if isinstance(user, np.random.RandomState) else np.random.Generator).__init__(
-                user, bits
-            )
+            (
+                np.random.RandomState if isinstance(user, np.random.RandomState) else np.random.Generator
+            ).__init__(user, bits)
             lock.normal[:] = normal
     try:
         if threading.active_count() > 1:
@@ -156,7 +156,9 @@ def patch() -> None:
     @functools.wraps(set_bit_generator)
     def set_and_follow(bitgen: Any) -> None:
         if current.get() is not None:
-            raise UsageError("A scope cannot keep np.random.set_bit_generator private. Use np.random.seed here.")
+            raise UsageError(
+                "A scope cannot keep np.random.set_bit_generator private. Use np.random.seed here."
+            )
         set_bit_generator(bitgen)
         follow_global()
 

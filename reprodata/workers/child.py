@@ -135,7 +135,9 @@ class _Child:
         except (BrokenPipeError, ConnectionError):
             raise
         except Exception as error:
-            self.channel.send(Reply([], Relayed.of(error if isinstance(error, OSError) else cannot_travel(error))))
+            self.channel.send(
+                Reply([], Relayed.of(error if isinstance(error, OSError) else cannot_travel(error)))
+            )
 
 
 def main(pipe: Connection, plan: Plan | bytes, number: int) -> None:

@@ -95,7 +95,9 @@ class Lender:
             if 0 <= (start := address(buffer) - address(whole)) < segment.size:
                 places[number] = segment, start, len(buffer)
         if rest := [number for number in range(len(buffers)) if number not in places]:
-            ends = list(itertools.accumulate((-(-len(buffers[number]) // 64) * 64 for number in rest), initial=0))
+            ends = list(
+                itertools.accumulate((-(-len(buffers[number]) // 64) * 64 for number in rest), initial=0)
+            )
             segment, whole = self.take(ends[-1])
             for number, start in zip(rest, ends, strict=False):
                 whole[start : start + len(buffers[number])] = buffers[number]

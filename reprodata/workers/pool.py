@@ -18,7 +18,9 @@ from reprodata.workers.tasks import Do, Forget, Read, Reply, Task
 TRIES = 4
 MOST_AT_ONCE = 64  # unbatched elements in one task
 POLL = 0.05  # seconds between looks at the clock and at whether we were cancelled
-START_UP = 120.0  # a spawned worker may import a framework first, so `timeout` does not apply until it answers
+START_UP = (
+    120.0  # a spawned worker may import a framework first, so `timeout` does not apply until it answers
+)
 
 
 class Worker(Protocol):
@@ -147,7 +149,9 @@ class Pool:
             samples = f"samples {self.run.samples(task.jobs)}"
         else:
             assert isinstance(task, Read)
-            samples = f"samples {list(range(task.start, task.start + task.amount))} of {self.run.nodes[task.node]}"
+            samples = (
+                f"samples {list(range(task.start, task.start + task.amount))} of {self.run.nodes[task.node]}"
+            )
         return (
             f"{TRIES} workers in a row were lost on {samples} in epoch {self.run.epoch}; the last {reason}. "
             "Read them with workers=0 to see why, or allow more memory or a longer timeout."
@@ -213,7 +217,9 @@ class Parallel(Inline):
         def fill() -> None:
             nonlocal start
             while len(window) < self.prefetch:
-                window.append((amount, self.pool.submit(Read(stream, self.run.number[node], lap, start, amount), seat)))
+                window.append(
+                    (amount, self.pool.submit(Read(stream, self.run.number[node], lap, start, amount), seat))
+                )
                 start += amount
 
         try:

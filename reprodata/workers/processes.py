@@ -72,7 +72,11 @@ class Processes:
 
     def __init__(self, plan: Plan, start_method: str | None, timeout: float | None) -> None:
         # get_context(None) would fix the program's start method for good.
-        method = start_method or multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
+        method = (
+            start_method
+            or multiprocessing.get_start_method(True)
+            or multiprocessing.get_all_start_methods()[0]
+        )
         self.context, self.timeout = multiprocessing.get_context(method), timeout
         self.plan: Plan | bytes = plan
         if method != "fork":
@@ -84,7 +88,9 @@ class Processes:
     def start(self, number: int) -> ProcessWorker:
         return ProcessWorker(self.context, self.plan, number, self.timeout)
 
-    def receive(self, workers: Sequence[ProcessWorker], seconds: float) -> Iterator[tuple[ProcessWorker, Reply | bool]]:
+    def receive(
+        self, workers: Sequence[ProcessWorker], seconds: float
+    ) -> Iterator[tuple[ProcessWorker, Reply | bool]]:
         ready = wait([worker.channel.pipe for worker in workers], seconds)
         for worker in workers:
             if worker.channel.pipe in ready:

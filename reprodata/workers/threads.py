@@ -77,7 +77,9 @@ class Threads:
     def start(self, number: int) -> ThreadWorker:
         return ThreadWorker(number, self.replies)
 
-    def receive(self, workers: Sequence[ThreadWorker], seconds: float) -> Iterator[tuple[ThreadWorker, Reply | bool]]:
+    def receive(
+        self, workers: Sequence[ThreadWorker], seconds: float
+    ) -> Iterator[tuple[ThreadWorker, Reply | bool]]:
         try:
             while True:
                 worker, news = self.replies.get(timeout=seconds)

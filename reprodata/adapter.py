@@ -1,0 +1,70 @@
+"""What the framework adapters have in common."""
+
+import importlib.util
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from reprodata.builder import Pipeline
+from reprodata.errors import FrameworkError, UsageError
+from reprodata.reader import Reader
+from reprodata.scope.process_wide import Cover
+from reprodata.seed import Seed, SeedLike
+from reprodata.shard import Shard
+
+
+def require(framework: str) -> None:
+    if importlib.util.find_spec(framework) is None:
+        raise FrameworkError(
+            f"reprodata.{framework} needs {framework}, which is not installed. In reprodata's folder, install "
+            f'the extra reprodata[{framework}] with: pip install ".[{framework}]"'
+        )
+
+
+def reader_for(
+    source: object, cover: Cover, seed: SeedLike | None, name: str, fixed_epoch: int | None
+) -> Reader:
+    """A reader of `source`. If that is a Reader already, the two share one position."""
+    if not isinstance(source, Reader):
+        if seed is None:
+            raise UsageError("seed must be given. Pass seed=2020, say, or a reader made with rd.wrap.")
+        source = Pipeline(source).reader(seed, name, fixed_epoch=fixed_epoch)
+    options = source._options
+    if (seed is not None and Seed(seed) != options.seed) or name not in ("", options.name):
+        raise UsageError(
+            f"This reader has {options.seed} and name {options.name!r}. Leave out seed= and name= here."
+        )
+    if fixed_epoch is not None and fixed_epoch != options.fixed_epoch:
+        source = Reader(source._plan, attrs.evolve(options, fixed_epoch=fixed_epoch))
+    # A reader that reseeds has said itself how its process-wide generators are seeded.
+    return source._view(plan={"cover": None if source._plan.reseed else cover})
+
+
+def rank_of(sampler: object) -> int:
+    for attribute in ("local_rank", "rank", "rank_id", "shard_id"):  # Paddle's local_rank is the global rank
+        if isinstance(rank := getattr(sampler, attribute, None), int):
+            return rank
+    return Shard.from_env().rank
+
+
+class Adapter:
+    """The methods of a Reader that every loader offers."""
+
+    _reader: Reader
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next loop. A loaded position inside that epoch is kept."""
+        self._reader.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the consumer stands, as a small dict that JSON can hold."""
+        return self._reader.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next loop go on where `state` was taken."""
+        self._reader.load_state_dict(state)
+
+    def close(self) -> None:
+        """Stop all loops and workers. The loader can be used again afterwards."""
+        self._reader.close()

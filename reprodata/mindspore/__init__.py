@@ -1,0 +1,18 @@
+"""MindSpore's GeneratorDataset, with the same signature and a seed."""
+
+import sys
+
+from reprodata.adapter import require
+from reprodata.errors import FrameworkError
+
+require("mindspore")
+if sys.platform == "linux" and "paddle" in sys.modules and "mindspore" not in sys.modules:
+    # Checked beforehand, because with some versions the import aborts the process.
+    raise FrameworkError(
+        "MindSpore cannot be imported after Paddle: the native libraries that they bundle clash. "
+        "Import mindspore or reprodata.mindspore first, before paddle and reprodata.paddle."
+    )
+
+from reprodata.mindspore.dataset import GeneratorDataset  # noqa: E402
+
+__all__ = ["GeneratorDataset"]

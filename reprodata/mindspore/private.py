@@ -1,0 +1,147 @@
+"""Everything that touches MindSpore's private APIs. Checked against 2.7.0 and 2.10."""
+
+import functools
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from mindspore.dataset.core.config import _config
+from mindspore.dataset.engine import iterators, validators
+from mindspore.dataset.transforms import transforms
+from mindspore.dataset.transforms.py_transforms_util import Implementation, is_pil
+
+from reprodata.errors import warn
+from reprodata.scope.context import background, current
+from reprodata.scope.process_wide import Cover, small_seed
+
+Transform = transforms.TensorOperation
+_RANDOM = re.compile(
+    "Rand|Augment|Cut(Out|Mix)|MixUp|Masking|MaskAlongAxisIID|Dither|GriffinLim|InverseMelScale"
+)
+
+
+def in_turn(operations: Any, values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Apply each operation to the results of the one before."""
+    for operation in operations:
+        result = operation(*values)
+        values = result if isinstance(result, tuple) else (result,)
+    return values
+
+
+class _MindSporeCover(Cover):
+    """Gives each call of a C++ transform a seed of its own.
+
+    Such a call seeds itself from one process-wide number. With one number for a whole sample, a horizontal
+    and a vertical flip would always agree.
+    """
+
+    def __init__(self) -> None:
+        self.lock: Any = threading.RLock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.lock._at_fork_reinit)
+        stock = Transform.__call__
+
+        @functools.wraps(stock)
+        def call(transform: Any, *values: Any) -> Any:
+            return self._call(stock, transform, values)
+
+        Transform.__call__ = call
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cover, ()
+
+    def _call(self, stock: Callable[..., Any], transform: Any, values: tuple[Any, ...]) -> Any:
+        scope = current.get()
+        if scope is None or scope.setting.cover is not self or transform.implementation == Implementation.PY:
+            return stock(transform, *values)
+        if isinstance(transform, transforms.Compose):
+            values = in_turn(transform.transforms, values)
+            return values[0] if len(values) == 1 else values
+        if len(values) == 1 and hasattr(transform, "_execute_py"):
+            # RandomApply and its kind choose in Python, so that their parts come back here one by one.
+            if is_pil(values[0]) or isinstance(transform, transforms.CompoundOperation):
+                return transform._execute_py(*values)
+        if background.get() and _RANDOM.search(type(transform).__name__):
+            warn(
+                "A random MindSpore transform is called on a background thread. Its results are repeatable, but "
+                "other threads may see its seed in place of ds.config's. Use worker processes."
+            )
+        with self.lock:
+            before = _config.get_seed()
+            _config.set_seed(small_seed(scope.next_path("mindspore")))
+            try:
+                return stock(transform, *values)
+            finally:
+                _config.set_seed(before)
+
+
+@functools.cache
+def cover() -> Cover:
+    return _MindSporeCover()
+
+
+def runs_operators(function: object) -> bool:
+    """MindSpore's own test for code that calls network operators, which hang in a forked child."""
+    text = validators.check_source_function(function)
+    return any(f"mindspore.{module}" in text for module in ("nn", "ops", "numpy"))
+
+
+def is_scheduler(dataset: Any) -> bool:
+    return bool(dataset._noop_mode())
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def initial_epoch() -> int:
+    """The `initial_epoch` of the Model.train or fit that is opening its training set. It never passes that on."""
+    for frame in _frames():
+        caller = frame.f_back
+        if (
+            frame.f_code.co_name == "_exec_preprocess"
+            and caller
+            and caller.f_code.co_name.startswith("_train")
+        ):
+            return int(caller.f_locals.get("initial_epoch", 0))
+    return 0
+
+
+def consumer_of(dataset: Any) -> tuple[Any, list[Any]]:
+    """While a tree is being built: the iterator that asked for it, if any, and the nodes above `dataset`."""
+    frame = next(frame for frame in _frames() if frame.f_code.co_name == "create_ir_tree")
+    caller = frame.f_back and frame.f_back.f_locals.get("self")
+    above = [each.f_locals["self"] for each in _frames() if each.f_code.co_name == "parse_tree"]
+    return caller if isinstance(caller, iterators.Iterator) else None, [
+        node for node in above if node is not dataset
+    ]
+
+
+def watch(iterator: Any, watcher: Callable[[bool], None]) -> None:
+    """Tell `watcher` of each step of a stock iterator: True for a row, False for the end of an epoch."""
+    if "_watchers" not in vars(iterator):
+        iterator._watchers, iterator.__class__ = [], _watched(type(iterator))
+    iterator._watchers.append(watcher)
+
+
+@functools.cache
+def _watched(base: Any) -> type:
+    def advance(self: Any) -> Any:
+        try:
+            row = base.__next__(self)
+        except StopIteration:
+            row = None
+        for watcher in self._watchers:
+            watcher(row is not None)
+        if row is None:
+            raise StopIteration
+        return row
+
+    return type(base.__name__, (base,), {"__next__": advance})

@@ -1,0 +1,10 @@
+"""Paddle's loaders and reader decorators, with the same signatures and a seed."""
+
+from reprodata.adapter import require
+
+require("paddle")
+
+from reprodata.paddle.data_loader import DataLoader  # noqa: E402
+from reprodata.paddle.decorators import buffered, multiprocess_reader, xmap_readers  # noqa: E402
+
+__all__ = ["DataLoader", "buffered", "multiprocess_reader", "xmap_readers"]

@@ -1,0 +1,197 @@
+"""`DataLoader.from_generator`: Paddle's own loader and queue, fed by a Reader."""
+
+import atexit
+import copy
+import functools
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any
+
+from reprodata.adapter import Adapter, reader_for
+from reprodata.builder import Pipeline
+from reprodata.errors import UsageError
+from reprodata.paddle import private
+from reprodata.pipeline.run import Cancelled
+from reprodata.reader import Loop, Reader
+from reprodata.scope.context import background
+from reprodata.seed import Seed, SeedLike
+from reprodata.state import Place
+from reprodata.workers.threads import join_or_warn
+
+Setter = Callable[[Any, Callable[[], Iterable[Any]]], object]
+_running: "weakref.WeakSet[_Feed]" = weakref.WeakSet()
+
+
+class _Feed:
+    """One epoch on its way through Paddle's thread and queue."""
+
+    def __init__(self, loop: Loop, loader: Any, setter: Setter) -> None:
+        self.loop, self.loader = loop, loader
+        self.places: deque[Place] = deque()  # of the batches that are in the queue
+        self.error: BaseException | None = None
+        _running.add(self)
+        try:
+            setter(loader, self._batches)
+        except BaseException:
+            loop.close()
+            raise
+        private.guard_feed(loader, lambda read: functools.partial(self._guarded, read))
+
+    def _batches(self) -> Iterator[Any]:
+        for place, batch in self.loop.epoch:
+            self.places.append(place)
+            yield batch
+
+    def _guarded(self, read: Callable[[], Iterable[Any]]) -> Iterator[list[Any]]:
+        # An exception on Paddle's thread kills the queue with the batches in it, so it is kept for later.
+        background.set(True)
+        try:
+            for batch in read():
+                if isinstance(batch, dict):
+                    raise UsageError(
+                        "from_generator takes tuples or lists of arrays. For dicts, use DataLoader(...)."
+                    )
+                yield [private.dense(field) for field in batch]
+        except (Cancelled, GeneratorExit):
+            pass
+        except BaseException as error:
+            self.error = error
+
+    def stop(self) -> None:
+        if self in _running:
+            _running.discard(self)
+            self.loop.epoch.cancel()
+            try:
+                if thread := private.release_thread(self.loader):
+                    join_or_warn(thread)
+            finally:
+                self.loop.close()
+
+    def raise_error(self) -> None:
+        error, self.error = self.error, None
+        if error is not None:
+            raise error
+
+
+@atexit.register
+def _stop_all() -> None:
+    # Paddle aborts the process if its thread is still feeding when the interpreter ends.
+    for feed in list(_running):
+        feed.stop()
+
+
+class GeneratorLoader(Adapter):
+    """What `DataLoader.from_generator` returns. Give it a reader with one of the three setters."""
+
+    def __init__(
+        self, stock: Any, process: bool, seed: SeedLike | None, name: str, fixed_epoch: int | None
+    ) -> None:
+        self._stock, self._process = stock, process
+        self._identity = None if seed is None else Seed(seed), name, fixed_epoch
+        self._feeds: weakref.WeakSet[_Feed] = weakref.WeakSet()
+        self._started: _Feed | None = None
+        self._own_loop: Iterator[Any] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("_reader", "_setter"):
+            raise UsageError(
+                "This loader has no reader yet. Call set_batch_generator or another setter first."
+            )
+        if name in ("iterable", "queue"):
+            return getattr(self._stock, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def set_sample_generator(
+        self, reader: Any, batch_size: int, drop_last: bool = True, places: Any = None
+    ) -> "GeneratorLoader":
+        samples = self._read(reader)
+        batches = Pipeline(samples._plan.root).batch(batch_size, drop_last, collate=list)
+        return self._set(samples._view(batches._root), "set_sample_list_generator", places)
+
+    def set_sample_list_generator(self, reader: Any, places: Any = None) -> "GeneratorLoader":
+        return self._set(self._read(reader), "set_sample_list_generator", places)
+
+    def set_batch_generator(self, reader: Any, places: Any = None) -> "GeneratorLoader":
+        return self._set(self._read(reader), "set_batch_generator", places)
+
+    def _read(self, source: Any) -> Reader:
+        reader = reader_for(private.copying_samples(source), private.cover(), *self._identity)
+        if self._process or reader._plan.reseed:  # reseeding is not safe on Paddle's thread
+            return reader._view(workers=reader._options.workers or 1, backend="process")
+        return reader
+
+    def _set(self, reader: Reader, setter: str, places: Any) -> "GeneratorLoader":
+        self._setter: Setter = lambda loader, read: getattr(loader, setter)(read, places)
+        self._setter(self._stock, list)  # lets Paddle check `places` now
+        self._reader = reader
+        return self
+
+    def __call__(self) -> "GeneratorLoader":
+        return self
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._stock.iterable:
+            raise UsageError(
+                "This loader has iterable=False. Call start(), run the program, then call reset()."
+            )
+        self._own_loop = None
+        return self._batches(self._reader)
+
+    def __next__(self) -> Any:
+        """Paddle's loader is its own iterator."""
+        if self._own_loop is None:
+            self._own_loop = iter(self)
+        return next(self._own_loop)
+
+    def _batches(self, reader: Reader) -> Generator[Any, None, None]:
+        # A loader for each loop: one that is reused would let an old thread write to its new queue.
+        loader = copy.copy(self._stock)
+        private.end_quietly(loader)
+        feed = _Feed(reader._claim(), loader, self._setter)
+        self._feeds.add(feed)
+        try:
+            for batch in loader:
+                for _ in range(min(private.places_of(loader), len(feed.places))):
+                    feed.loop.received(feed.places.popleft())
+                yield batch
+                feed.loop.require_open()
+            feed.raise_error()
+            feed.loop.finished()
+        finally:
+            feed.stop()
+
+    def start(self) -> None:
+        """With iterable=False: begin to feed the next epoch."""
+        if self._stock.iterable:
+            raise UsageError("start() is for loaders with iterable=False. Loop over this one.")
+        self.reset()
+        self._started = _Feed(self._reader._claim(), self._stock, self._setter)
+        self._stock.start()
+
+    def reset(self) -> None:
+        """With iterable=False: stop feeding. This raises the reader's exception, if one ended the epoch."""
+        if self._stock.iterable:
+            raise UsageError("reset() is for loaders with iterable=False. Leave the loop over this one.")
+        feed, self._started = self._started, None
+        if feed is not None:
+            feed.stop()
+            self._stock.reset()
+            feed.loop.finished()
+            feed.raise_error()
+
+    def state_dict(self) -> dict[str, Any]:
+        if self._started is not None:
+            raise UsageError(
+                "With iterable=False the program takes batches where they cannot be counted. Take the state "
+                "after reset(), or use iterable=True."
+            )
+        return super().state_dict()
+
+    def close(self) -> None:
+        for feed in list(self._feeds):
+            feed.stop()
+        if self._started is not None:
+            self.reset()
+        if "_reader" in vars(self):
+            super().close()

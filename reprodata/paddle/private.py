@@ -1,0 +1,129 @@
+"""Everything that touches Paddle's private APIs. Checked against 2.6.2 and 3.3."""
+
+import functools
+import threading
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.base import core
+from paddle.base.reader import DataLoader as LegacyLoader
+from paddle.base.reader import DataLoaderBase
+
+from reprodata.errors import warn
+from reprodata.pipeline.collate import snapshot
+from reprodata.scope.context import background, current
+from reprodata.scope.process_wide import Cover
+from reprodata.seed import integer
+
+Dense = getattr(core, "DenseTensor", None) or core.LoDTensor
+from_generator = LegacyLoader.from_generator
+
+_RANDOM_OPS = ["bernoulli", "binomial", "dirichlet", "dropout", "dropout_", "exponential_", "gaussian", "gaussian_inplace", "gaussian_inplace_", "gaussian_random", "gumbel_softmax", "multinomial", "poisson", "randint", "random", "random_", "randperm", "rrelu", "shuffle_batch", "standard_gamma", "truncated_gaussian_random", "uniform", "uniform_inplace", "uniform_inplace_", "uniform_random", "uniform_random_batch_size_like"]
+_AWAITING = 0x5EED_5EED_5EED_5EED  # the seed of a generator that this sample has not drawn from yet
+
+
+class _PaddleCover(Cover):
+    """Seeds Paddle's generator at a sample's first random operator. Seeding for every sample would take 4 µs."""
+
+    def __init__(self) -> None:
+        self.generator = core.default_cpu_generator()
+        for module in (paddle._C_ops, paddle._legacy_C_ops):
+            for name in _RANDOM_OPS:
+                if hasattr(module, name):
+                    setattr(module, name, self._watching(getattr(module, name)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cover, ()
+
+    def begin_sample(self) -> None:
+        if self.generator.initial_seed() != _AWAITING:
+            self.generator.manual_seed(_AWAITING)
+
+    def _watching(self, operator: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(operator)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            scope = current.get()
+            if scope is not None and scope.setting.cover is self:
+                if background.get():
+                    warn(
+                        "A reader draws from Paddle's generator on a background thread. The model shares that "
+                        "generator, so neither can be repeated. Pass use_multiprocess=True or use worker processes."
+                    )
+                elif self.generator.initial_seed() == _AWAITING:
+                    paddle.seed(integer(scope.next_path("paddle"), 63))
+            return operator(*args, **kwargs)
+
+        return call
+
+
+@functools.cache
+def cover() -> Cover:
+    return _PaddleCover()
+
+
+def tensor(array: np.ndarray[Any, Any], place: Any) -> Any:
+    """A tensor for `place`. On the CPU it shares the array's memory, and keeps the array alive."""
+    if array.dtype == np.uint16:
+        warn("Paddle reads uint16 arrays as bfloat16. If they hold integers, convert them to int32.")
+    if not paddle.in_dynamic_mode():
+        return dense(array, place)
+    if place.is_cpu_place():
+        return core.eager.Tensor(value=array, place=core.CPUPlace(), zero_copy=True)
+    return paddle.to_tensor(array, place=place)
+
+
+def dense(value: Any, place: Any = None) -> Any:
+    """What Paddle's reader thread would make of `value`. Made here, a failure keeps its own message."""
+    if isinstance(value, Dense):
+        return value
+    result = Dense()
+    result.set(DataLoaderBase._check_input_array(value), core.CPUPlace())
+    return result if place is None or place.is_cpu_place() else result._copy(place)
+
+
+def places_of(loader: Any) -> int:
+    return len(loader._places or [None])
+
+
+def guard_feed(loader: Any, guard: Callable[[Callable[[], Iterable[Any]]], Any]) -> None:
+    """Wrap the function that the loader's thread calls, outside whatever its setter put round the reader."""
+    name = "_batch_reader" if hasattr(loader, "_batch_reader") else "_tensor_reader"
+    setattr(loader, name, guard(getattr(loader, name)))
+
+
+def release_thread(loader: Any) -> threading.Thread | None:
+    """Let the thread of an iterable loader end, and return it."""
+    # _reset() deadlocks after a finished epoch; closing the queue and joining does not.
+    thread: threading.Thread | None = loader._thread
+    if loader.queue is not None:
+        loader.queue.close()
+    return thread
+
+
+def end_quietly(loader: Any) -> None:
+    """Take the deadlock out of the end of an epoch. The loader is not used again, so nothing needs a reset."""
+    loader._reset = lambda: None
+
+
+class _Copying:
+    def __init__(self, reader: Callable[[], Iterable[Any]]) -> None:
+        self.__wrapped__ = reader
+
+    def __call__(self) -> Iterable[Any]:
+        for sample in self.__wrapped__():  # a generator, so that closing it closes the reader
+            yield snapshot(sample)
+
+
+def copying_samples(reader: Any) -> Any:
+    """`reader`, with a copy of each sample taken beneath paddle.batch, shuffle and buffered, which hold them."""
+    stock = getattr(reader, "__module__", None) in ("paddle.batch", "paddle.reader.decorator")
+    if not (stock and isinstance(reader, types.FunctionType) and "reader" in reader.__code__.co_freevars):
+        return reader
+    cells = dict(zip(reader.__code__.co_freevars, reader.__closure__ or (), strict=True))
+    inner = cells["reader"].cell_contents
+    deeper = copying_samples(inner)
+    cells["reader"] = types.CellType(_Copying(inner) if deeper is inner else deeper)
+    return types.FunctionType(reader.__code__, reader.__globals__, closure=tuple(cells.values()))
