@@ -22,7 +22,7 @@ class Skip(Exception):
 
 class Lab:
     def __init__(self, job: Job, launcher: Launcher) -> None:
-        self._job, self._launcher = job, launcher
+        self._job, self._launcher = attrs.evolve(job, preload=launcher.loaded), launcher
         self._runs: dict[Conditions, Run | RunError] = {}
         self._folders = (job.folder / f"run-{number}" for number in itertools.count())
         self.values = job.folder

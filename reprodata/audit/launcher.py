@@ -21,6 +21,7 @@ class Launcher:
 
     def __init__(self) -> None:
         self._keepers: dict[tuple[int, int], subprocess.Popen[str]] = {}
+        self.loaded: tuple[str, ...] = ()  # the frameworks that its keepers have imported
         self._busy: subprocess.Popen[str] | None = None
 
     def prepare(self, job: Job) -> None:
@@ -65,6 +66,7 @@ class Launcher:
             )
         keeper = self._keepers[key]
         assert keeper.stdin is not None
+        self.loaded = job.preload
         order = [job.preload, job.environ, folder] if job.fork else [(), {}, folder]
         with contextlib.suppress(OSError):  # A dead keeper shows when its answer is read.
             print(json.dumps(order), file=keeper.stdin, flush=True)

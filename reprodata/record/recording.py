@@ -68,7 +68,8 @@ def read(path: Path) -> Recording:
                     _add(steps, json.loads(line))
                 except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
                     # A killed run leaves part of its last line.
-                    if not isinstance(error, json.JSONDecodeError) or next(lines, None) is not None:
+                    cut = not line.endswith("\n") or line.count("{") > line.count("}")
+                    if not (cut and isinstance(error, json.JSONDecodeError) and next(lines, None) is None):
                         raise UsageError(
                             f"{path}, line {number} is not a recorded step. Record the run again."
                         ) from None

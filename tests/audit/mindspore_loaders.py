@@ -1,7 +1,7 @@
 import mindspore.dataset as ds
 import numpy as np
 
-from tests.audit.loaders import EXPECTED, expect  # noqa: F401
+from tests.audit.loaders import expect
 
 ROWS = [(np.full(2, index),) for index in range(12)]
 

@@ -1,7 +1,7 @@
 import numpy as np
 import paddle
 
-from tests.audit.loaders import EXPECTED, expect  # noqa: F401
+from tests.audit.loaders import expect
 
 
 @expect("shared-global")

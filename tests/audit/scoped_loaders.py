@@ -4,7 +4,7 @@ import random
 import numpy as np
 
 import reprodata as rd
-from tests.audit.loaders import EXPECTED, FOLDER, expect, prefetched  # noqa: F401
+from tests.audit.loaders import FOLDER, expect, prefetched
 
 
 @expect()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from reprodata.audit.checks import reruns
 from reprodata.audit.engine import CHECKS, audit
 from reprodata.audit.launcher import Launcher
 from tests.audit.loaders import EXPECTED
@@ -33,7 +34,7 @@ def launcher():
 
 def assert_verdict(launcher, file, name, causes, marked):
     report = audit(f"{HERE / file}:{name}", 16, 2, 60, launcher=launcher)
-    assert {finding.cause for finding in report.findings} == causes
+    assert {finding.cause for finding in report.findings} == causes, name
     assert {check.name for check in report.checks if check.status == "failed"} == causes
     assert report.stable == (not causes)
     if marked and causes:
@@ -70,16 +71,11 @@ class TestPlainLoaders:
 
 
 @pytest.mark.timeout(300)
-class TestPaddle:
-    @pytest.mark.parametrize(("name", "causes", "marked"), expectations("paddle_loaders.py"))
-    def test_a_stock_loader_gets_its_causes(self, launcher, name, causes, marked):
-        installed("paddle")
-        assert_verdict(launcher, "paddle_loaders.py", name, causes, marked)
-
-
-@pytest.mark.timeout(300)
-class TestMindSpore:
-    @pytest.mark.parametrize(("name", "causes", "marked"), expectations("mindspore_loaders.py"))
-    def test_a_stock_loader_gets_its_causes(self, launcher, name, causes, marked):
-        installed("mindspore")
-        assert_verdict(launcher, "mindspore_loaders.py", name, causes, marked)
+@pytest.mark.parametrize("library", ["paddle", "mindspore", "torch"])
+def test_stock_loaders_get_their_causes(library, monkeypatch):
+    installed(library)
+    # Each hash seed costs an import of the framework, and the plain loaders try them all.
+    monkeypatch.setattr(reruns, "hash_seeds", lambda lab: range(1, 2))
+    with contextlib.closing(Launcher()) as launcher:
+        for case in expectations(f"{library}_loaders.py"):
+            assert_verdict(launcher, f"{library}_loaders.py", *case.values)

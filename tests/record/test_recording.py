@@ -141,6 +141,7 @@ def test_line_endings_marks_and_blank_lines_do_not_matter(tmp_path, encoding):
         (b'{"format": "reprodata-recording", "version": 2}', "Upgrade"),
         (b'{"format": "reprodata-recording", "version": 1}\n{"epo\n{}', "line 2"),
         (b'{"format": "reprodata-recording", "version": 1}\n[]', "line 2"),
+        (b'{"format": "reprodata-recording", "version": 1}\n{"epoch": 0,}\n', "line 2"),
         (None, "cannot read"),
     ],
 )
