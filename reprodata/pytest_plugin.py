@@ -1,0 +1,329 @@
+"""Give each test its own random streams, and find the tests that fail under some seeds.
+
+pytest loads this module wherever reprodata is installed, so without an option it only offers fixtures. The
+paths below a root seed are a stored format: see docs/testing.md.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import os
+import secrets
+import shlex
+import sys
+import unittest
+from collections.abc import Generator, Iterator
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pytest
+from _pytest.runner import runtestprotocol
+
+from reprodata.scope import process_wide, scope
+from reprodata.seed import Seed
+
+__all__ = ["random_state", "rng", "seed"]
+
+Wrapper = Generator[None, Any, None]
+_FRAMEWORKS = ("paddle", "mindspore")
+_RUN = "reprodata-run"
+_ROOTDIR_FILES = ("*pytest.ini", "*pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg", "setup.py")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("reprodata")
+    group.addoption(
+        "--reprodata-seed",
+        metavar="N|random",
+        help="Give each test its own numpy, random, Paddle and MindSpore streams, derived from N and its id.",
+    )
+    group.addoption(
+        "--reprodata-sweep",
+        metavar="N",
+        help="Run each test under N seeds, counting up from --reprodata-seed or 0, and report the failures.",
+    )
+    parser.addini("reprodata_seed", "The default for --reprodata-seed.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    root, sweep = _root(config), config.getoption("reprodata_sweep")
+    if root is None and sweep is None:
+        return
+    run = _Run(config, root or 0)
+    config.pluginmanager.register(run, _RUN)
+    if sweep is not None:
+        if not sweep.isdecimal() or int(sweep) < 1:
+            raise pytest.UsageError(f"--reprodata-sweep takes a number of seeds, such as 50, not {sweep!r}.")
+        config.pluginmanager.register(_Sweep(run, range(run.root, run.root + int(sweep))))
+    sys.meta_path.insert(0, run.streams)
+    config.add_cleanup(lambda: sys.meta_path.remove(run.streams))
+
+
+def _root(config: pytest.Config) -> int | None:
+    name, value = "--reprodata-seed", config.getoption("reprodata_seed")
+    if value is None:
+        try:
+            name, value = "reprodata_seed", config.getini("reprodata_seed") or None
+        except TypeError as error:
+            raise pytest.UsageError('Put reprodata_seed in quotes, as in reprodata_seed = "7".') from error
+    if value is None:
+        return None
+    if value == "random":  # xdist's workers take the controller's choice
+        return int(getattr(config, "workerinput", {}).get("reprodata_seed", secrets.randbits(32)))
+    if not str(value).isdecimal():
+        raise pytest.UsageError(f"{name} takes an integer of at least 0, or 'random', not {value!r}.")
+    return int(value)
+
+
+@pytest.fixture
+def seed(request: pytest.FixtureRequest) -> Seed:
+    """This test's reprodata.Seed, derived from --reprodata-seed (or 0) and the test's id."""
+    return _test_seed(request)
+
+
+@pytest.fixture
+def rng(request: pytest.FixtureRequest) -> np.random.Generator:
+    """This test's numpy Generator."""
+    return _test_seed(request).generator()  # not through `seed`, a name that many suites parametrize
+
+
+@pytest.fixture
+def random_state(request: pytest.FixtureRequest) -> np.random.RandomState:
+    """This test's numpy RandomState."""
+    return _test_seed(request).random_state()
+
+
+def _test_seed(request: pytest.FixtureRequest) -> Seed:
+    run = request.config.pluginmanager.get_plugin(_RUN)
+    return Seed(run.root if run else 0).child("test", _id(request.node))
+
+
+def _id(node: pytest.Item | pytest.Collector) -> str:
+    """The node's id, without the group that xdist may append to a test's."""
+    if isinstance(node, pytest.Item) and node.parent:
+        return f"{node.parent.nodeid}::{node.name}"
+    return node.nodeid
+
+
+class _Streams:
+    """Makes the global generators follow a seed. As an import hook, it seeds a framework that comes late."""
+
+    def __init__(self) -> None:
+        self.seed: Seed | None = None
+
+    @contextlib.contextmanager
+    def following(self, seed: Seed) -> Iterator[None]:
+        outer, loaded = self.seed, [name for name in _FRAMEWORKS if sys.modules.get(name)]
+        try:
+            with process_wide.preserved(), _mindspore_preserved(), scope(seed):
+                self.seed = seed
+                for name in loaded:
+                    self.seed_framework(name)
+                yield
+        finally:
+            self.seed = outer
+            for name in _FRAMEWORKS:
+                if name not in loaded:
+                    self.seed_framework(name)
+
+    def seed_framework(self, name: str) -> None:
+        if self.seed is None or not (framework := sys.modules.get(name)):
+            return
+        if name == "paddle":
+            framework.seed(self.seed.child(name).integer(64))
+            return
+        with scope(0):  # set_seed also seeds numpy and `random`, which must not depend on what is imported
+            framework.set_seed(process_wide.small_seed(self.seed.child(name)._path))
+        value = self.seed.child(name).integer(63)
+        if parameters := _generator_parameters(framework):
+            for parameter, number in zip(parameters, (value, 0), strict=True):
+                parameter.set_data(framework.Tensor(number, framework.int64))
+        else:
+            framework.manual_seed(value)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in _FRAMEWORKS:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        if spec is None or spec.loader is None:
+            return spec
+        loader = spec.loader
+
+        def exec_module(module: ModuleType) -> None:
+            spec.loader = module.__loader__ = loader
+            with scope(0):  # what the import draws would shift only the test that happens to come first
+                loader.exec_module(module)
+            self.seed_framework(name)
+
+        spec.loader = copy.copy(loader)
+        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+        return spec
+
+
+def _generator_parameters(mindspore: Any) -> tuple[Any, ...]:
+    """The seed and offset of MindSpore's default generator, where its methods must be avoided.
+
+    In 2.7 they start the runtime, after which a test's own set_device() raises.
+    """
+    generator = mindspore.default_generator
+    return (generator._seed, generator._offset) if mindspore.__version__.startswith("2.7.") else ()
+
+
+@contextlib.contextmanager
+def _mindspore_preserved() -> Iterator[None]:
+    with contextlib.ExitStack() as restore:
+        if mindspore := sys.modules.get("mindspore"):
+            if parameters := _generator_parameters(mindspore):
+                for parameter in parameters:
+                    restore.callback(parameter.set_data, mindspore.Tensor(parameter.asnumpy().copy()))
+            else:
+                restore.callback(mindspore.set_rng_state, mindspore.get_rng_state())
+            # The operators' seeds have no public state: set_seed can only rewind them.
+            seeds = vars(sys.modules["mindspore.common.seed"])
+            saved = {name: copy.copy(seeds[name]) for name in ("_GLOBAL_SEED", "_KERNEL_SEED")}
+            restore.callback(seeds.update, saved)
+        yield
+
+
+class _Run:
+    """The hooks of a seeded run."""
+
+    def __init__(self, config: pytest.Config, root: int) -> None:
+        self.config, self.root, self.streams = config, root, _Streams()
+        self.failed = False
+        self.replays: dict[str, str] = {}
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["reprodata_seed"] = self.root
+
+    def pytest_report_header(self) -> str:
+        return f"reprodata: --reprodata-seed {self.root}"
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
+        # Not from the root: a sweep imports a module once, and each of its seeds must still replay.
+        with self.streams.following(Seed(0).child("collect", collector.nodeid)):
+            yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        with self.testing(item):
+            yield
+
+    @contextlib.contextmanager
+    def testing(self, item: pytest.Item) -> Iterator[None]:
+        with self.streams.following(Seed(self.root).child("globals", _id(item))):
+            if isinstance(getattr(item, "instance", None), unittest.IsolatedAsyncioTestCase):
+                _renew_instance(item)  # it runs in the context in which it was made
+            yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
+        """A shared fixture runs during whichever test needs it first, so it gets streams of its own."""
+        if request.scope == "function":
+            yield
+            return
+        # pytest shares a fixture between equal parameters, wherever they stand in their lists.
+        param = getattr(request, "param", None)
+        which = repr(param) if isinstance(param, str | int | float | None) else request.param_index
+        module = fixturedef.func.__module__.rpartition(".")[2]
+        own = Seed(self.root).child("fixture", _id(request.node), module, fixturedef.argname, which)
+        teardown = contextlib.ExitStack()
+        request.addfinalizer(teardown.close)
+        with self.streams.following(own):
+            yield
+        request.addfinalizer(lambda: teardown.enter_context(self.streams.following(own.child("teardown"))))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)  # outermost, to see what xfail made of the outcome
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Wrapper:
+        report = (yield).get_result()
+        if report.failed:
+            self.failed = True
+            report.reprodata_replay = self.command(item, self.root)  # travels from xdist's workers
+            if hasattr(report.longrepr, "addsection"):
+                report.longrepr.addsection("replay", report.reprodata_replay)
+
+    def command(self, item: pytest.Item, root: int) -> str:
+        config, here = self.config, self.config.invocation_params.dir
+        words = ["pytest", f"{os.path.relpath(item.path, here)}::{_id(item).partition('::')[2]}"]
+        if config.option.inifilename:
+            words += ["-c", str(config.option.inifilename)]
+        # Ids are relative to the rootdir, which pytest might place elsewhere when given just this test.
+        below = [folder for folder in item.path.parents if here in folder.parents]
+        nested = any(any(folder.glob(name)) for folder in below for name in _ROOTDIR_FILES)
+        if nested or config.option.rootdir or config.rootpath != here:
+            words.append(f"--rootdir={os.path.relpath(config.rootpath, here)}")
+        return shlex.join([*words, "--reprodata-seed", str(root)])
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if replay := getattr(report, "reprodata_replay", None):
+            self.replays[report.nodeid] = replay
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self.replays:
+            terminalreporter.section("reprodata: replay the failures")
+            for test in sorted(self.replays):
+                terminalreporter.line(self.replays[test])
+
+
+class _Sweep:
+    """Runs each test under every root, and reports it once: by its first failure, if it has one."""
+
+    def __init__(self, run: _Run, roots: range) -> None:
+        self.run, self.roots = run, roots
+        self.timer: dict[str, Any] = {}
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> None:
+        self.timer = {} if settings.func_only else {"item": item, "settings": settings}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> bool:
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        shown: list[Any] = []
+        failing: list[int] = []
+        for root in self.roots:
+            reports = self.run_once(item, root)
+            if not failing and (self.run.failed or not shown or any(report.skipped for report in shown)):
+                shown = reports
+            if self.run.failed:
+                failing.append(root)
+        if failing:
+            count = f"{len(failing)} of {len(self.roots)} seeds failed"
+            shown[-1].reprodata_replay = f"{count}: {self.run.command(item, failing[0])}"
+        for report in shown:
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    def run_once(self, item: pytest.Item, root: int) -> list[pytest.TestReport]:
+        self.run.root, self.run.failed = root, False
+        if self.timer.get("item") is item:  # pytest-timeout's limit is meant for one run
+            item.ihook.pytest_timeout_cancel_timer(item=item)
+            item.ihook.pytest_timeout_set_timer(**self.timer)
+        if root != self.roots[0]:
+            item._report_sections.clear()
+            _renew_instance(item)
+        names = item.dtest.globs if isinstance(item, pytest.DoctestItem) else {}
+        before = names.copy()
+        with self.run.testing(item):
+            # With no next item every fixture is torn down, so each run starts as its replay will.
+            reports = runtestprotocol(item, log=False, nextitem=None)
+        names.update(before)  # doctest empties them
+        return reports
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        first, last, failed = self.roots[0], self.roots[-1], len(self.run.replays)
+        terminalreporter.line(f"reprodata: swept seeds {first} to {last}; tests with a failure: {failed}")
+
+
+def _renew_instance(item: Any) -> None:
+    """Bind a test method to a new instance of its class."""
+    if getattr(item, "cls", None):
+        vars(item).pop("_instance", None)
+        item.obj = item._getobj()
