@@ -32,3 +32,14 @@ def mindspore_one_buffer():
             yield (buffer,)  # <-
 
     return ds.GeneratorDataset(source, ["x"])
+
+
+@expect()
+def mindspore_adapter(seed=0):
+    from reprodata.mindspore import GeneratorDataset
+
+    def source():
+        for _ in range(8):
+            yield (np.random.rand(2),)
+
+    return GeneratorDataset(source, ["x"], seed=seed).batch(4)

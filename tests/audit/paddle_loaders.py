@@ -34,3 +34,11 @@ def paddle_held_generator():
 @expect()
 def paddle_evaluation():
     return paddle.io.DataLoader(Held(None), batch_size=4)
+
+
+@expect()
+def paddle_adapter(seed=0, workers=0):
+    from reprodata.paddle import DataLoader
+
+    dataset = Held(np.random.RandomState(0))
+    return DataLoader(dataset, batch_size=4, shuffle=True, num_workers=workers, seed=seed)

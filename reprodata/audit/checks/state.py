@@ -24,7 +24,7 @@ def buffer_reuse(lab: Lab) -> Finding | None:
     if {"stock", "mindspore"} <= lab.base.traits and (
         rows := lab.attempt(**lab.inline, plan="forward", watch=True)
     ):
-        runs.append(rows)
+        runs.insert(0, rows)  # What the others show depends on timing.
     for run in runs:
         if at := run.overwritten[0] if _reuses(run) else _stacked_repeat(run):
             _excuse_races(lab, at)
