@@ -1,10 +1,13 @@
 """Carry out an audit: run the checks in an order in which each can build on those before it."""
 
 import contextlib
+import io
+import marshal
 import math
 import os
 import sys
 import tempfile
+import types
 from collections.abc import Callable
 from pathlib import Path
 
@@ -62,10 +65,18 @@ def audit(
         return _examine(Lab(job, launcher), starting)
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, thing: object) -> object:
+        if isinstance(thing, types.CodeType):  # cloudpickle drops the file name, which findings point at.
+            return marshal.loads, (marshal.dumps(thing),)
+        return super().reducer_override(thing)
+
+
 def _portable(target: object) -> str | bytes:
     if not isinstance(target, str | os.PathLike):
         try:
-            return bytes(cloudpickle.dumps(target))
+            _Pickler(pickled := io.BytesIO()).dump(target)
+            return pickled.getvalue()
         except Exception as error:
             raise UsageError(
                 f"the target cannot be sent to another process ({error}). Pass a function that builds it."

@@ -80,7 +80,9 @@ def test_bounds_must_be_positive(option):
 
 def test_a_closure_is_audited_from_python():
     words = ["ant", "bee", "cat"]
-    assert [finding.cause for finding in check(lambda: list(set(words))).findings] == ["hash-order"]
+    (finding,) = check(lambda: sorted(words, key=lambda word: hash(word))).findings
+    assert finding.cause == "hash-order"
+    assert finding.where.startswith(f"{__file__}:")
 
 
 @pytest.mark.parametrize("fork", {False, engine.FORK})
