@@ -45,7 +45,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="N",
         help="Run each test under N seeds, counting up from --reprodata-seed or 0, and report the failures.",
     )
-    parser.addini("reprodata_seed", "The default for --reprodata-seed.")
+    # TOML has numbers of its own, and only newer pytest can accept either type.
+    kind: Any = int | str if getattr(pytest, "version_tuple", ()) >= (9, 2) else "string"
+    parser.addini("reprodata_seed", "The default for --reprodata-seed.", kind, default="")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -65,12 +67,9 @@ def pytest_configure(config: pytest.Config) -> None:
 def _root(config: pytest.Config) -> int | None:
     name, value = "--reprodata-seed", config.getoption("reprodata_seed")
     if value is None:
-        try:
-            name, value = "reprodata_seed", config.getini("reprodata_seed") or None
-        except TypeError as error:
-            raise pytest.UsageError('Put reprodata_seed in quotes, as in reprodata_seed = "7".') from error
-    if value is None:
-        return None
+        name, value = "reprodata_seed", config.getini("reprodata_seed")
+        if value == "":
+            return None
     if value == "random":  # xdist's workers take the controller's choice
         return int(getattr(config, "workerinput", {}).get("reprodata_seed", secrets.randbits(32)))
     if not str(value).isdecimal():
@@ -202,6 +201,8 @@ class _Run:
         node.workerinput["reprodata_seed"] = self.root
 
     def pytest_report_header(self) -> str:
+        if self.config.getoption("reprodata_sweep"):
+            return f"reprodata: sweeping from seed {self.root}"
         return f"reprodata: --reprodata-seed {self.root}"
 
     @pytest.hookimpl(hookwrapper=True)
@@ -287,7 +288,13 @@ class _Sweep:
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         shown: list[Any] = []
         failing: list[int] = []
+        # Hypothesis fails a method that it sees on a second instance.
+        given = hasattr(getattr(item, "obj", None), "is_hypothesis_test")
+        kept = getattr(item, "instance", None) if given else None
         for root in self.roots:
+            if root != self.roots[0]:
+                item._report_sections.clear()
+                _renew_instance(item, kept)
             reports = self.run_once(item, root)
             if not failing and (self.run.failed or not shown or any(report.skipped for report in shown)):
                 shown = reports
@@ -306,9 +313,6 @@ class _Sweep:
         if self.timer.get("item") is item:  # pytest-timeout's limit is meant for one run
             item.ihook.pytest_timeout_cancel_timer(item=item)
             item.ihook.pytest_timeout_set_timer(**self.timer)
-        if root != self.roots[0]:
-            item._report_sections.clear()
-            _renew_instance(item)
         names = item.dtest.globs if isinstance(item, pytest.DoctestItem) else {}
         before = names.copy()
         with self.run.testing(item):
@@ -322,8 +326,10 @@ class _Sweep:
         terminalreporter.line(f"reprodata: swept seeds {first} to {last}; tests with a failure: {failed}")
 
 
-def _renew_instance(item: Any) -> None:
-    """Bind a test method to a new instance of its class."""
-    if getattr(item, "cls", None):
+def _renew_instance(item: Any, kept: object = None) -> None:
+    """Bind a test method to a new instance of its class, unless one is to be kept."""
+    if kept is not None:
+        item._instance = kept
+    elif getattr(item, "cls", None):
         vars(item).pop("_instance", None)
         item.obj = item._getobj()

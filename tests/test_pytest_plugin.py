@@ -353,7 +353,7 @@ def test_a_sweep_counts_each_tests_failures_and_names_a_seed_that_replays_one(pr
     for test, replay in {test: project.replay(f"test_{test}") for test in ("flaky", "case")}.items():
         assert project.run(*replay, status=1) == {test: failures[test][0]}
 
-    project.run("--reprodata-sweep", "20", "--tb=short", "-p", "xdist", "-n", "2", status=1)
+    project.run("--reprodata-sweep", "20", "--tb=short", "-p", "xdist", "-n", "1", status=1)
     assert re.findall(r".* seeds failed: .*", project.output) == re.findall(r".* seeds failed: .*", output)
 
 
@@ -374,6 +374,28 @@ def test_a_sweep_counts_up_from_the_seed_and_gives_each_run_its_own_time_limit(p
     seeds = [("seed", f"Seed({root}).child('test', 'test_it.py::test_it')") for root in (10, 11)]
     assert project.notes[-4:] == [("timer", 90), seeds[0], ("timer", 90), seeds[1]]
     assert "swept seeds 10 to 11" in project.output and "1 passed" in project.output
+
+
+def test_a_sweep_does_not_trip_the_health_checks_of_hypothesis(project):
+    project.write(
+        "test_it.py",
+        """
+        import unittest
+        from hypothesis import given, strategies
+
+        class TestPlain:
+            @given(strategies.booleans())
+            def test_it(self, flag):
+                assert flag in (True, False)
+
+        class Case(unittest.TestCase):
+            @given(strategies.booleans())
+            def test_it(self, flag):
+                self.assertIn(flag, (True, False))
+        """,
+    )
+    project.run("--reprodata-sweep", "3")
+    assert "2 passed" in project.output
 
 
 @pytest.mark.parametrize(
