@@ -1,5 +1,6 @@
 """One exception tree, and the warning for when the guarantee cannot hold."""
 
+import numbers
 import sys
 import warnings
 from types import FrameType
@@ -60,10 +61,8 @@ def warn(message: str) -> None:
 
 def whole(name: str, value: object, least: int = 0) -> int:
     """Return `value` as an int, or refuse it unless it is a whole number of at least `least`."""
-    if hasattr(value, "__index__") and type(value).__name__ not in ("bool", "bool_"):
-        number: int = value.__index__()
-        if number >= least:
-            return number
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= least:
+        return int(value)
     raise UsageError(
         f"{name} must be an integer of at least {least}, not {value!r}. Pass {name}={least}, say."
     )

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from reprodata.workers.pool import Pool
 
 
+def _fixed_epoch(value: int | None) -> int | None:
+    return None if value is None else whole("fixed_epoch", value)
+
+
 @attrs.frozen
 class Options:
     """The arguments of `Pipeline.reader` that its workers need not know."""
@@ -35,10 +39,8 @@ class Options:
     prefetch: int = 2
     start_method: str | None = None
     timeout: float | None = None
-    fixed_epoch: int | None = attrs.field(
-        default=None, converter=attrs.converters.optional(lambda epoch: whole("fixed_epoch", epoch))
-    )
-    shard: Shard = Shard(0, 1)
+    fixed_epoch: int | None = attrs.field(default=None, converter=_fixed_epoch)
+    shard: Shard = attrs.Factory(lambda: Shard(0, 1))
 
     def __attrs_post_init__(self) -> None:
         whole("workers", self.workers)

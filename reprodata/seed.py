@@ -96,12 +96,12 @@ class Seed:
 
     def __init__(self, seed: "int | np.integer[Any] | Seed") -> None:
         parts = seed._parts if isinstance(seed, Seed) else (whole("seed", seed),)
-        self.__attrs_init__(parts, encode(*parts))  # type: ignore[attr-defined]
+        self.__attrs_init__(parts, encode(*parts))
 
     def child(self, *parts: "int | np.integer[Any] | str | bytes") -> "Seed":
         """The seed at `parts` below this one. `child(a, b)` equals `child(a).child(b)`."""
         more, child = tuple(map(_part, parts)), object.__new__(Seed)
-        child.__attrs_init__(self._parts + more, self._path + encode(*more))  # type: ignore[attr-defined]
+        child.__attrs_init__(self._parts + more, self._path + encode(*more))
         return child
 
     def generator(self) -> np.random.Generator:

@@ -14,6 +14,14 @@ Uneven = Literal["pad", "drop", "keep"]
 _LAUNCHERS = (("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"), ("RANK_ID", "RANK_SIZE"), ("RANK", "WORLD_SIZE"))
 
 
+def _rank(value: int) -> int:
+    return whole("rank", value)
+
+
+def _world_size(value: int) -> int:
+    return whole("world_size", value, 1)
+
+
 @attrs.frozen
 class Shard:
     """Rank `rank` takes batches rank, rank + world_size, ... of the unsharded reader.
@@ -22,8 +30,8 @@ class Shard:
     out, and "keep" gives it to the first ranks only.
     """
 
-    rank: int = attrs.field(converter=lambda rank: whole("rank", rank))
-    world_size: int = attrs.field(converter=lambda size: whole("world_size", size, 1))
+    rank: int = attrs.field(converter=_rank)
+    world_size: int = attrs.field(converter=_world_size)
     uneven: Uneven = "pad"
 
     def __attrs_post_init__(self) -> None:

@@ -69,7 +69,7 @@ def dump(layout: Layout, place: Place) -> dict[str, Any]:
 
 
 def _count(value: object) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool) and 0 <= value < 1 << 63
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and 0 <= int(value) < 1 << 63
 
 
 def _pair(value: Any) -> bool:
@@ -143,7 +143,8 @@ def translate(saved: Layout, place: Place, ours: Layout, root: Node) -> tuple[Pl
         raise StateError(
             f"The state's 'groups' is {saved.groups}, which does not fit. Pass it as it was saved."
         )
-    spine, shifts = _spine(root), {}
+    spine = _spine(root)
+    shifts: dict[Node, int] = {}
     if not place.position or not spine:
         return place, shifts
     old_groups = dict(zip((node for node in spine if isinstance(node, Group)), saved.groups, strict=True))

@@ -1,17 +1,12 @@
 """Carry out an audit: run the checks in an order in which each can build on those before it."""
 
 import contextlib
-import io
-import marshal
 import math
 import os
 import sys
 import tempfile
-import types
 from collections.abc import Callable
 from pathlib import Path
-
-import cloudpickle
 
 from reprodata.audit.checks import reruns, seeding, state
 from reprodata.audit.job import INSIDE, Job
@@ -20,6 +15,7 @@ from reprodata.audit.launcher import Launcher
 from reprodata.audit.probe.target import is_file
 from reprodata.audit.report import FIXES, Check, Finding, Report
 from reprodata.errors import UsageError
+from reprodata.workers.channel import dumps
 
 BATCHES, EPOCHS, TIMEOUT = 64, 2, 60.0
 FORK = sys.platform == "linux"  # Elsewhere a fork after a framework's import is impossible or unsafe.
@@ -65,18 +61,10 @@ def audit(
         return _examine(Lab(job, launcher), starting)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, thing: object) -> object:
-        if isinstance(thing, types.CodeType):  # cloudpickle drops the file name, which findings point at.
-            return marshal.loads, (marshal.dumps(thing),)
-        return super().reducer_override(thing)
-
-
 def _portable(target: object) -> str | bytes:
     if not isinstance(target, str | os.PathLike):
         try:
-            _Pickler(pickled := io.BytesIO()).dump(target)
-            return pickled.getvalue()
+            return dumps(target)
         except Exception as error:
             raise UsageError(
                 f"the target cannot be sent to another process ({error}). Pass a function that builds it."

@@ -34,6 +34,9 @@ _TRANSPORT = {"python_multiprocessing", "max_rowsize"}
 class GeneratorDataset(Adapter, ds.GeneratorDataset):  # type: ignore[misc]
     """MindSpore's arguments, plus `seed`, `name` and `fixed_epoch`. `source` may also be a Reader."""
 
+    dataset_size: int | None
+    _unordered: Node | None  # the source before any sampler, while no operation has been chained on
+
     def __init__(
         self,
         source: Any,
@@ -266,7 +269,7 @@ class GeneratorDataset(Adapter, ds.GeneratorDataset):  # type: ignore[misc]
 
     def get_dataset_size(self) -> int:
         if self.dataset_size is None or size_of(self._root) is not None:
-            self.dataset_size: int | None = self._reader._options.shard._steps(self._count(self._root))
+            self.dataset_size = self._reader._options.shard._steps(self._count(self._root))
         return self.dataset_size or 0
 
     def _count(self, root: Node) -> int:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from contextvars import Context
 from typing import Any
@@ -24,8 +25,10 @@ _HARMLESS = {
     "Repeat",
     "Skip",
     "Take",
+    "Transfer",
     "Zip",
 }
+_told: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def follow_model(reader: Reader) -> None:
@@ -37,6 +40,20 @@ def follow_model(reader: Reader) -> None:
                 f"initial_epoch={epoch} replaces the loaded state. Pass initial_epoch=state['epoch'] to resume."
             )
         reader.set_epoch(epoch)
+
+
+def _warn_of_stock_operators(reader: Reader, kinds: Sequence[str], above: Sequence[Any]) -> None:
+    """Once for each dataset, and only once for all the datasets under one operator."""
+    for kind, node in zip(kinds, above, strict=True):
+        if kind not in _HARMLESS and not (kind == "Batch" and node.per_batch_map is None):
+            told = reader._cursor in _told or node in _told
+            _told.update((reader._cursor, node))
+            if not told:
+                warn(
+                    f"A stock {kind} operator runs above reprodata's dataset, and what it draws is not covered. "
+                    "Chain it before zip, concat and bucket_batch_by_length, and without cache or callbacks."
+                )
+            return
 
 
 class RowIterator:
@@ -88,14 +105,7 @@ class Feed:
         self.reader = reader if self.consumed else reader._view(workers=0)
         if self.consumed:
             follow_model(reader)
-            for kind, node in zip(kinds, above, strict=True):
-                plain_batch = kind == "Batch" and node.per_batch_map is None
-                if kind not in _HARMLESS and kind != "Transfer" and not plain_batch:
-                    warn(
-                        f"A stock {kind} operator runs above reprodata's dataset, and what it draws is not covered. "
-                        "Chain it before zip, concat and bucket_batch_by_length, and without cache or callbacks."
-                    )
-                    break
+            _warn_of_stock_operators(reader, kinds, above)
         self.start, self.shifts = reader._next_place()
         self.passes = itertools.count()
         self.stride = math.prod(

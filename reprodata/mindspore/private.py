@@ -12,7 +12,6 @@ from typing import Any
 from mindspore.dataset.core.config import _config
 from mindspore.dataset.engine import iterators, validators
 from mindspore.dataset.transforms import transforms
-from mindspore.dataset.transforms.py_transforms_util import Implementation, is_pil
 
 from reprodata.errors import warn
 from reprodata.scope.context import background, current
@@ -40,9 +39,9 @@ class _MindSporeCover(Cover):
     """
 
     def __init__(self) -> None:
-        self.lock: Any = threading.RLock()
+        self.lock = threading.RLock()
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.lock._at_fork_reinit)
+            os.register_at_fork(after_in_child=self.lock._at_fork_reinit)  # type: ignore[attr-defined]
         stock = Transform.__call__
 
         @functools.wraps(stock)
@@ -56,15 +55,19 @@ class _MindSporeCover(Cover):
 
     def _call(self, stock: Callable[..., Any], transform: Any, values: tuple[Any, ...]) -> Any:
         scope = current.get()
-        if scope is None or scope.setting.cover is not self or transform.implementation == Implementation.PY:
+        if (
+            scope is None
+            or scope.setting.cover is not self
+            or transform.implementation == transforms.Implementation.PY
+        ):
             return stock(transform, *values)
         if isinstance(transform, transforms.Compose):
             values = in_turn(transform.transforms, values)
             return values[0] if len(values) == 1 else values
-        if len(values) == 1 and hasattr(transform, "_execute_py"):
-            # RandomApply and its kind choose in Python, so that their parts come back here one by one.
-            if is_pil(values[0]) or isinstance(transform, transforms.CompoundOperation):
-                return transform._execute_py(*values)
+        # RandomApply and its kind choose in Python, so that their parts come back here one by one.
+        in_python = transforms.is_pil(values[0]) or isinstance(transform, transforms.CompoundOperation)
+        if in_python and len(values) == 1 and hasattr(transform, "_execute_py"):
+            return transform._execute_py(*values)
         if background.get() and _RANDOM.search(type(transform).__name__):
             warn(
                 "A random MindSpore transform is called on a background thread. Its results are repeatable, but "
@@ -103,15 +106,12 @@ def _frames() -> Iterator[FrameType]:
 
 def initial_epoch() -> int:
     """The `initial_epoch` of the Model.train or fit that is opening its training set. It never passes that on."""
-    for frame in _frames():
-        caller = frame.f_back
-        if (
-            frame.f_code.co_name == "_exec_preprocess"
-            and caller
-            and caller.f_code.co_name.startswith("_train")
-        ):
-            return int(caller.f_locals.get("initial_epoch", 0))
-    return 0
+    frames = _frames()
+    opening = next((frame for frame in frames if frame.f_code.co_name == "_exec_preprocess"), None)
+    if opening is None or not opening.f_locals["is_train"]:
+        return 0
+    training = next((frame for frame in frames if frame.f_code.co_name.startswith("_train")), opening)
+    return int(training.f_locals.get("initial_epoch", 0))
 
 
 def consumer_of(dataset: Any) -> tuple[Any, list[Any]]:
@@ -127,7 +127,7 @@ def consumer_of(dataset: Any) -> tuple[Any, list[Any]]:
 def watch(iterator: Any, watcher: Callable[[bool], None]) -> None:
     """Tell `watcher` of each step of a stock iterator: True for a row, False for the end of an epoch."""
     if "_watchers" not in vars(iterator):
-        iterator._watchers, iterator.__class__ = [], _watched(type(iterator))
+        iterator._watchers, iterator.__class__ = [], _watched(iterator.__class__)
     iterator._watchers.append(watcher)
 
 

@@ -1,6 +1,7 @@
 """Everything that touches Paddle's private APIs. Checked against 2.6.2 and 3.3."""
 
 import functools
+import re
 import threading
 import types
 from collections.abc import Callable, Iterable
@@ -21,7 +22,10 @@ from reprodata.seed import integer
 Dense = getattr(core, "DenseTensor", None) or core.LoDTensor
 from_generator = LegacyLoader.from_generator
 
-_RANDOM_OPS = ["bernoulli", "binomial", "dirichlet", "dropout", "dropout_", "exponential_", "gaussian", "gaussian_inplace", "gaussian_inplace_", "gaussian_random", "gumbel_softmax", "multinomial", "poisson", "randint", "random", "random_", "randperm", "rrelu", "shuffle_batch", "standard_gamma", "truncated_gaussian_random", "uniform", "uniform_inplace", "uniform_inplace_", "uniform_random", "uniform_random_batch_size_like"]
+_RANDOM_OPS = re.compile(
+    "(bernoulli|binomial|dirichlet|dropout|exponential|(truncated_)?gaussian|gumbel_softmax|multinomial|poisson"
+    "|rand(int|om|perm)|rrelu|shuffle_batch|standard_gamma|uniform)(_random)?(_inplace|_batch_size_like)?_?"
+)
 _AWAITING = 0x5EED_5EED_5EED_5EED  # the seed of a generator that this sample has not drawn from yet
 
 
@@ -31,9 +35,8 @@ class _PaddleCover(Cover):
     def __init__(self) -> None:
         self.generator = core.default_cpu_generator()
         for module in (paddle._C_ops, paddle._legacy_C_ops):
-            for name in _RANDOM_OPS:
-                if hasattr(module, name):
-                    setattr(module, name, self._watching(getattr(module, name)))
+            for name in filter(_RANDOM_OPS.fullmatch, dir(module)):
+                setattr(module, name, self._watching(getattr(module, name)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return cover, ()
@@ -64,13 +67,18 @@ def cover() -> Cover:
     return _PaddleCover()
 
 
+def _on_host(place: Any) -> bool:
+    # Static mode's default place is undefined, which means the CPU.
+    return not (place.is_gpu_place() or place.is_xpu_place() or place.is_custom_place())
+
+
 def tensor(array: np.ndarray[Any, Any], place: Any) -> Any:
     """A tensor for `place`. On the CPU it shares the array's memory, and keeps the array alive."""
     if array.dtype == np.uint16:
         warn("Paddle reads uint16 arrays as bfloat16. If they hold integers, convert them to int32.")
     if not paddle.in_dynamic_mode():
         return dense(array, place)
-    if place.is_cpu_place():
+    if _on_host(place):
         return core.eager.Tensor(value=array, place=core.CPUPlace(), zero_copy=True)
     return paddle.to_tensor(array, place=place)
 
@@ -81,7 +89,7 @@ def dense(value: Any, place: Any = None) -> Any:
         return value
     result = Dense()
     result.set(DataLoaderBase._check_input_array(value), core.CPUPlace())
-    return result if place is None or place.is_cpu_place() else result._copy(place)
+    return result if place is None or _on_host(place) else result._copy(place)
 
 
 def places_of(loader: Any) -> int:

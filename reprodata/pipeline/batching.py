@@ -10,13 +10,13 @@ import attrs
 
 from reprodata.errors import UsageError
 from reprodata.pipeline import collate
-from reprodata.pipeline.node import ENDLESS, READY, SKIPPED, Element, Job, Lap, Node, node
+from reprodata.pipeline.node import ENDLESS, READY, SKIPPED, Element, Job, Lap, Node
 from reprodata.pipeline.run import Run
 from reprodata.pipeline.stages import Deciding
 from reprodata.scope.context import Scope
 
 
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Group(Node):
     """Uses up `width` elements a step. After a resume at another width, its steps begin a `shift` later."""
 
@@ -29,7 +29,7 @@ class Group(Node):
         return ENDLESS if sizes[0] == ENDLESS else -(-sizes[0] // self.width)
 
 
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Batch(Group):
     drop_last: bool = False
     function: Callable[[list[Any]], Any] | None = None
@@ -103,7 +103,6 @@ class Batch(Group):
         return SKIPPED if batch is None else batch.done(row)
 
 
-@node
 class SamplerBatch(Batch):
     """Batches as a user's batch sampler cuts them."""
 
@@ -129,7 +128,7 @@ def first_length(sample: Any) -> int:
     raise UsageError("the sample holds no array to take a length from. Pass length= to bucket().")
 
 
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Bucket(Deciding):
     boundaries: tuple[int, ...] = attrs.field(kw_only=True)
     width: int = attrs.field(kw_only=True)

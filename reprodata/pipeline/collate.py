@@ -172,7 +172,7 @@ def pad(samples: Sequence[Any], fill: object, field: str = "") -> Any:
                 f"sample{field} is {out.dtype}, which cannot hold {fill!r}. Choose another pad_value."
             )
         for row, array in enumerate(arrays):
-            out[(row, *map(slice, array.shape))] = array
+            out[row][tuple(map(slice, array.shape))] = array
         return out
     if isinstance(first, tuple | Mapping) or (isinstance(first, list) and not isinstance(first[0], str)):
         for sample in samples:

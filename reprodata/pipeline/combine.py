@@ -8,8 +8,10 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
+import attrs
+
 from reprodata.pipeline.collate import snapshot
-from reprodata.pipeline.node import ENDLESS, SKIPPED, Element, Job, Lap, Node, node
+from reprodata.pipeline.node import ENDLESS, SKIPPED, Element, Job, Lap, Node
 from reprodata.pipeline.permutation import table
 from reprodata.pipeline.run import Run
 from reprodata.seed import tag
@@ -17,7 +19,6 @@ from reprodata.seed import tag
 BLOCK = 256  # shares are met exactly after each block of this many draws
 
 
-@node
 class Combine(Node):
     combines = True
 
@@ -46,7 +47,6 @@ class Combine(Node):
         return (child.jobs(run, lap.child(self.label, which)) for which, child in enumerate(self.inputs))
 
 
-@node
 class Chain(Combine):
     kind = "chain"
 
@@ -60,7 +60,6 @@ class Chain(Combine):
         return itertools.chain.from_iterable(self.children(run, lap))
 
 
-@node
 class Interleave(Combine):
     """One from each child in turn, until all have run out."""
 
@@ -110,7 +109,7 @@ def choices(path: bytes, weights: tuple[Fraction, ...]) -> Iterator[int]:
     return (which for block in itertools.count() for which, _ in schedule(path, weights, block))
 
 
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Mix(Combine):
     """Children in a seeded order and in proportion to their weights, until one runs out."""
 
@@ -140,7 +139,6 @@ class Mix(Combine):
             yield job
 
 
-@node
 class Zip(Combine):
     """Tuples of one element from each child, until one runs out."""
 

@@ -47,10 +47,7 @@ class Lap(NamedTuple):
         return self.path + tag("epoch", self.epoch)
 
 
-node = attrs.frozen(eq=False, repr=False, slots=False)
-
-
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Node:
     inputs: tuple[Node, ...]
 

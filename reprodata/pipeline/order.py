@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TypeVar
 
+import attrs
+
 from reprodata.pipeline.batching import Group
 from reprodata.pipeline.collate import snapshot
 from reprodata.pipeline.combine import Mix, Zip
-from reprodata.pipeline.node import ENDLESS, Element, Job, Lap, Node, node
+from reprodata.pipeline.node import ENDLESS, Element, Job, Lap, Node
 from reprodata.pipeline.permutation import permute
 from reprodata.pipeline.run import Run
 from reprodata.seed import raw_bits
@@ -16,7 +18,6 @@ from reprodata.seed import raw_bits
 T = TypeVar("T")
 
 
-@node
 class Reorder(Node):
     """Maps positions to positions of its input."""
 
@@ -31,7 +32,7 @@ class Reorder(Node):
         return self.inputs[0].fetch(run, lap, self.places(run, lap, positions))
 
 
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Shuffle(Reorder):
     buffer: int | None = None
     kind = "shuffle"
@@ -65,7 +66,7 @@ class Shuffle(Reorder):
             yield pop()
 
 
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Take(Reorder):
     count: int
     start: int = 0
@@ -84,7 +85,7 @@ class Take(Reorder):
         return itertools.islice(self.inputs[0].jobs(run, lap), self.start, self.start + self.count)
 
 
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Repeat(Reorder):
     count: int | None
     as_epochs: bool = False  # pass p of epoch e is the input's epoch e * count + p, as MindSpore counts
@@ -116,7 +117,7 @@ class Repeat(Reorder):
                 return
 
 
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Stride(Group, Reorder):
     """One rank's rows, as MindSpore shards them: before batching, and padded with the first rows."""
 

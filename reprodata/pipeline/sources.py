@@ -14,7 +14,7 @@ import numpy as np
 from reprodata.errors import UsageError
 from reprodata.pipeline.calls import injecting, name_of
 from reprodata.pipeline.collate import snapshot
-from reprodata.pipeline.node import READY, SKIPPED, Element, Job, Lap, Node, node
+from reprodata.pipeline.node import READY, SKIPPED, Element, Job, Lap, Node
 from reprodata.pipeline.run import Run
 from reprodata.scope import process_wide
 from reprodata.scope.context import Scope, current
@@ -55,7 +55,7 @@ def _length(source: Any) -> int | None:
         return None
 
 
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Indexed(Node):
     source: Any
     kind = "source"
@@ -91,7 +91,7 @@ class Indexed(Node):
             yield key, index, snapshot(value) if stored else value
 
 
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Stream(Node):
     """A reader function or a re-iterable. It has one scope for the whole pass."""
 
@@ -123,7 +123,7 @@ class Stream(Node):
             )
         if inspect.isgenerator(samples) and samples.gi_frame is None:
             raise UsageError("The reader returned a generator that is used up. Make a new one in each call.")
-        return iter(samples)
+        return iter(samples)  # type: ignore[no-any-return]
 
     def read(self, run: Run, lap: Lap) -> Generator[Element, None, None]:
         elements = self._read(run, lap)
@@ -160,7 +160,7 @@ class Stream(Node):
                 context.run(iterator.close)
 
 
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class OwnIterator(Stream):
     """A source that is its own iterator. Its position lives in the object, so no worker may read a copy."""
 
@@ -194,7 +194,6 @@ class OwnIterator(Stream):
         )
 
 
-@node
 class Sampler(Stream):
     """A user's sampler: a stream of keys, or of lists of keys."""
 
@@ -214,7 +213,7 @@ class Sampler(Stream):
         return super().open(lap)
 
 
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Sampled(Node):
     """A sequence in a sampler's order. Several ranks may get one key, so draws go by rank and position."""
 

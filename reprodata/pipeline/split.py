@@ -11,7 +11,7 @@ import attrs
 
 from reprodata.errors import UsageError
 from reprodata.pipeline.combine import choices
-from reprodata.pipeline.node import ENDLESS, Job, Lap, Node, node
+from reprodata.pipeline.node import ENDLESS, Job, Lap, Node
 from reprodata.pipeline.order import Reorder, Repeat, Take
 from reprodata.pipeline.permutation import permute
 from reprodata.pipeline.run import Run, size_of
@@ -22,7 +22,7 @@ from reprodata.seed import Seed
 Count = Callable[[Node], int | None]
 
 
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Part(Reorder):
     shares: tuple[Fraction, ...]
     which: int

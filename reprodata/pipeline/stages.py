@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import attrs
+
 from reprodata.pipeline.collate import snapshot
-from reprodata.pipeline.node import FILTERED, READY, SKIPPED, Element, Job, Lap, Node, node
+from reprodata.pipeline.node import FILTERED, READY, SKIPPED, Element, Job, Lap, Node
 from reprodata.pipeline.run import Run
 from reprodata.scope.context import Scope
 from reprodata.seed import tag
 
 
-@node
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Call(Node):
     function: Callable[..., Any]
     shown: str
@@ -52,7 +54,6 @@ class Call(Node):
         return next(self.apply(run, (run.do(payload),)))
 
 
-@node
 class Map(Call):
     kind = "map"
     defers = True
@@ -64,7 +65,6 @@ class Map(Call):
         return self.deferred(run, lap)
 
 
-@node
 class Convert(Map):
     """An adapter's change of format. It draws nothing, and moves no other stage's streams."""
 
@@ -78,7 +78,6 @@ class Convert(Map):
         return None
 
 
-@node
 class Deciding(Call):
     """A stage whose results decide what comes next, so its jobs are done at once and not deferred."""
 
@@ -93,7 +92,6 @@ class Deciding(Call):
         return run.engine.results(self, self.deferred(run, lap))
 
 
-@node
 class Filter(Deciding):
     kind = "filter"
 
@@ -104,7 +102,6 @@ class Filter(Deciding):
         return ((READY, element) for element in self.outcomes(run, lap) if element[2] is not FILTERED)
 
 
-@node
 class FlatMap(Deciding):
     kind = "flat_map"
 

@@ -48,4 +48,4 @@ def patch() -> None:
         seed(self, entropy(256) if a is None else a, version)
 
     module.randbits = scoped_randbits
-    random.Random.seed = scoped_seed  # type: ignore[method-assign, assignment]
+    random.Random.seed = scoped_seed  # type: ignore[method-assign]

@@ -77,16 +77,16 @@ def _clone(bits: Any, cls: Any) -> Any:
     return clone
 
 
-def follow(generator: Numpy) -> Switch:
+def follow(generator: Any) -> Switch:
     """Rebind `generator` to a bit generator that follows scopes, and return that one's lock."""
-    if not isinstance(generator._bit_generator, _Following):  # type: ignore[union-attr]
+    if not isinstance(generator._bit_generator, _Following):
         Context().run(_rebind, generator)
-    lock: Switch = generator._bit_generator.lock  # type: ignore[union-attr]
+    lock: Switch = generator._bit_generator.lock
     return lock
 
 
 def _rebind(generator: Any) -> None:
-    old, kind = generator._bit_generator, type(generator._bit_generator)
+    old, kind = generator._bit_generator, generator._bit_generator.__class__
     users = [generator]
     if sys.getrefcount(old) > 3:  # others that draw from these bits must go on sharing them
         users += [user for user in gc.get_referrers(old) if isinstance(user, Numpy) and user is not generator]
@@ -151,7 +151,8 @@ def _locked(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def patch() -> None:
     switches.survive_forks()
-    set_bit_generator = np.random.set_bit_generator
+    module: Any = np.random
+    set_bit_generator = module.set_bit_generator
 
     @functools.wraps(set_bit_generator)
     def set_and_follow(bitgen: Any) -> None:
@@ -162,7 +163,7 @@ def patch() -> None:
         set_bit_generator(bitgen)
         follow_global()
 
-    np.random.set_bit_generator = set_and_follow
+    module.set_bit_generator = set_and_follow
     if not switches.state_calls_take_the_lock():
         for name in ("seed", "get_state", "set_state"):
             setattr(np.random, name, _locked(getattr(np.random, name)))

@@ -23,7 +23,7 @@ class _PoolScope(Scope):
 
     def path(self) -> bytes:
         warn(
-            "A thread pool inside a reader draws random numbers, and timing decides which thread gets which "
+            "A thread pool inside a scope draws random numbers, and timing decides which thread gets which "
             "sample. Use Pipeline.map with workers, or reprodata.paddle.xmap_readers."
         )
         return super().path()
@@ -67,6 +67,6 @@ def patch() -> None:
             _adopt_thread(self, scope)
         start(self)
 
-    threading.Thread.start = start_in_scope  # type: ignore[method-assign, assignment]
+    threading.Thread.start = start_in_scope  # type: ignore[method-assign]
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_count_fork, after_in_child=_enter_fork)

@@ -12,7 +12,7 @@ from reprodata.scope.context import current
 from reprodata.scope.entropy import entropy
 from reprodata.seed import PYTHON, integer
 
-GLOBAL: random.Random = random._inst  # type: ignore[attr-defined]
+GLOBAL: random.Random = random._inst
 _Core: Any = _random.Random
 
 
@@ -72,9 +72,9 @@ def _following(kind: Any) -> Any:
     return type(kind.__name__, (kind, _Following), {"__reduce__": reduce, "__module__": kind.__module__})
 
 
-def follow(generator: random.Random) -> None:
+def follow(generator: Any) -> None:
     if not isinstance(generator, _Following):
-        generator.__class__ = _following(type(generator))
+        generator.__class__ = _following(generator.__class__)
 
 
 def rebind(method: Any) -> None:
@@ -86,27 +86,28 @@ def rebind(method: Any) -> None:
 
 
 def _replace(old: object, new: object) -> None:
+    wanted = id(old)  # a closure over `old` would itself be found and changed
     holder: Any
     for holder in gc.get_referrers(old):
         if isinstance(holder, dict):
             # A class caches its attributes, so it has to hear of the change.
             classes = gc.get_referrers(holder) if "__module__" in holder else ()
-            for name in [name for name, value in list(holder.items()) if value is old]:
+            for name in [name for name, value in list(holder.items()) if id(value) == wanted]:
                 holder[name] = new
                 for cls in classes:
                     if isinstance(cls, type):
                         setattr(cls, name, new)
         elif isinstance(holder, list):
-            holder[:] = [new if item is old else item for item in holder]
+            holder[:] = [new if id(item) == wanted else item for item in holder]
         elif isinstance(holder, types.CellType):
             holder.cell_contents = new
         elif isinstance(holder, functools.partial):
-            function, args = (new if part is old else part for part in (holder.func, holder.args))
+            function, args = (new if id(part) == wanted else part for part in (holder.func, holder.args))
             holder.__setstate__((function, args, holder.keywords, vars(holder)))  # type: ignore[attr-defined]
         elif isinstance(holder, types.FunctionType) and holder.__defaults__ is old:
             holder.__defaults__ = new  # type: ignore[assignment]
         elif type(holder) is tuple and callable(old):
-            _replace(holder, tuple(new if item is old else item for item in holder))
+            _replace(holder, tuple(new if id(item) == wanted else item for item in holder))
         else:
             for name in (*getattr(holder, "__dict__", ()), *getattr(type(holder), "__slots__", ())):
                 with contextlib.suppress(AttributeError):

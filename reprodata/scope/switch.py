@@ -33,7 +33,7 @@ def _memory(address: int, size: int) -> memoryview:
 def _normal_offset() -> int:
     """Where a RandomState keeps the second normal of each pair: plant one, and look for it."""
     probe, planted = np.random.RandomState(0), 0.123456789
-    probe.set_state((*probe.get_state()[:3], 1, planted))  # type: ignore[index]
+    probe.set_state((*probe.get_state()[:3], 1, planted))  # type: ignore[arg-type]
     return _memory(id(probe), type(probe).__basicsize__).tobytes().index(_NORMAL.pack(1, planted))
 
 
@@ -96,10 +96,10 @@ class Switch(_thread.RLock):  # type: ignore[misc]
 
     def unlock_after_fork(self) -> None:
         for lock in (self, self.kind.lock.__get__(self.bits)):
-            lock._at_fork_reinit()
+            lock._at_fork_reinit()  # type: ignore[union-attr]
 
 
-class TwisterSwitch(Switch):
+class TwisterSwitch(Switch):  # type: ignore[misc]
     """MT19937's `state` property takes 100 µs, so its words are moved as memory."""
 
     def __init__(self, bits: Any, kind: Any) -> None:
@@ -127,7 +127,7 @@ class TwisterSwitch(Switch):
         self.filler.lock._at_fork_reinit()  # type: ignore[attr-defined]
 
 
-class EarlyWriteSwitch(TwisterSwitch):
+class EarlyWriteSwitch(TwisterSwitch):  # type: ignore[misc]
     """For numpy whose `set_state` writes the cached normal before it takes the lock.
 
     That write lands in the state of whichever scope drew last, so the true value is noted at each release.

@@ -2,11 +2,13 @@
 
 import contextlib
 import io
+import marshal
 import os
 import pickle
 import socket
 import struct
 import sys
+import types
 import weakref
 from multiprocessing.connection import Connection
 from typing import Any
@@ -25,6 +27,8 @@ def _global_generator(name: str) -> object:
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.CodeType):  # cloudpickle drops the file name, which tracebacks need
+            return marshal.loads, (marshal.dumps(value),)
         # A copy of a global generator, as `from numpy.random import rand` would drag along, is no longer global.
         if value is numpy_generators.GLOBAL or value is python_generators.GLOBAL:
             return _global_generator, ("numpy" if value is numpy_generators.GLOBAL else "python",)

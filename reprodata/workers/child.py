@@ -1,6 +1,7 @@
 """The life of a worker process."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import pickle
@@ -141,6 +142,9 @@ class _Child:
 
 
 def main(pipe: Connection, plan: Plan | bytes, number: int) -> None:
+    # Destroying the parent's garbage here, such as an old Paddle loader, would wait for threads that we lack.
+    gc.freeze()
+    gc.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent decides
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # not the trainer's handler, which may save a checkpoint
     multiprocessing.current_process().daemon = False  # lets a source start processes of its own

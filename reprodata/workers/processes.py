@@ -1,6 +1,7 @@
 """Workers that are processes, as the parent sees them. The other side is in child.py."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -22,8 +23,14 @@ class ProcessWorker:
         self.process = context.Process(
             target=child.main, args=(theirs, plan, number), name=f"reprodata-worker-{number}", daemon=True
         )
-        with theirs:
+        collecting = gc.isenabled()
+        gc.disable()  # until the child has set aside the garbage that it inherits
+        try:
             self.process.start()
+        finally:
+            theirs.close()
+            if collecting:
+                gc.enable()
 
     def begin(self, run: Run) -> None:
         self.send(child.Begin(run.epoch, run.sizes, run.shifts))
