@@ -1,8 +1,8 @@
 """Reproducible data pipelines: each reader, worker and sample gets its own random stream."""
 
+import importlib
 from typing import TYPE_CHECKING
 
-from reprodata.builder import Pipeline, chain, files, interleave, mix, wrap, zip
 from reprodata.errors import (
     ReprodataError,
     ReproducibilityWarning,
@@ -11,13 +11,14 @@ from reprodata.errors import (
     UsageError,
     WorkerError,
 )
-from reprodata.reader import Reader
 from reprodata.scope import current_rng, scope
 from reprodata.seed import Seed
-from reprodata.shard import Shard
 
 if TYPE_CHECKING:
+    from reprodata.builder import Pipeline, chain, files, interleave, mix, wrap, zip
+    from reprodata.reader import Reader
     from reprodata.record import Recorder
+    from reprodata.shard import Shard
 
 __all__ = [
     "Pipeline",
@@ -43,8 +44,13 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name == "Recorder":
-        from reprodata.record import Recorder
+    # Loaded on first use, so that a program that only wants seeds and scopes starts quickly.
+    if name not in __all__:
+        raise AttributeError(f"module 'reprodata' has no attribute {name!r}")
+    module = {"Reader": "reader", "Recorder": "record", "Shard": "shard"}.get(name, "builder")
+    value = globals()[name] = getattr(importlib.import_module(f"reprodata.{module}"), name)
+    return value
 
-        return Recorder
-    raise AttributeError(f"module 'reprodata' has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,11 +1,15 @@
 """One pass over one epoch: this rank's jobs from some position on, done by an engine."""
 
+import functools
 import logging
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
+import numpy as np
+
+from reprodata.digest import digest
 from reprodata.errors import SampleError, StateError, UsageError, WorkerError, warn
 from reprodata.pipeline.collate import snapshot
 from reprodata.pipeline.node import SKIPPED, Job, Lap
@@ -16,8 +20,11 @@ from reprodata.shard import Shard
 from reprodata.state import Place
 from reprodata.workers.inline import Inline
 
-log = logging.getLogger("reprodata")
 PROGRESS_SECONDS = 5.0
+
+
+def log(message: str) -> None:
+    logging.getLogger("reprodata").warning(message)
 
 
 class Epoch:
@@ -89,13 +96,13 @@ class Epoch:
             if last and index == last[0]:
                 skips = self.skips
                 ((_, _, batch),) = self._engine().results(self.root, [snapshot(job)])
-                if skips != self.skips or _digest(batch) == last[1]:
+                if skips != self.skips or _digest(batch) == last[1]():
                     last = None
                 else:
                     break
             if time.monotonic() - said > PROGRESS_SECONDS:
                 said = time.monotonic()
-                log.warning("Replaying epoch %d: batch %d of %d.", self.lap.epoch, index, self.start.position)
+                log(f"Replaying epoch {self.lap.epoch}: batch {index} of {self.start.position}.")
             yield job
         if last:
             raise StateError(
@@ -104,19 +111,28 @@ class Epoch:
             )
         yield from jobs
 
-    def _last(self, index: int, batch: Any) -> tuple[int, str] | None:
+    def _last(self, index: int, batch: Any) -> tuple[int, Callable[[], str | None]] | None:
         # A skip may be a passing I/O error, which a replay need not meet again.
         skips, self.skips = self.skips, 0
         if not self.digests or skips:
             return None
-        digest = _digest(batch)
-        self.digests = digest is not None
-        return None if digest is None else (index, digest)
+        # The consumer may write to the batch. A light one is quicker to copy now and digest only if asked.
+        if _is_light(batch):
+            return index, functools.partial(_digest, snapshot(batch))
+        known = _digest(batch)
+        return None if known is None else (index, functools.partial(str, known))
+
+
+def _is_light(value: Any) -> bool:
+    kind = type(value)
+    if kind is np.ndarray:
+        return bool(value.nbytes <= 100_000 and not value.dtype.hasobject)
+    if kind in (tuple, list, dict):
+        return all(map(_is_light, value.values() if kind is dict else value))
+    return value is None or isinstance(value, (int, float, str, bytes, np.number))
 
 
 def _digest(batch: Any) -> str | None:
-    from reprodata.digest import digest  # only streams need it
-
     try:
         return digest(batch)
     except UsageError:

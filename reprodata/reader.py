@@ -282,7 +282,7 @@ class Loop:
     def _on_skip(self, message: str) -> None:
         self.reader.skipped += 1
         self.epoch.skips += 1
-        log.warning("Skipped in epoch %d: %s", self.epoch.lap.epoch, message)
+        log(f"Skipped in epoch {self.epoch.lap.epoch}: {message}")
 
     def _commit(self) -> None:
         assert self.cursor is not None

@@ -2,19 +2,19 @@
 
 import random
 import struct
-from hashlib import blake2b, shake_256
 from typing import Any
 
-import attrs
 import numpy as np
+from numpy.random import PCG64DXSM, Generator
 from numpy.random.bit_generator import ISpawnableSeedSequence
-from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
 
 from reprodata.errors import UsageError, whole
 
 Part = int | str | bytes
 TWISTER_WORDS = 624
 
+_WORD = np.dtype(np.uint64)
 _header = struct.Struct("<cI").pack
 pack_index = struct.Struct("<cIq").pack  # pack_index(b"i", 8, n) is encode(n) for the hot paths
 
@@ -24,6 +24,9 @@ def encode(*parts: Part) -> bytes:
     path = b""
     for part in parts:
         if isinstance(part, int):
+            if part.bit_length() < 64:
+                path += pack_index(b"i", 8, part)
+                continue
             kind, payload = b"i", part.to_bytes(8 * (part.bit_length() // 64 + 1), "little", signed=True)
         elif isinstance(part, str):
             kind, payload = b"s", part.encode("utf-8", "surrogatepass")
@@ -42,9 +45,12 @@ GENERATOR, LEGACY, PYTHON, INTEGER = tag("generator"), tag("legacy"), tag("pytho
 
 
 def hashed(path: bytes, size: int) -> bytes:
-    """`size` bytes that stand for `path`."""
-    digest = blake2b(path).digest()
-    return digest[:size] if size <= len(digest) else shake_256(digest).digest(size)
+    """`size` bytes that stand for `path`: its hash, then the hash of that, and so on."""
+    data = block = xxh3_128_digest(path)
+    while len(data) < size:
+        block = xxh3_128_digest(block)
+        data += block
+    return data[:size]
 
 
 def integer(path: bytes, bits: int) -> int:
@@ -54,12 +60,16 @@ def integer(path: bytes, bits: int) -> int:
 class Entropy(ISpawnableSeedSequence):
     """Seeds a numpy bit generator from a path, without the cost of a SeedSequence."""
 
-    def __init__(self, path: bytes) -> None:
-        self.path, self.spawned = path, 0
+    spawned = 0
 
-    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> NDArray[Any]:
-        width = 8 if dtype is np.uint64 else np.dtype(dtype).itemsize
-        return np.frombuffer(hashed(self.path, n_words * width), dtype)
+    def __init__(self, path: bytes) -> None:
+        self.path = path
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray[Any, Any]:
+        if n_words == 4 and dtype is np.uint64:  # each sample's Generator: hashed(path, 32), without its loop
+            block = xxh3_128_digest(self.path)
+            return np.frombuffer(block + xxh3_128_digest(block), _WORD)
+        return np.frombuffer(hashed(self.path, n_words * np.dtype(dtype).itemsize), dtype)
 
     def spawn(self, n_children: int) -> list[Any]:
         first, self.spawned = self.spawned, self.spawned + n_children
@@ -67,7 +77,7 @@ class Entropy(ISpawnableSeedSequence):
 
 
 def generator(path: bytes) -> np.random.Generator:
-    return np.random.Generator(np.random.PCG64DXSM(Entropy(path + GENERATOR)))  # type: ignore[arg-type]
+    return Generator(PCG64DXSM(Entropy(path + GENERATOR)))  # type: ignore[arg-type]
 
 
 def raw_bits(path: bytes) -> np.random.SFC64:
@@ -87,21 +97,23 @@ def _part(part: object) -> Part:
     raise UsageError(f"A seed's child is named by ints, strings or bytes, not {part!r}. Try str({part!r}).")
 
 
-@attrs.frozen(init=False, repr=False)
 class Seed:
     """A root seed and a path below it. Different paths give unrelated streams."""
 
-    _parts: tuple[Part, ...] = attrs.field(eq=False)
-    _path: bytes
+    __slots__ = ("_parts", "_path")
 
     def __init__(self, seed: "int | np.integer[Any] | Seed") -> None:
-        parts = seed._parts if isinstance(seed, Seed) else (whole("seed", seed),)
-        self.__attrs_init__(parts, encode(*parts))
+        self._parts: tuple[Part, ...] = seed._parts if isinstance(seed, Seed) else (whole("seed", seed),)
+        self._path: bytes = seed._path if isinstance(seed, Seed) else encode(*self._parts)
 
     def child(self, *parts: "int | np.integer[Any] | str | bytes") -> "Seed":
         """The seed at `parts` below this one. `child(a, b)` equals `child(a).child(b)`."""
-        more, child = tuple(map(_part, parts)), object.__new__(Seed)
-        child.__attrs_init__(self._parts + more, self._path + encode(*more))
+        child = object.__new__(Seed)
+        child._parts, child._path = self._parts, self._path
+        for part in parts:
+            part = part if type(part) is int else _part(part)
+            child._parts += (part,)
+            child._path += encode(part)
         return child
 
     def generator(self) -> np.random.Generator:
@@ -123,6 +135,12 @@ class Seed:
     def integer(self, bits: int = 32) -> int:
         """A number below 2**bits, to seed what takes only a number."""
         return integer(self._path + INTEGER, whole("bits", bits, 1))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Seed) and self._path == other._path
+
+    def __hash__(self) -> int:
+        return hash(self._path)
 
     def __repr__(self) -> str:
         root, *below = self._parts

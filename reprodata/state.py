@@ -1,6 +1,7 @@
 """Where a reader stands, and the stored form of that: see docs/guarantee.md."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import attrs
@@ -21,7 +22,7 @@ class Place(NamedTuple):
 
     epoch: int
     position: int = 0
-    last: tuple[int, str] | None = None  # for a stream, the index and digest of the last of them
+    last: tuple[int, Callable[[], str | None]] | None = None  # a stream's last batch: its index and digest
 
 
 @attrs.frozen
@@ -58,12 +59,13 @@ def _spine(root: Node) -> list[Node]:
 
 
 def dump(layout: Layout, place: Place) -> dict[str, Any]:
+    digest = place.last and place.last[1]()
     return {
         "format": FORMAT,
         **attrs.asdict(layout),
         "epoch": place.epoch,
         "position": place.position,
-        "last": list(place.last) if place.last else None,
+        "last": [place.last[0], digest] if place.last and digest else None,
         "numpy": np.__version__,
     }
 
@@ -114,7 +116,7 @@ def parse(state: object) -> tuple[Layout, Place]:
             )
     groups = [[int(width), int(shift)] for width, shift in state["groups"]]
     layout = Layout(state["seed"], state["name"], state["pipeline"], list(map(int, state["lengths"])), groups)
-    last = state["last"] and (int(state["last"][0]), state["last"][1])
+    last = state["last"] and (int(state["last"][0]), functools.partial(str, state["last"][1]))
     return layout, Place(int(state["epoch"]), int(state["position"]), last)
 
 

@@ -133,10 +133,10 @@ def test_streams_are_a_stored_format(project):
     )
     assert project.run("--reprodata-seed", "7") == {
         "seed": "Seed(7).child('test', 'test_it.py::test_it')",
-        "fixtures": (8129500661481181411, 949604603),
-        "globals": (764486895, 1412798212),
-        "shared": 108015917,
-        "import": 489669196,
+        "fixtures": (7271063351484948932, 160345475),
+        "globals": (520166568, 460274487),
+        "shared": 770612064,
+        "import": 735887177,
     }
     seed = rd.Seed(0).child("test", "test_it.py::test_it")
     expected = seed.generator().bit_generator.random_raw(), seed.random_state().randint(10**9)
@@ -445,7 +445,7 @@ def test_shares(shared):
     note("shares", framework_draws())
 """
 
-FRAMEWORK_GOLDEN = {"paddle": (7561362232439653441,), "mindspore": (144505104, 5465292988662739661)}
+FRAMEWORK_GOLDEN = {"paddle": (13685080859573316135,), "mindspore": (1102239169, 7569284527170214180)}
 
 
 @pytest.mark.parametrize("name", ["paddle", "mindspore"])

@@ -68,21 +68,34 @@ class _Arrays:
         first = np.asarray(first)
         self.field, self.shape, self.dtype = field, first.shape, first.dtype
         self.out = allocate((count, *first.shape), first.dtype)
+        # Joining the bytes of short rows at the end is quicker than indexing the batch for each.
+        short = 0 < first.nbytes <= 1024 and not first.dtype.hasobject
+        self.pending: list[bytes] | None = [] if short else None
 
     def put(self, row: int, value: Any) -> None:
         if type(value) is not np.ndarray or value.shape != self.shape or value.dtype is not self.dtype:
             if value is None or np.shape(value) != self.shape:
                 _ragged(self.field, f"shape {self.shape}", value)
             value = np.asarray(value)
-            if (
-                value.dtype != self.dtype
-                and (wider := np.promote_types(self.dtype, value.dtype)) != self.dtype
-            ):
-                narrow, self.out, self.dtype = self.out, np.empty(self.out.shape, wider), wider
-                self.out[:row] = narrow[:row]
-        self.out[row] = value if self.shape else value[()]
+            if value.dtype != self.dtype:
+                self._flush()
+                if (wider := np.promote_types(self.dtype, value.dtype)) != self.dtype:
+                    narrow, self.out, self.dtype = self.out, np.empty(self.out.shape, wider), wider
+                    self.out[:row] = narrow[:row]
+        if self.pending is not None:
+            self.pending.append(value.tobytes())
+        else:
+            self.out[row] = value if self.shape else value[()]
+
+    def _flush(self) -> None:
+        if self.pending:
+            self.out[: len(self.pending)] = np.frombuffer(b"".join(self.pending), self.dtype).reshape(
+                -1, *self.shape
+            )
+        self.pending = None
 
     def done(self, count: int) -> Any:
+        self._flush()
         return self.out if count == len(self.out) else self.out[:count]
 
 
@@ -114,7 +127,6 @@ class _Fields:
         self.columns = [
             column(first[key], count, f"{field}[{key!r}]", allocate) for key in self.keys or range(len(first))
         ]
-        self.puts = [each.put for each in self.columns]
 
     def put(self, row: int, value: Any) -> None:
         if self.keys is not None:
@@ -123,8 +135,8 @@ class _Fields:
             value = [value[key] for key in self.keys]
         elif not isinstance(value, (tuple, list)) or len(value) != self.size:
             _ragged(self.field, _shape(self.first), value)
-        for put, item in zip(self.puts, value):  # noqa: B905 (checked above)
-            put(row, item)
+        for column, item in zip(self.columns, value):  # noqa: B905 (checked above)
+            column.put(row, item)
 
     def done(self, count: int) -> Any:
         return rebuild(self.first, [each.done(count) for each in self.columns])

@@ -11,6 +11,7 @@ import numpy as np
 from reprodata.seed import hashed, raw_bits
 
 _TABLE = 4096  # a Feistel network is measurably biased on few elements; sorting random keys is not
+_BLOCK = 2048
 _ROUNDS = 8
 _MASK = (1 << 64) - 1
 
@@ -20,6 +21,20 @@ def permute(path: bytes, size: int, positions: Sequence[int]) -> list[int]:
     if size <= _TABLE:
         order = table(path, size)
         return [order[position] for position in positions]
+    if isinstance(positions, range) and len(positions) > 1 and positions.step == 1:
+        block, start = divmod(positions.start, _BLOCK)
+        if start + len(positions) <= _BLOCK:
+            return _block(path, size, block)[start : start + len(positions)]
+    return _compute(path, size, positions)
+
+
+@functools.lru_cache(maxsize=32)
+def _block(path: bytes, size: int, block: int) -> list[int]:
+    """Batches ask for one run of positions after another, and numpy's calls cost more than its sums."""
+    return _compute(path, size, np.arange(block * _BLOCK, min((block + 1) * _BLOCK, size)))
+
+
+def _compute(path: bytes, size: int, positions: Any) -> list[int]:
     keys = struct.unpack(f"<{_ROUNDS}Q", hashed(path, 8 * _ROUNDS))
     width = math.isqrt(size - 1) + 1
     if len(positions) < 24:  # too few to pay for numpy's calls

@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from reprodata.scope import entropy, numpy_generators, offspring, python_generat
 from reprodata.scope.context import Scope, Setting, current
 from reprodata.seed import GENERATOR, Seed, SeedLike, generator
 
+_NO_READER = Setting()
 _installing = threading.Lock()
 _installed = False
 
@@ -27,23 +27,26 @@ def install() -> None:
     numpy_generators.follow_global()
 
 
+class _Block:
+    __slots__ = ("outers", "path")
+
+    def __init__(self, path: bytes) -> None:
+        self.path = path
+        self.outers: list[Scope | None] = []
+
+    def __enter__(self) -> None:
+        install()
+        outer = current.get()
+        self.outers.append(outer)
+        current.set(Scope(self.path, None, outer.setting if outer else _NO_READER))
+
+    def __exit__(self, *error: object) -> None:
+        current.set(self.outers.pop())
+
+
 def scope(seed: SeedLike) -> contextlib.AbstractContextManager[None]:
     """A block in which `np.random`, `random` and unseeded generators are private and follow `seed`."""
-    return _entered(Seed(seed)._path)
-
-
-@contextlib.contextmanager
-def _entered(path: bytes) -> Iterator[None]:
-    install()
-    outer = current.get()
-    current.set(Scope(path, None, outer.setting if outer else _NO_READER))
-    try:
-        yield
-    finally:
-        current.set(outer)
-
-
-_NO_READER = Setting()
+    return _Block((seed if isinstance(seed, Seed) else Seed(seed))._path)
 
 
 def current_rng() -> np.random.Generator:

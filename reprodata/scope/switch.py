@@ -9,11 +9,12 @@ import ctypes
 import functools
 import os
 import struct
+import sys
 import weakref
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from reprodata.scope.context import current
 from reprodata.seed import TWISTER_WORDS, Entropy
@@ -33,12 +34,14 @@ def _memory(address: int, size: int) -> memoryview:
 def _normal_offset() -> int:
     """Where a RandomState keeps the second normal of each pair: plant one, and look for it."""
     probe, planted = np.random.RandomState(0), 0.123456789
-    probe.set_state((*probe.get_state()[:3], 1, planted))  # type: ignore[arg-type]
+    probe.set_state((*probe.get_state()[:3], 1, planted))  # type: ignore[arg-type, index]
     return _memory(id(probe), type(probe).__basicsize__).tobytes().index(_NORMAL.pack(1, planted))
 
 
 class Switch(_thread.RLock):  # type: ignore[misc]
     """The lock of one bit generator. With no `label`, it follows only the scopes that adopted it."""
+
+    __slots__ = ("bits", "generator", "kind", "label", "normal", "outside", "owner", "store")
 
     def __init__(self, bits: Any, kind: Any) -> None:
         self.bits, self.kind = bits, kind
@@ -69,9 +72,9 @@ class Switch(_thread.RLock):  # type: ignore[misc]
         store = scope.streams if scope and label else self.outside
         if store is not self.store:
             # In this order an exception or a fork may come after any line and lose no state.
-            if self.store is not None:
-                self.store[self] = self.save(), self.normal.tobytes()
             self.owner = _NOBODY
+            if self.store is not None and sys.getrefcount(self.store) > 2:  # else its scope is gone
+                self.store[self] = self.save(), self.normal.tobytes()
             self.store = None
             if self in store:
                 state, self.normal[:] = store[self]
@@ -102,6 +105,8 @@ class Switch(_thread.RLock):  # type: ignore[misc]
 class TwisterSwitch(Switch):  # type: ignore[misc]
     """MT19937's `state` property takes 100 µs, so its words are moved as memory."""
 
+    __slots__ = ("filler", "filler_state", "key", "memory", "position")
+
     def __init__(self, bits: Any, kind: Any) -> None:
         super().__init__(bits, kind)
         self.memory = _memory(bits.ctypes.state_address, _KEY_BYTES + 4)
@@ -118,7 +123,8 @@ class TwisterSwitch(Switch):  # type: ignore[misc]
 
     def start(self, path: bytes) -> None:
         # The same state as Seed.random_state() builds.
-        self.filler_state[:] = blake2b(path).digest()[:32]
+        block = xxh3_128_digest(path)
+        self.filler_state[:] = block + xxh3_128_digest(block)
         self.key[...] = self.filler.random_raw(TWISTER_WORDS // 2)
         self.position[0] = 0
 

@@ -39,7 +39,7 @@ class Worker(Protocol):
 
 
 class Backend(Protocol):
-    most_at_once: int  # how many elements of a stream one task may read
+    costly: bool  # whether a message costs so much that elements must always be grouped
 
     def start(self, number: int) -> Worker: ...
 
@@ -70,6 +70,7 @@ class Pool:
     def __init__(self, backend: Backend, size: int, timeout: float | None) -> None:
         self.backend, self.size, self.timeout = backend, size, timeout
         self.seats: list[Seat] = []
+        self.seconds: dict[type, float] = {Do: 1.0}  # what each kind of task took last
         self.sound = True  # False while a message may be half sent or half read
 
     def begin(self, run: Run) -> None:
@@ -86,8 +87,12 @@ class Pool:
 
     def submit(self, task: Task, seat: Seat | None = None) -> Ticket:
         ticket = Ticket(task)
-        self._post(seat or min(self.seats, key=lambda each: len(each.tickets)), ticket)
+        self._post(seat or min(self.seats, key=self._load), ticket)
         return ticket
+
+    def _load(self, seat: Seat) -> tuple[float, int, float]:
+        seconds = sum(self.seconds.get(type(ticket.task), 0.0) for ticket in seat.tickets)
+        return seconds, len(seat.tickets), seat.heard
 
     def _post(self, seat: Seat, ticket: Ticket) -> None:
         if not seat.tickets:
@@ -112,7 +117,8 @@ class Pool:
                 if news is False:
                     self._replace(seat, None)
                 elif news is not True:
-                    seat.tickets.popleft().reply = news
+                    answered = seat.tickets.popleft()
+                    answered.reply, self.seconds[type(answered.task)] = news, news.seconds
             self.sound = True
             for seat in self.seats:
                 if self.timeout and seat.tickets:
@@ -195,10 +201,10 @@ class Parallel(Inline):
 
         fill()
         while window:
-            reply = self.pool.wait(window.popleft())
+            ticket = window.popleft()
+            fill()
+            reply = self.pool.wait(ticket)
             amount = _next_amount(amount, reply, most)
-            if reply.error is None:
-                fill()
             yield from self._unpack(reply)
 
     def read(self, node: Any, lap: Lap) -> Iterator[Element]:
@@ -213,6 +219,8 @@ class Parallel(Inline):
         seat = self.pool.seats[stream % self.pool.size]
         window: deque[tuple[int, Ticket]] = deque()
         start, amount = 0, 1
+        # A thread that only buffers a stream stays exactly `prefetch` elements ahead.
+        most = MOST_AT_ONCE if len(self.run.nodes) > 1 or self.pool.backend.costly else 1
 
         def fill() -> None:
             nonlocal start
@@ -231,7 +239,7 @@ class Parallel(Inline):
                 if len(reply.results) < asked:
                     yield from self._unpack(reply)
                     return
-                amount = _next_amount(amount, reply, self.pool.backend.most_at_once)
+                amount = _next_amount(amount, reply, most)
                 fill()
                 yield from self._unpack(reply)
         finally:

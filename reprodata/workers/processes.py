@@ -12,7 +12,6 @@ from typing import Any
 from reprodata.pipeline.run import Plan, Run
 from reprodata.workers import child
 from reprodata.workers.channel import Channel, Unreadable, cannot_travel, dumps
-from reprodata.workers.pool import MOST_AT_ONCE
 from reprodata.workers.tasks import Reply, Task
 
 
@@ -75,7 +74,7 @@ class ProcessWorker:
 
 
 class Processes:
-    most_at_once = MOST_AT_ONCE
+    costly = True
 
     def __init__(self, plan: Plan, start_method: str | None, timeout: float | None) -> None:
         # get_context(None) would fix the program's start method for good.

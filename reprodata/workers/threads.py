@@ -69,7 +69,7 @@ class ThreadWorker:
 
 
 class Threads:
-    most_at_once = 1
+    costly = False
 
     def __init__(self) -> None:
         self.replies: queue.SimpleQueue[tuple[ThreadWorker, Reply | bool]] = queue.SimpleQueue()

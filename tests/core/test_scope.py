@@ -156,12 +156,12 @@ def test_an_interrupt_in_the_middle_of_a_switch_loses_no_state(monkeypatch):
     np.random.seed(3)
     lock = np.random.get_bit_generator().lock
 
-    def interrupted(path):
+    def interrupted(lock, path):
         lock.key[:9] = 0
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(lock, "start", interrupted)
+        patch.setattr(type(lock), "start", interrupted)
         scoped(1, np.random.rand)
     with ThreadPoolExecutor(1) as other_thread:
         assert other_thread.submit(np.random.rand).result(20) == np.random.RandomState(3).rand()

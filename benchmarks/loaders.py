@@ -1,0 +1,57 @@
+"""Each loader on one workload. A builder returns a function that gives the batches of the next shuffled epoch."""
+
+import itertools
+
+
+def reprodata(data, workers):
+    import reprodata as rd
+
+    return rd.Pipeline(data).shuffle().batch(data.batch).reader(seed=0, workers=workers, persistent=True)
+
+
+def pytorch(data, workers):
+    from torch.utils.data import DataLoader
+
+    loader = DataLoader(data, data.batch, shuffle=True, num_workers=workers, persistent_workers=bool(workers))
+    return loader.__iter__
+
+
+def grain(data, workers):
+    import absl.flags
+    import grain
+
+    absl.flags.FLAGS.mark_as_parsed()
+    batches = grain.MapDataset.source(data).shuffle(seed=0).batch(data.batch).repeat()
+    batches = batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
+    endless = iter(
+        batches.mp_prefetch(grain.MultiprocessingOptions(num_workers=workers)) if workers else batches
+    )
+    return lambda: itertools.islice(endless, -(-len(data) // data.batch))
+
+
+def paddle(data, workers, **seed):
+    import paddle
+
+    from reprodata.paddle import DataLoader
+
+    dataset = type("Dataset", (type(data), paddle.io.Dataset), {})()
+    create = DataLoader if seed else paddle.io.DataLoader
+    return create(dataset, batch_size=data.batch, shuffle=True, num_workers=workers, **seed)
+
+
+def mindspore(data, workers, **seed):
+    import mindspore
+
+    from reprodata.mindspore import GeneratorDataset
+
+    create = GeneratorDataset if seed else mindspore.dataset.GeneratorDataset
+    rows = create(data, ["x", "y"], num_parallel_workers=max(workers, 1), **seed)
+    return rows.batch(data.batch).create_tuple_iterator(num_epochs=2, output_numpy=True).__iter__
+
+
+def reprodata_paddle(data, workers):
+    return paddle(data, workers, seed=0)
+
+
+def reprodata_mindspore(data, workers):
+    return mindspore(data, workers, seed=0)
