@@ -67,7 +67,11 @@ class Reader:
         self._loops: weakref.WeakSet[Loop] = weakref.WeakSet()
         self._idle: list[Pool] = []  # at most one, kept for the next epoch
         weakref.finalize(self, _close_pools, self._idle)
-        self.skipped = 0  # samples dropped by on_error="skip" so far
+
+    @property
+    def skipped(self) -> int:
+        """How many samples on_error="skip" has dropped."""
+        return self._cursor.skipped
 
     def __reduce__(self) -> tuple[Any, ...]:
         cursor = Cursor()
@@ -280,7 +284,7 @@ class Loop:
             raise UsageError("The reader was closed in the middle of this epoch. Start a new loop.")
 
     def _on_skip(self, message: str) -> None:
-        self.reader.skipped += 1
+        self.reader._cursor.skipped += 1
         self.epoch.skips += 1
         log(f"Skipped in epoch {self.epoch.lap.epoch}: {message}")
 

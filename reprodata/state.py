@@ -194,6 +194,7 @@ class Cursor:
         self.loaded = False  # whether the next loop is to go on from that place
         self.chosen = False  # whether the program, and not counting, chose the next epoch
         self.owner: object = None  # the loop that moves the place
+        self.skipped = 0
 
     def set_epoch(self, epoch: int) -> None:
         if not (self.loaded and self.place.epoch == epoch):

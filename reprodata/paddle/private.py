@@ -33,7 +33,7 @@ class _PaddleCover(Cover):
     """Seeds Paddle's generator at a sample's first random operator. Seeding for every sample would take 4 µs."""
 
     def __init__(self) -> None:
-        self.generator = core.default_cpu_generator()
+        self.generator, self.begin_sample = core.default_cpu_generator(), self._await_draw
         for module in (paddle._C_ops, paddle._legacy_C_ops):
             for name in filter(_RANDOM_OPS.fullmatch, dir(module)):
                 setattr(module, name, self._watching(getattr(module, name)))
@@ -41,7 +41,7 @@ class _PaddleCover(Cover):
     def __reduce__(self) -> tuple[Any, ...]:
         return cover, ()
 
-    def begin_sample(self) -> None:
+    def _await_draw(self) -> None:
         if self.generator.initial_seed() != _AWAITING:
             self.generator.manual_seed(_AWAITING)
 

@@ -100,6 +100,7 @@ class Batch(Group):
                 except Exception as error:
                     raise self.failure(index, error) from error
                 row += 1
+            del value
         return SKIPPED if batch is None else batch.done(row)
 
 

@@ -53,7 +53,9 @@ def _shape(value: Any) -> str:
         return f"keys {list(value)}"
     if isinstance(value, tuple | list):
         return f"shape ({len(value)},)"
-    return f"shape {np.shape(value)}" if is_array(value) or isinstance(value, _NUMBERS) else repr(value)
+    return (
+        f"shape {tuple(np.shape(value))}" if is_array(value) or isinstance(value, _NUMBERS) else repr(value)
+    )
 
 
 def _ragged(field: str, first: str, other: Any) -> NoReturn:
@@ -74,9 +76,9 @@ class _Arrays:
 
     def put(self, row: int, value: Any) -> None:
         if type(value) is not np.ndarray or value.shape != self.shape or value.dtype is not self.dtype:
-            if value is None or np.shape(value) != self.shape:
+            if value is None or (array := np.asarray(value)).shape != self.shape:
                 _ragged(self.field, f"shape {self.shape}", value)
-            value = np.asarray(value)
+            value = array
             if value.dtype != self.dtype:
                 self._flush()
                 if (wider := np.promote_types(self.dtype, value.dtype)) != self.dtype:

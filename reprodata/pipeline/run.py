@@ -77,7 +77,7 @@ class Run:
         self.nodes = list(plan.root.walk())
         self.number = {node: number for number, node in enumerate(self.nodes)}
         self.settings = {node: self._setting(node) for node in self.number}
-        self.reseeds = bool(plan.reseed or plan.cover)
+        self.reseeds = bool(plan.reseed or (plan.cover and plan.cover.begin_sample))
         self.restores = self.reseeds  # a worker process has no model whose generators need restoring
         self.allocate: Callable[..., Any] = np.empty
         self.dry: list[object] | None = None  # while a list, jobs only name their samples in it
@@ -104,11 +104,15 @@ class Run:
 
     def entrance(self) -> Callable[[Scope], object]:
         """The function that makes a scope current. Nothing need undo it: each job has a context of its own."""
-        return self._enter_and_reseed if self.reseeds else current.set
+        if not self.reseeds:
+            return current.set
+        functions = self.plan.reseed
 
-    def _enter_and_reseed(self, scope: Scope) -> None:
-        current.set(scope)
-        process_wide.reseed(self.plan.reseed, scope)
+        def enter(scope: Scope) -> None:
+            current.set(scope)
+            process_wide.reseed(functions, scope)
+
+        return enter
 
     def call(self, context: Context, function: Callable[..., T], *args: Any) -> T:
         """Run user code so that the caller's random state stays as it is."""

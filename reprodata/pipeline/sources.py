@@ -89,6 +89,7 @@ class Indexed(Node):
             except Exception as error:
                 raise self.failure(name, error) from error
             yield key, index, snapshot(value) if stored else value
+            del value  # lets the next sample have the same memory, which is still in the cache
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)

@@ -45,6 +45,7 @@ class Call(Node):
                     run.skips.append(str(failure))
                     value = SKIPPED
             yield key, index, value
+            del value
 
     def deferred(self, run: Run, lap: Lap) -> Iterator[Job]:
         number = run.number[self]

@@ -20,8 +20,8 @@ def small_seed(path: bytes) -> int:
 class Cover:
     """An adapter's care for its own framework's generator."""
 
-    def begin_sample(self) -> None:
-        """Called before each sample, wherever reseeding is safe."""
+    # Called before each sample, wherever reseeding is safe. None if the adapter restores the state by itself.
+    begin_sample: Callable[[], None] | None = None
 
 
 def reseed(functions: Sequence[Callable[[int], object]], scope: Scope) -> None:
@@ -33,10 +33,11 @@ def reseed(functions: Sequence[Callable[[int], object]], scope: Scope) -> None:
                 'applied. Give this reader workers=1 and backend="process".'
             )
         return
-    if scope.setting.cover is not None:
-        scope.setting.cover.begin_sample()
-    for number, function in enumerate(functions):
-        _call_apart(function, small_seed(scope.path() + tag("reseed", number)))
+    if (cover := scope.setting.cover) and cover.begin_sample:
+        cover.begin_sample()
+    if functions:
+        for number, function in enumerate(functions):
+            _call_apart(function, small_seed(scope.path() + tag("reseed", number)))
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ import struct
 import sys
 import types
 import weakref
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -29,16 +30,18 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.CodeType):  # cloudpickle drops the file name, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
+        if (paddle := sys.modules.get("paddle")) and isinstance(value, paddle.Tensor):  # not picklable in 2.6
+            return paddle.to_tensor, (value.numpy(),)
         # A copy of a global generator, as `from numpy.random import rand` would drag along, is no longer global.
         if value is numpy_generators.GLOBAL or value is python_generators.GLOBAL:
             return _global_generator, ("numpy" if value is numpy_generators.GLOBAL else "python",)
         return super().reducer_override(value)
 
 
-def dumps(value: object) -> bytes:
+def dumps(value: object, in_band: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:
     """Pickle code and data for a process that was not forked."""
     file = io.BytesIO()
-    _Pickler(file, 5).dump(value)
+    _Pickler(file, 5, in_band).dump(value)
     return file.getvalue()
 
 
@@ -52,9 +55,9 @@ def _dumps_message(message: object) -> tuple[bytes, list[Bytes]]:
 
     try:
         return pickle.dumps(message, 5, buffer_callback=in_band), buffers
-    except (pickle.PicklingError, AttributeError):  # an instance of a local class, say
+    except (pickle.PicklingError, AttributeError, TypeError):  # an instance of a local class, say
         buffers.clear()
-        return cloudpickle.dumps(message, 5, buffer_callback=in_band), buffers
+        return dumps(message, in_band), buffers
 
 
 def cannot_travel(error: BaseException) -> UsageError:

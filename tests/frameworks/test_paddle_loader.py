@@ -116,6 +116,12 @@ def test_batches_look_like_the_stock_loaders(item, options):
     assert repr(list(ours)) == repr(list(stock)) and len(ours) == len(stock)
 
 
+@pytest.mark.parametrize("options", [{"batch_size": 2}, {"batch_size": None}, {"collate_fn": paddle.stack}])
+def test_samples_may_be_tensors(options):
+    data = Data(lambda index: paddle.full([2], index))
+    assert ids(DataLoader(data, num_workers=1, seed=1, **options)) == list(range(8))
+
+
 def test_kept_tensors_are_never_overwritten_and_never_alias_the_dataset():
     stored = np.arange(40.0)[:, None] * np.ones(9000)
     kept = [batch.reshape([-1]) for batch in DataLoader(Data(stored.__getitem__, 40), num_workers=2, seed=1)]
