@@ -1,5 +1,6 @@
 """What scopes, importing and resuming cost, each beside its yardstick in the same run."""
 
+import contextvars
 import itertools
 import os
 import subprocess
@@ -13,8 +14,14 @@ import reprodata as rd
 from reprodata.scope.context import Scope, Setting, current
 
 
-def microseconds(function, number=20_000):
-    return min(timeit.repeat(function, number=number, repeat=15)) / number * 1e6
+def microseconds(functions, number):
+    """The best time of each function. They take turns, so that a slow moment of the machine hits them all."""
+
+    def once(function):
+        return contextvars.Context().run(timeit.timeit, function, number=number) / number * 1e6
+
+    rounds = [[once(function) for function in functions] for _ in range(200)]
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def per_sample(draw):
@@ -25,9 +32,7 @@ def per_sample(draw):
         current.set(Scope(prefix, next(indices), setting))
         draw()
 
-    cost = microseconds(sample)
-    current.set(None)
-    return cost
+    return sample
 
 
 def import_seconds():
@@ -51,33 +56,33 @@ def resume(step):
         reader.load_state_dict(state)
         next(iter(reader))
 
-    return microseconds(first_batch, 50)
+    return first_batch
 
 
 def main():
-    seed = rd.Seed(0)
+    seed, stock = rd.Seed(0), np.random.RandomState(0)  # no scope ever touches this one
 
     def in_block():
         with rd.scope(seed):
             np.random.random()
 
-    yardstick = microseconds(lambda: np.random.seed(5))
-    stock = microseconds(np.random.random)
-    with rd.scope(0):
-        pass
-    print(f"np.random.seed(5), the yardstick         {yardstick:6.2f} µs")
-    for what, cost in [
-        ("a sample's Generator", per_sample(rd.current_rng)),
-        ("a sample's scope and one global draw", per_sample(np.random.random)),
-        ("seed.child(i).generator()", microseconds(lambda: seed.child(5).generator())),
-        ("with rd.scope(seed) and one global draw", microseconds(in_block)),
-        ("added to a draw outside any scope", microseconds(np.random.random) - stock),
-    ]:
-        print(f"{what:40} {cost:6.2f} µs, {cost / yardstick:.2f}x the yardstick")
+    in_block()  # from here on numpy's global generator follows scopes
+    cases = {
+        "np.random.seed(5), the yardstick": lambda: stock.seed(5),
+        "a sample's scope and Generator": per_sample(rd.current_rng),
+        "a sample's scope and one global draw": per_sample(np.random.random),
+        "seed.child(i).generator()": lambda: seed.child(5).generator(),
+        "with rd.scope(seed) and one global draw": in_block,
+    }
+    plain, patched, *costs = microseconds([stock.random, np.random.random, *cases.values()], 2000)
+    for what, cost in zip(
+        [*cases, "added to a draw outside any scope"], [*costs, patched - plain], strict=True
+    ):
+        print(f"{what:40} {cost:6.2f} µs, {cost / costs[0]:.2f}x the yardstick")
     numpy, ours, used = import_seconds()
     print(f"import reprodata {ours * 1e3:.0f} ms, import numpy {numpy * 1e3:.0f} ms: {ours / numpy:.2f}x")
     print(f"import reprodata and load Pipeline {used * 1e3:.0f} ms: {used / numpy:.2f}x")
-    near, far = resume(1), resume(10**9)
+    near, far = microseconds([resume(1), resume(10**9)], 5)
     print(f"resume at step 10^9 {far:.0f} µs, at step 1 {near:.0f} µs: {far / near:.2f}x")
 
 
