@@ -1,12 +1,39 @@
 """Each loader on one workload. A builder returns a function that gives the batches of the next shuffled epoch."""
 
 import itertools
+import mmap
+import multiprocessing
+
+import numpy as np
 
 
 def reprodata(data, workers):
     import reprodata as rd
 
     return rd.Pipeline(data).shuffle().batch(data.batch).reader(seed=0, workers=workers, persistent=True)
+
+
+def ceiling(data, workers):
+    """Not a loader: processes that only compute samples and write them to shared memory, which nobody reads."""
+    barrier, sample = multiprocessing.Barrier(workers + 1), data[0][0]
+    room = 3 * data.batch  # one batch with the consumer, and two ahead
+
+    def work(indices):
+        ring = np.ndarray((room, *sample.shape), sample.dtype, mmap.mmap(-1, room * sample.nbytes))
+        while True:
+            barrier.wait()
+            for row, index in enumerate(indices):
+                ring[row % room] = data[index][0]
+            barrier.wait()
+
+    def epoch():
+        barrier.wait()
+        barrier.wait()
+        yield np.empty((len(data), 0)), None
+
+    for indices in np.array_split(np.arange(len(data)), workers):
+        multiprocessing.get_context("fork").Process(target=work, args=[indices.tolist()], daemon=True).start()
+    return epoch
 
 
 def pytorch(data, workers):
@@ -46,7 +73,7 @@ def mindspore(data, workers, **seed):
 
     create = GeneratorDataset if seed else mindspore.dataset.GeneratorDataset
     rows = create(data, ["x", "y"], num_parallel_workers=max(workers, 1), **seed)
-    return rows.batch(data.batch).create_tuple_iterator(num_epochs=2, output_numpy=True).__iter__
+    return rows.batch(data.batch).create_tuple_iterator(output_numpy=True).__iter__
 
 
 def reprodata_paddle(data, workers):

@@ -18,6 +18,7 @@ from workloads import WORKLOADS
 PEERS = ["paddle", "mindspore", "pytorch", "grain"]
 WORKERS = [0, 1, 2, 3]
 PATIENCE = 3.0  # seconds; a loader that needs longer for its warm-up epoch is judged on that much of it
+MEASURED = 2.0  # seconds of whole epochs after that one
 
 
 def measure(loader, workload, workers):
@@ -31,19 +32,32 @@ def measure(loader, workload, workers):
             seen += x.shape[0]
         if (elapsed := time.perf_counter() - began) > PATIENCE:
             return seen / elapsed
-    began = time.perf_counter()
-    seen = sum(x.shape[0] for x, _ in epoch())
-    assert seen == len(data), seen
-    return seen / (time.perf_counter() - began)
+    seconds = []
+    while sum(seconds) < MEASURED:
+        began = time.perf_counter()
+        seen = sum(x.shape[0] for x, _ in epoch())
+        seconds.append(time.perf_counter() - began)
+        assert seen == len(data), seen
+    return len(data) / statistics.median(seconds)
+
+
+def shared_files():
+    """What the peers leave behind when they are killed."""
+    return {
+        path for prefix in ("paddle", "psm", "torch") for path in pathlib.Path("/dev/shm").glob(f"{prefix}_*")
+    }
 
 
 def rate(loader, workload, workers):
     command = [sys.executable, __file__, "--one", loader, workload, str(workers)]
+    before = shared_files()
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
     ) as child:
         line = next(line for line in child.stdout if line.startswith(b"rate "))
         os.killpg(child.pid, 9)  # its own group: some peers take many seconds to shut down
+    for path in shared_files() - before:
+        path.unlink(missing_ok=True)
     return float(line.split()[1])
 
 
@@ -79,7 +93,9 @@ def plot(results, path):
     for axes, (workload, rates) in zip(
         figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True
     ):
-        medians = {name: statistics.median(each[name] for each in rates) for name in reversed(rates[0])}
+        medians = {
+            name: statistics.median(each[name] for each in rates) for name in [*PEERS[::-1], "reprodata"]
+        }
         bars = axes.barh(list(medians), list(medians.values()), color=["#aab"] * len(PEERS) + ["#16a"])
         axes.bar_label(bars, fmt="{:,.0f}", padding=2, fontsize=8)
         axes.set(title=f"{workload}, samples/s", xticks=[], xlim=(0, 1.25 * max(medians.values())))
@@ -105,9 +121,12 @@ def main():
         for name in ["reprodata", *PEERS]:
             counts = [1, 2] if name == "mindspore" else WORKERS  # it takes 1 up to the number of cores
             best[name] = max(counts, key=lambda workers, name=name: rate(name, workload, workers))
-        rates = results[workload] = compare(workload, best, options.rounds)
+        rates = results[workload] = compare(workload, best | {"ceiling": 2}, options.rounds)
         report(
             "reprodata to the fastest peer", [each["reprodata"] / max(map(each.get, PEERS)) for each in rates]
+        )
+        report(
+            "the ceiling to the fastest peer", [each["ceiling"] / max(map(each.get, PEERS)) for each in rates]
         )
         for stock in ("paddle", "mindspore"):
             ours = f"reprodata_{stock}"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import importlib
 import os
 import secrets
 import shlex
@@ -116,8 +117,9 @@ class _Streams:
     @contextlib.contextmanager
     def following(self, seed: Seed) -> Iterator[None]:
         outer, loaded = self.seed, [name for name in _FRAMEWORKS if sys.modules.get(name)]
+        seeds = _mindspore().seeds_preserved() if "mindspore" in loaded else contextlib.nullcontext()
         try:
-            with process_wide.preserved(), _mindspore_preserved(), scope(seed):
+            with process_wide.preserved(), seeds, scope(seed):
                 self.seed = seed
                 for name in loaded:
                     self.seed_framework(name)
@@ -136,12 +138,7 @@ class _Streams:
             return
         with scope(0):  # set_seed also seeds numpy and `random`, which must not depend on what is imported
             framework.set_seed(process_wide.small_seed(self.seed.child(name)._path))
-        value = self.seed.child(name).integer(63)
-        if parameters := _generator_parameters(framework):
-            for parameter, number in zip(parameters, (value, 0), strict=True):
-                parameter.set_data(framework.Tensor(number, framework.int64))
-        else:
-            framework.manual_seed(value)
+        _mindspore().seed_default_generator(self.seed.child(name).integer(63))
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in _FRAMEWORKS:
@@ -163,29 +160,9 @@ class _Streams:
         return spec
 
 
-def _generator_parameters(mindspore: Any) -> tuple[Any, ...]:
-    """The seed and offset of MindSpore's default generator, where its methods must be avoided.
-
-    In 2.7 they start the runtime, after which a test's own set_device() raises.
-    """
-    generator = mindspore.default_generator
-    return (generator._seed, generator._offset) if mindspore.__version__.startswith("2.7.") else ()
-
-
-@contextlib.contextmanager
-def _mindspore_preserved() -> Iterator[None]:
-    with contextlib.ExitStack() as restore:
-        if mindspore := sys.modules.get("mindspore"):
-            if parameters := _generator_parameters(mindspore):
-                for parameter in parameters:
-                    restore.callback(parameter.set_data, mindspore.Tensor(parameter.asnumpy().copy()))
-            else:
-                restore.callback(mindspore.set_rng_state, mindspore.get_rng_state())
-            # The operators' seeds have no public state: set_seed can only rewind them.
-            seeds = vars(sys.modules["mindspore.common.seed"])
-            saved = {name: copy.copy(seeds[name]) for name in ("_GLOBAL_SEED", "_KERNEL_SEED")}
-            restore.callback(seeds.update, saved)
-        yield
+def _mindspore() -> Any:
+    """Our module for MindSpore's private state. It imports MindSpore, so it waits until a test has."""
+    return importlib.import_module("reprodata.mindspore.private")
 
 
 class _Run:

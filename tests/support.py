@@ -32,3 +32,11 @@ def run_python(code, *args, timeout=100, check=True, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def quick_environment(tmp_path_factory):
+    """Where Python may not write bytecode, compiling takes most of a subprocess's time. Keep it aside."""
+    if not sys.dont_write_bytecode:
+        return dict(os.environ)
+    cache = str(tmp_path_factory.getbasetemp() / "bytecode")
+    return os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}

@@ -9,8 +9,7 @@ from subprocess import PIPE
 import psutil
 import pytest
 
-from tests.support import installed
-from tests.test_pytest_plugin import quick_environment
+from tests.support import installed, quick_environment
 
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
 SCRIPTS = {

@@ -1,7 +1,6 @@
 """The plugin, run as users run it: by a real pytest in its own process."""
 
 import ast
-import os
 import re
 import shlex
 import subprocess
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 
 import reprodata as rd
-from tests.support import installed
+from tests.support import installed, quick_environment
 
 NOTES = """
 import os, random
@@ -62,14 +61,6 @@ class Project:
         return shlex.split(
             re.findall(rf"pytest (\S*{re.escape(test)}.* --reprodata-seed \d+)", self.output)[-1]
         )
-
-
-def quick_environment(tmp_path_factory):
-    """Where Python may not write bytecode, compiling takes most of a subprocess's time. Keep it aside."""
-    if not sys.dont_write_bytecode:
-        return dict(os.environ)
-    cache = str(tmp_path_factory.getbasetemp() / "bytecode")
-    return os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
 
 
 @pytest.fixture

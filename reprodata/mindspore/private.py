@@ -1,5 +1,7 @@
 """Everything that touches MindSpore's private APIs. Checked against 2.7.0 and 2.10."""
 
+import contextlib
+import copy
 import functools
 import os
 import re
@@ -9,6 +11,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+import mindspore
 from mindspore.dataset.core.config import _config
 from mindspore.dataset.engine import iterators, validators
 from mindspore.dataset.transforms import transforms
@@ -85,6 +88,39 @@ class _MindSporeCover(Cover):
 @functools.cache
 def cover() -> Cover:
     return _MindSporeCover()
+
+
+def _generator_parameters() -> tuple[Any, ...]:
+    """The seed and offset of the default generator, where its methods must be avoided.
+
+    In 2.7 they start the runtime, after which a program's own set_device() raises.
+    """
+    generator = mindspore.default_generator
+    return (generator._seed, generator._offset) if mindspore.__version__.startswith("2.7.") else ()
+
+
+def seed_default_generator(value: int) -> None:
+    if parameters := _generator_parameters():
+        for parameter, number in zip(parameters, (value, 0), strict=True):
+            parameter.set_data(mindspore.Tensor(number, mindspore.int64))
+    else:
+        mindspore.manual_seed(value)
+
+
+@contextlib.contextmanager
+def seeds_preserved() -> Iterator[None]:
+    """Leave the default generator and the network operators' seeds as they were."""
+    with contextlib.ExitStack() as restore:
+        if parameters := _generator_parameters():
+            for parameter in parameters:
+                restore.callback(parameter.set_data, mindspore.Tensor(parameter.asnumpy().copy()))
+        else:
+            restore.callback(mindspore.set_rng_state, mindspore.get_rng_state())
+        # The operators' seeds have no public state: set_seed can only rewind them.
+        seeds = vars(sys.modules["mindspore.common.seed"])
+        saved = {name: copy.copy(seeds[name]) for name in ("_GLOBAL_SEED", "_KERNEL_SEED")}
+        restore.callback(seeds.update, saved)
+        yield
 
 
 def runs_operators(function: object) -> bool:

@@ -249,10 +249,11 @@ class Module(Values):
         for function in self.all(ast.FunctionDef):
             if any(map(self._is_reprodata, function.decorator_list)):
                 found.add(function)
-        for part in self.given_to_reprodata:
-            if isinstance(part, Function | ast.ClassDef):
-                found.update(self.lineage(part) if isinstance(part, ast.ClassDef) else [part])
-        return found
+        found.update(part for part in self.given_to_reprodata if isinstance(part, Function | ast.ClassDef))
+        # Indexing or looping over an object runs its class's code, though no method is named.
+        uses = [use for code in found for use in ast.walk(code) if isinstance(use, ast.Name | ast.Attribute)]
+        classes = {part for use in uses for part in self.ingredients(use)} | found
+        return found.union(*(self.lineage(part) for part in classes if isinstance(part, ast.ClassDef)))
 
     @cached_property
     def given_to_reprodata(self) -> set[ast.AST]:

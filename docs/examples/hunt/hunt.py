@@ -34,6 +34,7 @@ if __name__ == "__main__":
         print(f"\n- {BEFORE}\n+ {AFTER}")
         script.write_text(source.replace(BEFORE, AFTER))
 
+        run(folder, "reprodata scan train.py")
         run(folder, "python train.py c.jsonl")
         run(folder, "python train.py d.jsonl")
         assert "The runs agree" in run(folder, "reprodata diff c.jsonl d.jsonl")
