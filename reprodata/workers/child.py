@@ -7,6 +7,7 @@ import os
 import pickle
 import queue
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -148,6 +149,10 @@ def main(pipe: Connection, plan: Plan | bytes, number: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent decides
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # not the trainer's handler, which may save a checkpoint
     multiprocessing.current_process().daemon = False  # lets a source start processes of its own
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            # The same share of the CPU, but a task's arrival does not interrupt the consumer that sent it.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     child = _Child(pipe, plan, number)
     threading.Thread(target=child.listen, daemon=True).start()
     child.serve()
