@@ -71,6 +71,12 @@ def check_same_output(workload):
     assert len(outputs) == 1, f"{workload} changes with the worker count"
 
 
+def best_workers(loader, workload):
+    """Each count is tried twice, so that one slow moment of the machine does not decide."""
+    counts = [1, 2] if loader == "mindspore" else WORKERS  # it takes 1 up to the number of cores
+    return max(counts * 2, key=lambda workers: rate(loader, workload, workers))
+
+
 def compare(workload, counts, rounds):
     rates = [{name: rate(name, workload, workers) for name, workers in counts.items()} for _ in range(rounds)]
     for name, workers in counts.items():
@@ -117,10 +123,7 @@ def main():
     for workload in options.workloads:
         check_same_output(workload)
         print(f"{workload}: the same bytes on {WORKERS} workers", flush=True)
-        best = {}
-        for name in ["reprodata", *PEERS]:
-            counts = [1, 2] if name == "mindspore" else WORKERS  # it takes 1 up to the number of cores
-            best[name] = max(counts, key=lambda workers, name=name: rate(name, workload, workers))
+        best = {name: best_workers(name, workload) for name in ["reprodata", *PEERS]}
         rates = results[workload] = compare(workload, best | {"ceiling": 2}, options.rounds)
         report(
             "reprodata to the fastest peer", [each["reprodata"] / max(map(each.get, PEERS)) for each in rates]

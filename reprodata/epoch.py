@@ -77,6 +77,7 @@ class Epoch:
                 step += 1
         except SampleError as error:
             error.epoch, error.step = self.lap.epoch, step
+            error._in_adapter = self.run.plan.cover is not None
             raise
         except WorkerError as error:
             raise WorkerError(f"Batch {step}: {error}") from None

@@ -34,16 +34,17 @@ class SampleError(ReprodataError, RuntimeError):
         self.stage, self.sample, self._reason = stage, sample, reason
         self.epoch: int | None = None
         self.step: int | None = None
+        self._in_adapter = False  # its user has no reader to call
 
     def __str__(self) -> str:
         what = f"{self.stage} failed" + ("" if self.sample is None else f" on sample {self.sample}")
         if self.epoch is None:
             return f"{what}: {self._reason}"
         skip = ', or pass on_error="skip" to map()' if self.stage.startswith("map(") else ""
-        return (
-            f"{what} (epoch {self.epoch}, batch {self.step}): {self._reason}\n"
-            f"Replay it with reader.at(epoch={self.epoch}, step={self.step}){skip}."
-        )
+        replay = f"reader.at(epoch={self.epoch}, step={self.step}){skip}"
+        if self._in_adapter:
+            replay = f"set_epoch({self.epoch}) and a new loop. With no workers, a debugger can follow it"
+        return f"{what} (epoch {self.epoch}, batch {self.step}): {self._reason}\nReplay it with {replay}."
 
 
 class ReproducibilityWarning(UserWarning):

@@ -201,11 +201,8 @@ class Reader:
         self._cursor.load(self._layout(measure(self._plan.root), {}), place)
 
     def _take_pool(self, run: Run) -> "Pool":
-        from reprodata.workers import (
-            pool,
-            processes,
-            threads,
-        )  # keeps multiprocessing out of `import reprodata`
+        # Imported here, so that a reader without workers starts without multiprocessing.
+        from reprodata.workers import pool, processes, threads
 
         options = self._options
         if self._idle and (self._idle[0].run.sizes, self._idle[0].run.plan) != (run.sizes, run.plan):

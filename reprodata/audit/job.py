@@ -26,7 +26,7 @@ class Conditions:
     only: str | None = None  # the one line to which `entropy` or `listing` applies
     poke: tuple[str, ...] = ()  # stored data to alter before reading
     epochs: int | None = None
-    plan: Literal["epochs", "resume", "rewind", "break", "forward", "backward"] = "epochs"
+    plan: Literal["epochs", "resume", "rewind", "break", "forward", "backward", "twice"] = "epochs"
     watch: bool = False  # also note generator states, yields and changes to stored data
 
 

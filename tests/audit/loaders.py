@@ -9,6 +9,7 @@ import queue
 import random
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
@@ -357,6 +358,43 @@ def records_rewritten():
             yield dict(record)
 
     return reader
+
+
+@expect("source-mutated")
+def tokens_appended():
+    sentences = [[index, index + 1] for index in range(8)]
+
+    def reader():
+        for tokens in sentences:
+            tokens.append(0)
+            yield np.array(tokens)
+
+    return reader
+
+
+@expect("source-mutated")
+class BoxesGrown:
+    def __init__(self):
+        self.boxes = [types.SimpleNamespace(width=index) for index in range(8)]
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        self.boxes[index].width *= 2
+        return self.boxes[index].width
+
+
+@expect("history")
+class EpochFromCalls:
+    calls = -1
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        self.calls += 1
+        return index + self.calls // len(self)
 
 
 @expect("unseeded", "hash-order", "listing-order", "buffer-reuse")

@@ -30,3 +30,15 @@ def pipeline(seed=0, workers=0):
 @expect("listing-order")
 def wrapped_listing():
     return rd.wrap(lambda: iter(os.listdir(FOLDER)), seed=1)  # <-
+
+
+@expect("shared-global")
+def half_wrapped(seed=0):
+    np.random.seed(seed)
+    inner = rd.wrap(lambda: (np.random.rand(2) for _ in range(8)), seed=seed)
+
+    def reader():
+        for sample in inner:
+            yield sample + np.random.rand()  # <-
+
+    return reader

@@ -179,6 +179,7 @@ def test_an_error_arrives_whole_after_all_earlier_batches(process):
     with pytest.raises(rd.SampleError, match="OSError: disk on fire") as caught:
         seen.extend(make(use_multiprocess=process).set_batch_generator(reader))
     assert len(seen) == 4
+    assert "Replay it with set_epoch(0)" in str(caught.value)
     assert 'raise OSError("disk on fire")' in "".join(traceback.format_exception(caught.value))
     with pytest.raises(rd.UsageError, match="For dicts"):
         list(make(use_multiprocess=process).set_batch_generator(lambda: [{"x": 1}]))

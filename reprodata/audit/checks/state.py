@@ -77,7 +77,33 @@ def source_mutated(lab: Lab) -> Finding | None:
         return finding(
             "source-mutated", f"Reading one epoch changed the stored data in `{changes[0].path}`.", at
         )
+    at, was_read = _second_reading(lab)  # Stores of other kinds show only by their effect.
+    if at and was_read:
+        return finding("source-mutated", "A sample is different when it is read a second time.", at)
     return None
+
+
+def _second_reading(lab: Lab) -> tuple[Difference | None, bool]:
+    """Where reading the first half beforehand shows though order does not, and whether it is in that half."""
+    if "indexed" in lab.base.traits:
+        forward, again, backward = _indexed_runs(lab)
+        if (
+            forward
+            and again
+            and backward
+            and all(draw.shared or draw.epoch is None for draw in forward.did("draw"))
+        ):
+            ignored = lab.unstable | lab.differing(forward, again) | lab.differing(forward, backward)
+            twice = lab.attempt(**lab.inline, plan="twice")
+            if twice and (at := lab.first(forward, twice, ignored)):
+                return at, at.step < len(forward.epochs[0]) // 2
+    return None, False
+
+
+def _indexed_runs(lab: Lab) -> list[Run | None]:
+    """The dataset read forward, forward with other entropy, and backward."""
+    plans = ("forward", 0), ("forward", 1), ("backward", 0)
+    return [lab.attempt(**lab.inline, plan=plan, entropy=entropy) for plan, entropy in plans]
 
 
 def history(lab: Lab) -> Finding | None:
@@ -96,13 +122,13 @@ def history(lab: Lab) -> Finding | None:
 def _by_index(lab: Lab) -> Finding | None:
     if "indexed" not in lab.base.traits:
         return None
-    forward, again, backward = (
-        lab.attempt(**lab.inline, plan=plan, entropy=entropy)
-        for plan, entropy in (("forward", 0), ("forward", 1), ("backward", 0))
-    )
+    forward, again, backward = _indexed_runs(lab)
     if forward and again and backward and (at := lab.first(forward, backward, lab.differing(forward, again))):
         held = (draw for draw in forward.did("draw") if draw.epoch == 0 and not draw.shared)
         return finding("history", "A sample changes with the order of access.", at, next(held, None))
+    at, was_read = _second_reading(lab)
+    if at and not was_read and "source-mutated" not in lab.found:
+        return finding("history", "A sample changes with how many were read before it.", at)
     return None
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import xxhash
 
 from reprodata.audit.probe.trace import Trace, in_scope, user_line
+from reprodata.scope import numpy_generators
 
 GLOBAL: random.Random = vars(random)["_inst"]
 _WATCHED = 200  # draws of each line whose states are noted
@@ -40,6 +41,7 @@ class Draws:
 
     def install(self) -> None:
         _patch_numpy(self)
+        _outlast_scopes()
         _patch_python(self)
 
     def entropy(self, where: str | None, bits: int) -> int:
@@ -131,6 +133,36 @@ def _owner(lock: _Lock) -> Any:
             if issubclass(type(thing), np.random.BitGenerator) and thing.lock is lock:
                 return thing
     return None
+
+
+def _outlast_scopes() -> None:
+    """A scope gives generators a lock of its own. Draws outside any scope must go on taking ours too."""
+    stock = numpy_generators._rebind
+
+    def rebind(generator: Any) -> None:
+        ours = generator._bit_generator.lock
+        stock(generator)
+        if not isinstance(ours, _Lock):
+            return
+        ours.bits = generator._bit_generator
+        base: Any = type(ours.bits.lock)
+
+        class Both(base):  # type: ignore[misc]
+            __slots__ = ()
+
+            def __enter__(self) -> None:
+                base.__enter__(self)
+                if not in_scope():
+                    ours.__enter__()
+
+            def __exit__(self, *error: object) -> None:
+                if ours._is_owned():
+                    ours.__exit__()
+                base.__exit__(self, *error)
+
+        ours.bits.lock.__class__ = Both
+
+    numpy_generators._rebind = rebind
 
 
 def _patch_numpy(draws: Draws) -> None:

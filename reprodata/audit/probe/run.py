@@ -128,7 +128,7 @@ class _Reading:
         self.result.traits = _traits(loader)
         if self.conditions.poke:
             stored.poke(loader, self.conditions.poke)
-        if self.conditions.plan in ("forward", "backward"):
+        if self.conditions.plan in ("forward", "backward", "twice"):
             self._read_by_index(loader)
         else:
             self._read_epochs(loader)
@@ -168,7 +168,9 @@ class _Reading:
         # A stock loader fixes the order in which its dataset's own generator is used.
         rewind = self._rewinder(True, held=inner is not None)
         indices = range(min(len(dataset), self.job.batches))
-        order = 1 if self.conditions.plan == "forward" else -1
+        order = -1 if self.conditions.plan == "backward" else 1
+        for index in indices[: len(indices) // 2] if self.conditions.plan == "twice" else ():
+            dataset[index]
         self._read(0, (rewind() or dataset[index] for index in indices[::order]), len(indices))
         self.result.epochs[0] = self.result.epochs[0][::order]
 

@@ -109,7 +109,7 @@ class Snapshot:
                 )
 
     def _container_changes(self) -> Iterator[Change]:
-        replaced = collections.defaultdict(list)
+        replaced: dict[object, list[Change]] = collections.defaultdict(list)
         for path, container, before in self._containers:
             now = _slots(container)
             # A slot that held None is a cache being filled.
@@ -117,13 +117,14 @@ class Snapshot:
             if keys and sorted(map(id, before.values())) == sorted(map(id, now.values())):
                 yield Change(path, True, None, None)
                 continue
+            siblings = re.sub(r"\[\d+\]", "[]", path)
+            if isinstance(container, list) and 0 < len(before) < len(now):  # An empty one is a cache too.
+                values = f"{len(before)} items", f"{len(now)} items"
+                replaced[siblings, None].append(Change(path, False, None, values))
             for key in keys:
                 values = f"{before[key]!r:.60}", f"{now[key]!r:.60}" if key in now else "nothing"
-                family = (
-                    re.sub(r"\[\d+\]", "[]", path),
-                    key if isinstance(before[key], int | float) and isinstance(key, str) else None,
-                )
-                replaced[family].append(Change(path, False, None, values))
+                named = key if isinstance(before[key], int | float) and isinstance(key, str) else None
+                replaced[siblings, named].append(Change(path, False, None, values))
         # One or two replaced values are counters. More are data.
         yield from (change for family in replaced.values() if len(family) > 2 for change in family)
 

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from reprodata.audit.job import Event, Job
+from reprodata.scope.context import current
 
 _OURS = str(Path(__file__).parents[2]) + os.sep
 _LIBRARIES = (
@@ -66,8 +67,7 @@ def user_globals() -> list[dict[str, Any]]:
 
 
 def in_scope() -> bool:
-    context = sys.modules.get("reprodata.scope.context")
-    return hasattr(context, "current") and context.current.get() is not None  # type: ignore[union-attr]
+    return current.get() is not None
 
 
 class _Local(threading.local):
