@@ -178,7 +178,7 @@ def pad(samples: Sequence[Any], fill: object, field: str = "") -> Any:
                 raise UsageError(
                     f"sample{field} has shapes {arrays[0].shape} and {array.shape}. Reshape one."
                 )
-        dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
+        dtypes = dict.fromkeys(array.dtype for array in arrays if array.size) or [arrays[0].dtype]
         shape = map(max, zip(*(array.shape for array in arrays), strict=True))
         out = np.full((len(arrays), *shape), fill, np.result_type(*dtypes))
         if out.dtype.kind in "biu" and np.full((), fill, out.dtype) != fill:
