@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 
 from reprodata.errors import SampleError
 from reprodata.pipeline.run import Plan, Run
@@ -142,6 +143,16 @@ class _Child:
             )
 
 
+def _tune() -> None:
+    # glibc returns free memory to the system once there is twice as much as the largest block it has unmapped.
+    # Batches are not on this heap, so without this block each sample's buffers would be faulted in again.
+    np.empty(16 << 20, np.uint8)
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            # The same share of the CPU, but a task's arrival does not interrupt the consumer that sent it.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def main(pipe: Connection, plan: Plan | bytes, number: int) -> None:
     # Destroying the parent's garbage here, such as an old Paddle loader, would wait for threads that we lack.
     gc.freeze()
@@ -149,10 +160,7 @@ def main(pipe: Connection, plan: Plan | bytes, number: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent decides
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # not the trainer's handler, which may save a checkpoint
     multiprocessing.current_process().daemon = False  # lets a source start processes of its own
-    with contextlib.suppress(OSError):
-        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
-            # The same share of the CPU, but a task's arrival does not interrupt the consumer that sent it.
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    _tune()
     child = _Child(pipe, plan, number)
     threading.Thread(target=child.listen, daemon=True).start()
     child.serve()

@@ -1,6 +1,7 @@
 import itertools
 import multiprocessing
 import os
+import platform
 import random
 import signal
 import subprocess
@@ -53,6 +54,20 @@ def test_maps_on_a_stream_and_children_of_interleave_run_side_by_side(backend):
 
     assert list(rd.Pipeline(lambda: range(2)).map(meet).reader(1, workers=2, backend=backend)) == [[0], [1]]
     assert list(rd.interleave([meet, meet]).reader(1, workers=2, backend=backend)) == [None, None]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's allocator")
+def test_a_worker_keeps_the_memory_of_one_sample_for_the_next():
+    run_python(
+        """
+        import resource, numpy as np, reprodata as rd
+        def faults(index):
+            buffers = [np.ones(1 << 20, np.uint8) for _ in range(8)]
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        ((_, second, *_, last),) = rd.Pipeline(range(20)).map(faults).batch(20).reader(1, workers=1)
+        assert last - second < 2048, last - second  # the pages of a single sample
+        """
+    )
 
 
 def test_prefetch_is_bounded():
