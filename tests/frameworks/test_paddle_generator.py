@@ -46,7 +46,7 @@ def test_a_broken_loop_steals_no_draws_from_the_next(leftovers):
     def first_batches(create, runs):
         """Each loader's thread is let go on just when the next one has been seeded: the race, forced."""
         seen, gates, loaders = set(), [], []
-        for _ in range(runs):
+        for run in range(runs):
             resume, drawn = threading.Event(), threading.Event()
 
             def reader(resume=resume, drawn=drawn):
@@ -59,7 +59,10 @@ def test_a_broken_loop_steals_no_draws_from_the_next(leftovers):
             np.random.seed(2020)
             for earlier, stolen in gates:
                 earlier.set(), stolen.wait(30)
-            gates[:] = [(resume, drawn)] if create is not make else []
+            if create is make:
+                np.random.random(run)  # our thread has been stopped, so steal the draws in its place
+            else:
+                gates[:] = [(resume, drawn)]
             loaders.append(create().set_batch_generator(reader))
             for batch in loaders[-1]:
                 seen.add(batch[0].numpy().tobytes())
