@@ -5,17 +5,21 @@ result is the median of the rounds' ratios. Each measurement is a process of its
 """
 
 import argparse
+import contextlib
 import os
 import pathlib
+import signal
 import statistics
 import subprocess
 import sys
 import time
 
 import loaders
+import psutil
 from workloads import WORKLOADS
 
 PEERS = ["paddle", "mindspore", "pytorch", "grain"]
+SHARED = pathlib.Path("/dev/shm")
 WORKERS = [0, 1, 2, 3]
 PATIENCE = 3.0  # seconds; a loader that needs longer for its warm-up epoch is judged on that much of it
 MEASURED = 2.0  # seconds of whole epochs after that one
@@ -41,22 +45,26 @@ def measure(loader, workload, workers):
     return len(data) / statistics.median(seconds)
 
 
-def shared_files():
-    """What the peers leave behind when they are killed."""
-    return {
-        path for prefix in ("paddle", "psm", "torch") for path in pathlib.Path("/dev/shm").glob(f"{prefix}_*")
-    }
+def shared_files(pid):
+    """The files in /dev/shm that this process and its workers have mapped, or named after themselves."""
+    paths = set()
+    for each in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
+        with contextlib.suppress(psutil.Error):
+            paths.update(pathlib.Path(region.path) for region in each.memory_maps())
+        paths.update(SHARED.glob(f"*_{each.pid}_*"))
+    return {path for path in paths if path.parent == SHARED}
 
 
 def rate(loader, workload, workers):
     command = [sys.executable, __file__, "--one", loader, workload, str(workers)]
-    before = shared_files()
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
     ) as child:
         line = next(line for line in child.stdout if line.startswith(b"rate "))
-        os.killpg(child.pid, 9)  # its own group: some peers take many seconds to shut down
-    for path in shared_files() - before:
+        os.killpg(child.pid, signal.SIGSTOP)
+        left = shared_files(child.pid)
+        os.killpg(child.pid, signal.SIGKILL)  # its own group: some peers take many seconds to shut down
+    for path in left:
         path.unlink(missing_ok=True)
     return float(line.split()[1])
 
