@@ -136,8 +136,7 @@ class _Streams:
         if name == "paddle":
             framework.seed(self.seed.child(name).integer(64))
             return
-        with scope(0):  # set_seed also seeds numpy and `random`, which must not depend on what is imported
-            framework.set_seed(process_wide.small_seed(self.seed.child(name)._path))
+        process_wide.call_apart(framework.set_seed, process_wide.small_seed(self.seed.child(name)._path))
         _mindspore().seed_default_generator(self.seed.child(name).integer(63))
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:

@@ -135,7 +135,7 @@ class Reader:
         """Where the consumer stands, as a small dict that JSON can hold."""
         cursor, fixed = self._cursor, self._options.fixed_epoch
         place = cursor.place if fixed is None else cursor.place._replace(epoch=fixed)
-        return states.dump(cursor.layout or self._layout(measure(self._plan.root), {}), place)
+        return states.dump(cursor.layout or self._present_layout(), place)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop go on where `state` was taken, on any workers and any world size."""
@@ -163,8 +163,11 @@ class Reader:
     def _layout(self, sizes: Mapping[Node, Any], shifts: Mapping[Node, int]) -> Layout:
         return Layout.of(self._plan.root, repr(self._options.seed), self._options.name, sizes, shifts)
 
+    def _present_layout(self) -> Layout:
+        return self._layout(measure(self._plan.root), {})
+
     def _translate(self, layout: Layout, place: Place) -> tuple[Place, dict[Node, int]]:
-        return states.translate(layout, place, self._layout(measure(self._plan.root), {}), self._plan.root)
+        return states.translate(layout, place, self._present_layout(), self._plan.root)
 
     def _batches(self, begin: Callable[[], "Loop"]) -> Generator[Any, None, None]:
         with begin() as loop:
@@ -198,7 +201,7 @@ class Reader:
         return Place(cursor.upcoming if fixed is None else fixed), {}
 
     def _seek(self, place: Place) -> None:
-        self._cursor.load(self._layout(measure(self._plan.root), {}), place)
+        self._cursor.load(self._present_layout(), place)
 
     def _take_pool(self, run: Run) -> "Pool":
         # Imported here, so that a reader without workers starts without multiprocessing.

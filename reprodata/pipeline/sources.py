@@ -161,15 +161,20 @@ class Stream(Node):
                 context.run(iterator.close)
 
 
-@attrs.frozen(eq=False, repr=False, slots=False)
-class OwnIterator(Stream):
-    """A source that is its own iterator. Its position lives in the object, so no worker may read a copy."""
+class Local(Stream):
+    """A stream that only the consumer's process reads, so a spawned worker is not sent its source."""
 
-    passes: list[Lap] = attrs.field(factory=list)
     local = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ((), None)
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class OwnIterator(Local):
+    """A source that is its own iterator. Its position lives in the object, so no worker may read a copy."""
+
+    passes: list[Lap] = attrs.field(factory=list)
 
     @property
     def one_shot(self) -> bool:
@@ -195,15 +200,11 @@ class OwnIterator(Stream):
         )
 
 
-class Sampler(Stream):
+class Sampler(Local):
     """A user's sampler: a stream of keys, or of lists of keys."""
 
     kind = "sampler"
-    local = True
     keeps_order = False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ((), None)
 
     def __str__(self) -> str:
         return f"sampler({name_of(self.source)})"

@@ -7,14 +7,13 @@ import sys
 from typing import Any
 
 from reprodata.record.recording import FORMAT, VERSION
+from reprodata.shard import Shard
 
 _LIBRARIES = ("numpy", "paddle", "mindspore", "torch", "scipy", "cv2", "PIL", "albumentations")
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "CPU_NUM")
 
 
 def header() -> dict[str, Any]:
-    from reprodata.shard import Shard  # Reading a recording does not need the pipeline's modules.
-
     versions = {"python": platform.python_version(), "reprodata": importlib.metadata.version("reprodata")}
     for name in _LIBRARIES:
         if version := getattr(sys.modules.get(name), "__version__", None):

@@ -37,7 +37,7 @@ def reseed(functions: Sequence[Callable[[int], object]], scope: Scope) -> None:
         cover.begin_sample()
     if functions:
         for number, function in enumerate(functions):
-            _call_apart(function, small_seed(scope.path() + tag("reseed", number)))
+            call_apart(function, small_seed(scope.path() + tag("reseed", number)))
 
 
 @contextlib.contextmanager
@@ -50,11 +50,11 @@ def preserved() -> Iterator[None]:
                 restore.callback(cpu.set_state, cpu.get_state())
                 restore.callback(paddle.set_rng_state, paddle.get_rng_state())  # the current device's
             if dataset := sys.modules.get("mindspore.dataset"):
-                restore.callback(_call_apart, dataset.config.set_seed, dataset.config.get_seed())
+                restore.callback(call_apart, dataset.config.set_seed, dataset.config.get_seed())
         yield
 
 
-def _call_apart(function: Callable[[int], object], value: int) -> None:
+def call_apart(function: Callable[[int], object], value: int) -> None:
     # MindSpore's set_seed also seeds numpy and `random`: let it do that to a scope that nobody uses.
     token = current.set(Scope(b"", None, Setting()))
     try:

@@ -83,27 +83,26 @@ def source_mutated(lab: Lab) -> Finding | None:
     return None
 
 
+def _indexed_runs(lab: Lab) -> tuple[Run, Run, set[str]] | None:
+    """The dataset read forward and backward, and the columns that follow entropy. None if it cannot be."""
+    if "indexed" not in lab.base.traits:
+        return None
+    plans = ("forward", 0), ("forward", 1), ("backward", 0)
+    forward, again, backward = (lab.attempt(**lab.inline, plan=plan, entropy=n) for plan, n in plans)
+    return (forward, backward, lab.differing(forward, again)) if forward and again and backward else None
+
+
 def _second_reading(lab: Lab) -> tuple[Difference | None, bool]:
     """Where reading the first half beforehand shows though order does not, and whether it is in that half."""
-    if "indexed" in lab.base.traits:
-        forward, again, backward = _indexed_runs(lab)
-        if (
-            forward
-            and again
-            and backward
-            and all(draw.shared or draw.epoch is None for draw in forward.did("draw"))
-        ):
-            ignored = lab.unstable | lab.differing(forward, again) | lab.differing(forward, backward)
-            twice = lab.attempt(**lab.inline, plan="twice")
-            if twice and (at := lab.first(forward, twice, ignored)):
-                return at, at.step < len(forward.epochs[0]) // 2
-    return None, False
-
-
-def _indexed_runs(lab: Lab) -> list[Run | None]:
-    """The dataset read forward, forward with other entropy, and backward."""
-    plans = ("forward", 0), ("forward", 1), ("backward", 0)
-    return [lab.attempt(**lab.inline, plan=plan, entropy=entropy) for plan, entropy in plans]
+    if not (runs := _indexed_runs(lab)):
+        return None, False
+    forward, backward, unseeded = runs
+    if any(not draw.shared and draw.epoch is not None for draw in forward.did("draw")):
+        return None, False  # A held generator moves with each reading.
+    twice = lab.attempt(**lab.inline, plan="twice")
+    ignored = lab.unstable | unseeded | lab.differing(forward, backward)
+    at = lab.first(forward, twice, ignored) if twice else None
+    return at, at is not None and at.step < len(forward.epochs[0]) // 2
 
 
 def history(lab: Lab) -> Finding | None:
@@ -120,10 +119,10 @@ def history(lab: Lab) -> Finding | None:
 
 
 def _by_index(lab: Lab) -> Finding | None:
-    if "indexed" not in lab.base.traits:
+    if not (runs := _indexed_runs(lab)):
         return None
-    forward, again, backward = _indexed_runs(lab)
-    if forward and again and backward and (at := lab.first(forward, backward, lab.differing(forward, again))):
+    forward, backward, unseeded = runs
+    if at := lab.first(forward, backward, unseeded):
         held = (draw for draw in forward.did("draw") if draw.epoch == 0 and not draw.shared)
         return finding("history", "A sample changes with the order of access.", at, next(held, None))
     at, was_read = _second_reading(lab)

@@ -169,8 +169,9 @@ class _Reading:
         rewind = self._rewinder(True, held=inner is not None)
         indices = range(min(len(dataset), self.job.batches))
         order = -1 if self.conditions.plan == "backward" else 1
-        for index in indices[: len(indices) // 2] if self.conditions.plan == "twice" else ():
-            dataset[index]
+        if self.conditions.plan == "twice":
+            for index in indices[: len(indices) // 2]:
+                dataset[index]
         self._read(0, (rewind() or dataset[index] for index in indices[::order]), len(indices))
         self.result.epochs[0] = self.result.epochs[0][::order]
 
