@@ -9,13 +9,17 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from reprodata.errors import UsageError
+from reprodata.scan import keys
 from reprodata.scan.engine import Finding, Result
 
-VERSION = 1
 
-_Key = tuple[str, str, str]
+class _Fingerprint(NamedTuple):
+    path: str
+    code: str
+    text: str
 
 
 def new_findings(result: Result, baselines: Mapping[Path, Path]) -> list[Finding]:
@@ -24,8 +28,8 @@ def new_findings(result: Result, baselines: Mapping[Path, Path]) -> list[Finding
     new = []
     for finding in result.findings:
         file = baselines.get(finding.path)
-        if file and known[file][key := _key(finding, file)] > 0:
-            known[file][key] -= 1
+        if file and known[file][fingerprint := _fingerprint(finding, file)] > 0:
+            known[file][fingerprint] -= 1
         else:
             new.append(finding)
     return new
@@ -36,17 +40,15 @@ def write(file: Path, result: Result, baselines: Mapping[Path, Path]) -> int:
     covered = {
         _relative(path, file): result.scanned[path].codes for path in baselines if baselines[path] == file
     }
-    entries = Counter(_key(f, file) for f in result.findings if baselines.get(f.path) == file)
-    for (path, code, text), count in _read(file).items() if file.exists() else ():
-        if code not in covered.get(path, ()) and (file.parent / path).exists():
-            entries[path, code, text] = count
-    findings = [
-        {"path": path, "code": code, "text": text, "count": count}
-        for (path, code, text), count in sorted(entries.items())
-    ]
+    entries = Counter(_fingerprint(f, file) for f in result.findings if baselines.get(f.path) == file)
+    for old, count in _read(file).items() if file.exists() else ():
+        if old.code not in covered.get(old.path, ()) and (file.parent / old.path).exists():
+            entries[old] = count
+    findings = [keys.record(keys.BASELINE_ENTRY, *entry, count) for entry, count in sorted(entries.items())]
+    stored = keys.record(keys.BASELINE, keys.BASELINE_VERSION, findings)
     draft = file.with_name(f"{file.name}.{os.getpid()}.tmp")
     try:
-        draft.write_text(json.dumps({"version": VERSION, "findings": findings}, indent=2) + "\n", "utf-8")
+        draft.write_text(json.dumps(stored, indent=2) + "\n", "utf-8")
         draft.replace(file)
     except OSError as error:
         raise UsageError(f"The baseline {file} cannot be written: {error.strerror}.") from error
@@ -57,22 +59,23 @@ def _relative(path: Path, file: Path) -> str:
     return Path(os.path.relpath(path.parent.resolve() / path.name, file.parent.resolve())).as_posix()
 
 
-def _key(finding: Finding, file: Path) -> _Key:
-    return _relative(finding.path, file), finding.rule.code, finding.text
+def _fingerprint(finding: Finding, file: Path) -> _Fingerprint:
+    return _Fingerprint(_relative(finding.path, file), finding.rule.code, finding.text)
 
 
-def _read(file: Path) -> Counter[_Key]:
-    entries: Counter[_Key] = Counter()
+def _read(file: Path) -> Counter[_Fingerprint]:
+    entries: Counter[_Fingerprint] = Counter()
+    version_field, findings_field = keys.BASELINE
     try:
         stored = json.loads(file.read_bytes())
-        version = stored["version"]
+        version = stored[version_field]
         if type(version) is not int or version < 1:
             raise ValueError(f"its version is {version!r}")
-        for entry in stored["findings"] if version <= VERSION else ():
-            key, count = (entry["path"], entry["code"], entry["text"]), entry["count"]
-            if not all(isinstance(part, str) for part in key) or type(count) is not int or count < 1:
+        for entry in stored[findings_field] if version <= keys.BASELINE_VERSION else ():
+            *parts, count = (entry[field] for field in keys.BASELINE_ENTRY)
+            if not all(isinstance(part, str) for part in parts) or type(count) is not int or count < 1:
                 raise ValueError(f"this entry is malformed: {entry!r}")
-            entries[key] += count
+            entries[_Fingerprint(*parts)] += count
     except FileNotFoundError as error:
         raise UsageError(f"The baseline {file} does not exist. Create it with --write-baseline.") from error
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
@@ -81,9 +84,9 @@ def _read(file: Path) -> Counter[_Key]:
             f"{file} is not a scan baseline ({reason}). Name another file, or delete this one and "
             "create it again with --write-baseline."
         ) from error
-    if version > VERSION:
+    if version > keys.BASELINE_VERSION:
         raise UsageError(
-            f"The baseline {file} has version {version}, and this reprodata reads up to version {VERSION}. "
-            "Upgrade reprodata."
+            f"The baseline {file} has version {version}, and this reprodata reads up to version "
+            f"{keys.BASELINE_VERSION}. Upgrade reprodata."
         )
     return entries

@@ -16,6 +16,7 @@ from reprodata.scan.values import Values
 
 
 def vocabulary(text: str) -> frozenset[str]:
+    """The space-separated words of `text`."""
     return frozenset(text.split())
 
 
@@ -73,6 +74,7 @@ class Module(Values):
     """One file, as the rules see it."""
 
     def __init__(self, root: ast.Module, path: Path) -> None:
+        """`path` is absolute. Its name and its packages count as evidence too."""
         super().__init__(root)
         self.path = path
         self.notebook = path.suffix.lower() == ".ipynb"
@@ -109,9 +111,11 @@ class Module(Values):
         return passed or ("worker" in words(function) and bool(words(function) & {"init", "seed"}))
 
     def class_words(self, owner: ast.ClassDef) -> set[str]:
+        """The words in the names of a class and all its bases."""
         return {word for known in self.lineage(owner) for n in (known, *known.bases) for word in words(n)}
 
     def defines(self, owner: ast.ClassDef, *methods: str) -> bool:
+        """Whether a class has or inherits any of these methods."""
         return any(self.bound_in(known, method) for known in self.lineage(owner) for method in methods)
 
     def in_test(self, node: ast.AST) -> bool:
@@ -122,6 +126,7 @@ class Module(Values):
         return owner is not None and any(spelling(base).endswith("TestCase") for base in owner.bases)
 
     def in_model(self, node: ast.AST) -> bool:
+        """Whether `node` is in a network layer."""
         owner = self.owner(node)
         if owner is None or self.data_file or self.class_words(owner) & {"transform", "augment", "dataset"}:
             return False
@@ -144,6 +149,7 @@ class Module(Values):
         return any(words(n) & _CHORES for n in around) or any(words(t) & _CHORE_VALUES for t in targets)
 
     def beside_the_data(self, node: ast.AST) -> bool:
+        """Whether `node` is for a chore, a test or a network."""
         return self.for_chores(node) or self.in_test(node) or self.in_model(node)
 
     def in_machinery(self, node: ast.AST) -> bool:
@@ -171,6 +177,7 @@ class Module(Values):
         return bool(self._place & _MACHINERY_PLACES or named & _MACHINERY)
 
     def in_data_code(self, node: ast.AST) -> bool:
+        """Whether `node` takes part in choosing, loading or transforming data."""
         if self.beside_the_data(node):
             return False
         callers = self.callers(node)
@@ -226,6 +233,7 @@ class Module(Values):
         return True
 
     def under_main_guard(self, node: ast.AST) -> bool:
+        """Whether `node` is under `if __name__ == "__main__":`."""
         tests = (outer.test for outer in self.ancestors(node) if isinstance(outer, ast.If))
         return any(spelling(part) == "__name__" for test in tests for part in ast.walk(test))
 

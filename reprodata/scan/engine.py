@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import attrs
 
@@ -20,6 +21,8 @@ from reprodata.scan.tree import MAX_DEPTH
 
 @attrs.frozen
 class Finding:
+    """One hazard. Cells, lines and columns count from 1, and `cell` is None outside notebooks."""
+
     path: Path
     cell: int | None
     line: int
@@ -27,6 +30,13 @@ class Finding:
     rule: Rule
     message: str
     text: str  # The line without its comment and white space, by which a baseline knows the finding.
+
+
+class Skipped(NamedTuple):
+    """A file, folder or notebook cell that could not be read."""
+
+    path: Path
+    reason: str
 
 
 @attrs.frozen
@@ -39,16 +49,18 @@ class Scanned:
 
 @attrs.define
 class Result:
+    """All that a scan has to say. `notes` are remarks for standard error, which do not make it fail."""
+
     findings: list[Finding] = attrs.Factory(list)
     scanned: dict[Path, Scanned] = attrs.Factory(dict)
-    skipped: list[tuple[Path, str]] = attrs.Factory(list)
+    skipped: list[Skipped] = attrs.Factory(list)
     notes: list[str] = attrs.Factory(list)
 
 
 def scan(
     paths: Sequence[Path], select: frozenset[str] | None = None, ignore: frozenset[str] = frozenset()
 ) -> Result:
-    """`select` replaces the choice of rules in pyproject.toml, and `ignore` adds to it."""
+    """Scan files and folders. `select` replaces pyproject.toml's choice of rules, and `ignore` adds to it."""
     result, settings = Result(), SettingsByFolder()
     for path in _files(paths, settings, result):
         own = settings[files.absolute(path).parent]
@@ -60,9 +72,9 @@ def scan(
                 _scan_file(path, codes, result)
             result.scanned[path] = Scanned(codes, own.baseline)
         except source.Unreadable as error:
-            result.skipped.append((path, str(error)))
+            result.skipped.append(Skipped(path, str(error)))
         except RecursionError:
-            result.skipped.append((path, f"it is past the nesting limit of {MAX_DEPTH} levels"))
+            result.skipped.append(Skipped(path, f"it is past the nesting limit of {MAX_DEPTH} levels"))
     return result
 
 
@@ -88,7 +100,7 @@ def _files(paths: Sequence[Path], settings: SettingsByFolder, result: Result) ->
         if settings[full.parent].excludes(full, is_folder):
             result.notes.append(f"{given}: left out by `exclude` in pyproject.toml")
             continue
-        below = files.walk(given, settings, lambda *failure: result.skipped.append(failure))
+        below = files.walk(given, settings, lambda *failure: result.skipped.append(Skipped(*failure)))
         for path in below if is_folder else [given]:
             found.setdefault(files.absolute(path), path)
     return sorted(found.values())
@@ -96,7 +108,7 @@ def _files(paths: Sequence[Path], settings: SettingsByFolder, result: Result) ->
 
 def _scan_file(path: Path, codes: frozenset[str], result: Result) -> None:
     code = source.read(path)
-    result.skipped += [(path, problem) for problem in code.problems]
+    result.skipped += [Skipped(path, problem) for problem in code.problems]
     module = Module(code.tree, files.absolute(path))
     hits = [(RULES[name], *hit) for name in sorted(codes) for hit in RULES[name].check(module)]
     comments = code.comments() if hits else {}

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
@@ -23,7 +24,13 @@ _NEVER = {
 }
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta", "bin/activate", "Scripts/activate")
 
-_Ignores = list[tuple[Path, GitIgnoreSpec]]
+
+class _IgnoreFile(NamedTuple):
+    folder: Path
+    patterns: GitIgnoreSpec
+
+
+_Ignores = list[_IgnoreFile]
 
 
 def absolute(path: Path) -> Path:
@@ -67,7 +74,7 @@ def _ignore_file(folder: Path, name: str) -> _Ignores:
     for line in lines:
         with contextlib.suppress(ValueError):  # Git, too, passes over a pattern that makes no sense.
             spec += GitIgnoreSpec.from_lines([line])
-    return [(folder, spec)]
+    return [_IgnoreFile(folder, spec)]
 
 
 def _ignores_above(root: Path) -> _Ignores:

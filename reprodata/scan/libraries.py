@@ -2,6 +2,7 @@
 
 
 def names(prefix: str, members: str) -> frozenset[str]:
+    """The full names of the space-separated `members` of a module."""
     return frozenset(f"{prefix}.{member}" if prefix else member for member in members.split())
 
 

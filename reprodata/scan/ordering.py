@@ -10,6 +10,8 @@ from reprodata.scan.tree import Comprehension, Function, end, is_constant, spell
 
 
 class Use(IntEnum):
+    """How much the order of a collection matters, from least to most."""
+
     NONE = 0
     FIRST = 1  # The first element is taken, which is often the only one.
     ESCAPES = 2  # It is kept, or handed as a sequence to code that is out of sight.

@@ -25,5 +25,6 @@ def place(path: Path) -> list[str]:
 
 
 def conftests(path: Path) -> list[Path]:
+    """The conftest.py files that pytest loads for the test file at `path`."""
     files = (folder / "conftest.py" for folder, _ in _folders(path))
     return [file for file in files if os.path.isfile(file)]

@@ -4,9 +4,9 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
+from reprodata.scan import keys
 from reprodata.scan.engine import Finding, Result
 from reprodata.scan.rules import RULES
 
@@ -17,6 +17,7 @@ def printable(text: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """`1 file` or `2 files`."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
@@ -36,21 +37,13 @@ def _text(result: Result) -> str:
 
 
 def _json(result: Result) -> str:
-    findings = [
-        {
-            "path": finding.path.as_posix(),
-            "cell": finding.cell,
-            "line": finding.line,
-            "column": finding.column,
-            "code": finding.rule.code,
-            "rule": finding.rule.name,
-            "severity": finding.rule.severity,
-            "message": finding.message,
-        }
-        for finding in result.findings
-    ]
-    skipped = [{"path": path.as_posix(), "reason": reason} for path, reason in result.skipped]
-    return json.dumps({"findings": findings, "skipped": skipped}, indent=2)
+    findings = []
+    for f in result.findings:
+        place = (f.path.as_posix(), f.cell, f.line, f.column)
+        rule = (f.rule.code, f.rule.name, f.rule.severity)
+        findings.append(keys.record(keys.REPORT_FINDING, *place, *rule, f.message))
+    skipped = [keys.record(keys.REPORT_SKIPPED, path.as_posix(), reason) for path, reason in result.skipped]
+    return json.dumps(keys.record(keys.REPORT, findings, skipped), indent=2)
 
 
 def _with_cell(finding: Finding) -> str:
@@ -58,7 +51,7 @@ def _with_cell(finding: Finding) -> str:
     return f"cell {finding.cell}, line {finding.line}: {finding.message}" if finding.cell else finding.message
 
 
-def _sarif_location(path: Path, **more: Any) -> list[dict[str, Any]]:
+def _sarif_location(path: Path, **more: object) -> list[dict[str, object]]:
     uri = path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="surrogateescape")
     return [{"physicalLocation": {"artifactLocation": {"uri": uri}, **more}}]
 
@@ -87,11 +80,11 @@ def _sarif(result: Result) -> str:
         for f in result.findings
     ]
     skipped = [
-        {"level": "error", "message": {"text": reason}, "locations": _sarif_location(path)}
+        {"level": keys.SKIPPED_LEVEL, "message": {"text": reason}, "locations": _sarif_location(path)}
         for path, reason in result.skipped
     ]
     run = {
-        "tool": {"driver": {"name": "reprodata", "rules": rules}},
+        "tool": {"driver": {"name": keys.TOOL, "rules": rules}},
         "columnKind": "unicodeCodePoints",
         "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": skipped}],
         "results": results,
@@ -117,7 +110,7 @@ def _github(result: Result) -> str:
             _annotation(f.rule.severity, _with_cell(f), file=f.path.as_posix(), **place, title=title)
         )
     for path, reason in result.skipped:
-        lines.append(_annotation("error", reason, file=path.as_posix(), title="skipped"))
+        lines.append(_annotation(keys.SKIPPED_LEVEL, reason, file=path.as_posix(), title=keys.SKIPPED_TITLE))
     return "\n".join(lines)
 
 

@@ -44,6 +44,7 @@ def seeders(module: Module) -> dict[ast.Call, str]:
 
 
 def seed_of(call: ast.Call) -> ast.expr | None:
+    """The argument that seeds a generator, under any of the names that libraries give it."""
     return argument(call, 0, *libraries.SEED_KEYWORDS, "a", "x", "key", "bit_generator")
 
 

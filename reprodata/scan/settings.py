@@ -3,7 +3,6 @@
 import difflib
 import sys
 from pathlib import Path
-from typing import Any
 
 import attrs
 from pathspec import GitIgnoreSpec
@@ -21,6 +20,8 @@ _KEYS = ("select", "ignore", "exclude", "baseline")
 
 @attrs.frozen
 class Settings:
+    """One `[tool.reprodata]` table. `folder` holds its pyproject.toml, and is None for the defaults."""
+
     folder: Path | None = None
     select: frozenset[str] = frozenset(RULES)
     ignore: frozenset[str] = frozenset()
@@ -28,6 +29,7 @@ class Settings:
     baseline: Path | None = None
 
     def excludes(self, path: Path, is_folder: bool) -> bool:
+        """Whether `exclude` leaves this absolute path out of the scan."""
         if self.folder is None or self.exclude is None or path == self.folder:
             return False
         return self.exclude.match_file(path.relative_to(self.folder).as_posix() + "/" * is_folder)
@@ -37,6 +39,7 @@ class SettingsByFolder(dict[Path, Settings]):
     """Looks each absolute folder up once. The search ends at the root of a git repository."""
 
     def __missing__(self, folder: Path) -> Settings:
+        """Read the folder's own table, or take that of the folder above."""
         table = _table(folder / "pyproject.toml")
         if table is not None:
             self[folder] = _settings(table, folder)
@@ -47,7 +50,7 @@ class SettingsByFolder(dict[Path, Settings]):
         return self[folder]
 
 
-def _table(file: Path) -> Any:
+def _table(file: Path) -> object:
     try:
         content = file.read_bytes() if file.is_file() else b""
         # A template or a fixture that is not valid TOML is none of our business unless it names us.
@@ -58,7 +61,7 @@ def _table(file: Path) -> Any:
         raise UsageError(f"{file} cannot be read: {error}. It must be valid TOML in UTF-8.") from error
 
 
-def _settings(table: Any, folder: Path) -> Settings:
+def _settings(table: object, folder: Path) -> Settings:
     where = f"{folder / 'pyproject.toml'}: [tool.reprodata]"
     if not isinstance(table, dict):
         raise UsageError(f"{where} must be a table.")

@@ -12,6 +12,7 @@ import tokenize
 import warnings
 from bisect import bisect_right
 from pathlib import Path
+from typing import NamedTuple
 
 import attrs
 
@@ -27,26 +28,39 @@ class Unreadable(Exception):
     """The file cannot be scanned. The message says why."""
 
 
+class Position(NamedTuple):
+    """A place as people count it, from 1. `cell` is None outside notebooks."""
+
+    cell: int | None
+    line: int
+    column: int
+
+
+class _Cell(NamedTuple):
+    first_line: int
+    number: int
+    margin: int  # The indentation that was dropped from its lines.
+
+
 @attrs.define
 class Source:
-    """A notebook's code cells are laid end to end. `cells` has each one's first line, number and margin."""
+    """A parsed file. A notebook's code cells are laid end to end, and `problems` names those left out."""
 
     tree: ast.Module = attrs.Factory(lambda: ast.Module([], []))
     lines: list[str] = attrs.Factory(list)
-    cells: list[tuple[int, int, int]] = attrs.Factory(list)
+    cells: list[_Cell] = attrs.Factory(list)
     problems: list[str] = attrs.Factory(list)
 
-    def locate(self, node: ast.expr | ast.stmt) -> tuple[int | None, int, int]:
-        """The cell, line and column, each counted from 1. The parser counts columns in UTF-8 bytes."""
+    def locate(self, node: ast.expr | ast.stmt) -> Position:
+        """Where `node` starts, in characters. The parser counts columns in UTF-8 bytes."""
         column = len(self.lines[node.lineno - 1].encode()[: node.col_offset].decode(errors="ignore")) + 1
         if not self.cells:
-            return None, node.lineno, column
-        first, number, margin = self.cells[
-            bisect_right(self.cells, node.lineno, key=lambda cell: cell[0]) - 1
-        ]
-        return number, node.lineno - first + 1, column + margin
+            return Position(None, node.lineno, column)
+        cell = self.cells[bisect_right(self.cells, node.lineno, key=lambda cell: cell.first_line) - 1]
+        return Position(cell.number, node.lineno - cell.first_line + 1, column + cell.margin)
 
     def comments(self) -> dict[int, str]:
+        """The comment on each line that has one, by line number."""
         tokens = tokenize.generate_tokens(io.StringIO("\n".join(self.lines) + "\n").readline)
         found = {}
         # Before Python 3.12 `tokenize` is not the parser's tokenizer, and rejects a few valid files.
@@ -58,6 +72,7 @@ class Source:
 
 
 def read(path: Path) -> Source:
+    """Parse a file. Raises `Unreadable`, or `RecursionError` for code that is nested too deeply."""
     notebook = path.suffix.lower() == ".ipynb"
     try:
         status = path.stat()
@@ -141,7 +156,7 @@ def _notebook(content: bytes) -> Source:
         except Unreadable as error:
             source.problems.append(f"cell {number}: {error}")
             continue
-        source.cells.append((len(source.lines) + 1, number, len(margin)))
+        source.cells.append(_Cell(len(source.lines) + 1, number, len(margin)))
         source.tree.body += ast.increment_lineno(tree, len(source.lines)).body
         source.lines += lines
     return source

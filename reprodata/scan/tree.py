@@ -4,9 +4,10 @@ import ast
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
-from typing import Any, TypeVar
+from operator import attrgetter
+from typing import TypeVar, cast
 
 MAX_DEPTH = 500
 
@@ -51,6 +52,7 @@ def split_words(name: str) -> tuple[str, ...]:
 
 
 def words(node: ast.AST | None) -> set[str]:
+    """The words in the spelling of `node`."""
     return set(split_words(spelling(node)))
 
 
@@ -67,24 +69,23 @@ def argument(call: ast.Call, position: int | None, *keywords: str) -> ast.expr |
 
 
 def is_constant(node: ast.AST | None, *values: object) -> bool:
+    """Whether `node` is a literal with one of these values. 0 is not False here."""
     return isinstance(node, ast.Constant) and any(repr(node.value) == repr(value) for value in values)
 
 
-def start(node: Any) -> tuple[int, int]:
-    return node.lineno, node.col_offset
-
-
-def end(node: Any) -> tuple[int, int]:
-    return node.end_lineno, node.end_col_offset
+# The line and column at which a node starts, and ends.
+start: Callable[[ast.AST], tuple[int, int]] = attrgetter("lineno", "col_offset")
+end: Callable[[ast.AST], tuple[int, int]] = attrgetter("end_lineno", "end_col_offset")
 
 
 class Tree:
     """One pass records every node's parent and type. The rest is worked out when a rule asks."""
 
     def __init__(self, root: ast.Module) -> None:
+        """Raises `RecursionError` for a tree that is deeper than MAX_DEPTH."""
         self.root = root
         parent: dict[ast.AST, ast.AST] = {}
-        by_type: dict[type, list[Any]] = defaultdict(list)
+        by_type: dict[type, list[ast.AST]] = defaultdict(list)
         level: list[ast.AST] = [root]
         for _ in range(MAX_DEPTH):
             below = []
@@ -110,17 +111,21 @@ class Tree:
         self._scoped: dict[str, dict[ast.AST, list[ast.AST]]] = {}
 
     def all(self, kind: type[_Node]) -> list[_Node]:
-        return self._by_type.get(kind, [])
+        """Every node of exactly this type."""
+        return cast("list[_Node]", self._by_type.get(kind, []))
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        """The nodes around `node`, innermost first."""
         while node is not self.root:
             node = self.parent[node]
             yield node
 
     def inside(self, node: ast.AST, outer: ast.AST) -> bool:
+        """Whether `node` is `outer` or a part of it."""
         return node is outer or outer in self.ancestors(node)
 
     def statement(self, node: ast.AST) -> ast.AST:
+        """The innermost statement that `node` is, or is in."""
         return next((n for n in (node, *self.ancestors(node)) if isinstance(n, ast.stmt)), node)
 
     def scopes(self, node: ast.AST) -> Iterator[ast.AST]:
@@ -141,17 +146,21 @@ class Tree:
             previous, child = child, outer
 
     def function(self, node: ast.AST) -> Function | None:
+        """The innermost function that `node` runs in."""
         return next((scope for scope in self.scopes(node) if isinstance(scope, Function)), None)
 
     def owner(self, node: ast.AST) -> ast.ClassDef | None:
+        """The innermost class that `node` is in."""
         return next((outer for outer in self.ancestors(node) if isinstance(outer, ast.ClassDef)), None)
 
     @cached_property
     def generator_functions(self) -> set[Function | None]:
+        """The functions that yield."""
         return {self.function(node) for node in (*self.all(ast.Yield), *self.all(ast.YieldFrom))}
 
     @cached_property
     def returns(self) -> dict[Function | None, list[ast.expr]]:
+        """The expressions that each function returns."""
         found: dict[Function | None, list[ast.expr]] = {node: [node.body] for node in self.all(ast.Lambda)}
         for node in self.all(ast.Return):
             if node.value:
@@ -160,6 +169,7 @@ class Tree:
 
     @cached_property
     def names(self) -> dict[str, list[ast.Name]]:
+        """Every variable, read or written, by name."""
         found = defaultdict(list)
         for node in self.all(ast.Name):
             found[node.id].append(node)
@@ -167,6 +177,7 @@ class Tree:
 
     @cached_property
     def attributes(self) -> dict[str, list[ast.Attribute]]:
+        """Every attribute, read or written, by name."""
         found = defaultdict(list)
         for node in self.all(ast.Attribute):
             found[node.attr].append(node)
@@ -185,7 +196,7 @@ class Tree:
             found[alias.asname or alias.name.partition(".")[0]].append(alias)
         for kind in (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs):
             for node in self._by_type.get(kind, ()):
-                found[node.name].append(node)
+                found[vars(node)["name"]].append(node)
         return dict(found)
 
     def bound_in(self, scope: ast.AST, name: str) -> list[ast.AST]:

@@ -40,7 +40,10 @@ def _last_parts(functions: frozenset[str]) -> set[str]:
 
 
 class Values(Tree):
+    """A tree whose expressions can be traced to where their values come from."""
+
     def __init__(self, root: ast.Module) -> None:
+        """Each answer is worked out on first use, and kept."""
         super().__init__(root)
         self._origins: dict[ast.AST, list[ast.AST]] = {}
         self._dotted: dict[ast.AST, set[str]] = {}
@@ -94,6 +97,7 @@ class Values(Tree):
         return None
 
     def default(self, parameter: ast.arg) -> ast.expr | None:
+        """The default value of a parameter."""
         signature = self.parent[parameter]
         assert isinstance(signature, ast.arguments)
         positional = reversed(signature.posonlyargs + signature.args)
@@ -109,6 +113,7 @@ class Values(Tree):
         return found[1:] if found and found[0].arg in ("self", "cls") else found
 
     def given(self, call: ast.Call, function: Function, parameter: ast.arg) -> ast.expr | None:
+        """The argument that `call` gives for a parameter of `function`."""
         return argument(call, self.parameters(function).index(parameter), parameter.arg)
 
     def _passed(self, parameter: ast.arg) -> list[ast.expr]:
@@ -190,6 +195,7 @@ class Values(Tree):
         return isinstance(node.ctx, ast.Load) or isinstance(self.parent[node], ast.AugAssign)
 
     def call_sites(self, function: Function) -> list[ast.Call]:
+        """The calls of a function. Those of `__init__` are the calls of its class."""
         called = self.parent[function] if spelling(function) == "__init__" else function
         sites = ((self.parent[reference], reference) for reference in self.references(called))
         return [call for call, reference in sites if isinstance(call, ast.Call) and call.func is reference]
@@ -270,6 +276,7 @@ class Values(Tree):
         return dict(found)
 
     def calls_named(self, *names: str) -> list[ast.Call]:
+        """The calls of whatever has one of these names as its last part."""
         return [call for name in names for call in self.calls_by_name.get(name, ())]
 
     def calls_to(self, functions: frozenset[str]) -> dict[ast.Call, str]:
@@ -282,6 +289,7 @@ class Values(Tree):
         }
 
     def is_call_to(self, node: ast.AST, functions: Collection[str]) -> bool:
+        """Whether `node` calls a function with one of these full names."""
         return isinstance(node, ast.Call) and any(name in functions for name in self.dotted(node.func))
 
     def ingredients(self, node: ast.AST, follow: Callable[[ast.AST], bool] = bool) -> Iterator[ast.AST]:

@@ -20,6 +20,7 @@ def matching(label: str) -> set[str]:
 
 
 def codes(labels: Iterable[str], where: str) -> frozenset[str]:
+    """The codes that comma-separated labels stand for. An unknown one is refused, citing `where`."""
     found: set[str] = set()
     for label in (part.strip() for text in labels for part in text.split(",")):
         if not matching(label):

@@ -3,22 +3,23 @@
 import ast
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Literal
 
 import attrs
 
 from reprodata.scan.context import Module
+from reprodata.scan.keys import RuleKey
 
 Hits = Iterator[tuple[ast.expr | ast.stmt, str]]
 Check = Callable[[Module], Hits]
-Severity = Literal["error", "warning"]
 
 
 @attrs.frozen
 class Rule:
+    """A check, with the words by which people know it and the text that explains it."""
+
     code: str
     name: str
-    severity: Severity
+    severity: str
     why: str
     fix: str
     check: Check
@@ -28,9 +29,6 @@ class Rule:
         return f"## {self.code} {self.name}\n\nSeverity: {self.severity}\n\n{self.why}\n\nFix: {self.fix}\n"
 
 
-def rule(code: str, severity: Severity, why: str, fix: str) -> Callable[[Check], Rule]:
-    def make(check: Check) -> Rule:
-        name = check.__name__.replace("_", "-")
-        return Rule(code, name, severity, inspect.cleandoc(why), inspect.cleandoc(fix), check)
-
-    return make
+def rule(key: RuleKey, why: str, fix: str) -> Callable[[Check], Rule]:
+    """Make a rule of the decorated check. `why` gives the cause, and `fix` what to do about it."""
+    return lambda check: Rule(*key, inspect.cleandoc(why), inspect.cleandoc(fix), check)

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from reprodata.scan import libraries, seeding
+from reprodata.scan import keys, libraries, seeding
 from reprodata.scan.context import Module, vocabulary
 from reprodata.scan.rules.base import Hits, rule
 from reprodata.scan.tree import argument, is_constant, spelling, split_words, start, words
@@ -55,8 +55,7 @@ def _seeded_script(module: Module, call: ast.Call, name: str) -> bool:
 
 
 @rule(
-    "RD101",
-    "warning",
+    keys.GLOBAL_DRAW,
     why="""Data code draws from the generator that the whole process shares: `np.random.x`, `random.x`,
     scipy's `.rvs()` or pandas' `.sample()`, under any name. Each draw then depends on every draw before
     it, so the data changes with the number of workers, with prefetching, and with whatever else the
@@ -65,6 +64,7 @@ def _seeded_script(module: Module, call: ast.Call, name: str) -> bool:
     or pass in a generator and draw from that.""",
 )
 def global_draw(module: Module) -> Hits:
+    """Each draw from a global generator that is in data code and outside a scope."""
     for call, name in _global_draws(module).items():
         if module.beside_the_data(call) or module.wrapped(call) or _seeded_script(module, call, name):
             continue
@@ -83,13 +83,13 @@ def _unseeded_generators(module: Module) -> Iterator[tuple[ast.Call, str]]:
 
 
 @rule(
-    "RD102",
-    "error",
+    keys.UNSEEDED_GENERATOR,
     why="""`default_rng()`, `RandomState()`, `random.Random()` and `seed(None)` take their state from the
     operating system. Every run differs, whatever the program seeded at its start.""",
     fix="""Pass a seed, such as `rd.Seed(seed).child("augment").generator()`.""",
 )
 def unseeded_generator(module: Module) -> Hits:
+    """Each generator that is built or reseeded from entropy."""
     for call, name in _unseeded_generators(module):
         for_secrets = name == "random.SystemRandom" and not module.in_data_code(call)
         if not (for_secrets or module.wrapped(call) or module.for_chores(call)):
@@ -101,13 +101,13 @@ def unseeded_generator(module: Module) -> Hits:
 
 
 @rule(
-    "RD103",
-    "warning",
+    keys.OPTIONAL_SEED,
     why="""A seed that defaults to `None` reaches a generator. A caller who leaves it out gets different
     data on every run, and is not told.""",
     fix="Make the seed required, or give it a number as its default.",
 )
 def optional_seed(module: Module) -> Hits:
+    """Each generator whose seed may be a default of None."""
     seeds = {call: seeding.seed_of(call) for call in seeding.seeders(module)}
     for call in module.calls_to(libraries.SEEDABLE | libraries.SEEDABLE_IF_SHUFFLED):
         seeds[call] = argument(call, None, *libraries.SEED_KEYWORDS)
@@ -169,8 +169,7 @@ def _library_draws(module: Module) -> Iterator[tuple[ast.Call, str]]:
 
 
 @rule(
-    "RD104",
-    "warning",
+    keys.UNSEEDED_LIBRARY,
     why="""A library draws for the data with a generator that was given no seed: an albumentations or imgaug
     pipeline, a scikit-learn split, or a random op of Paddle, MindSpore, PyTorch, TensorFlow or OpenCV in
     data code. Seeding numpy at the start does not reach all of these, and workers copy or share them.""",
@@ -178,6 +177,7 @@ def _library_draws(module: Module) -> Iterator[tuple[ast.Call, str]]:
     generator and convert the result.""",
 )
 def unseeded_library(module: Module) -> Hits:
+    """Each random operation of a library that has no seed."""
     for call, name in _library_draws(module):
         if not (_has_seed(call) or module.wrapped(call) or module.beside_the_data(call)):
             yield call, f"{name}() draws from a generator that was given no seed"
@@ -196,13 +196,13 @@ def _tolerant_checks(module: Module) -> Iterator[ast.expr]:
 
 
 @rule(
-    "RD105",
-    "warning",
+    keys.FLAKY_TOLERANCE,
     why="""A test compares within a tolerance, and its input is random and unseeded. It fails on the rare
     input that exceeds the tolerance, and that input is then lost.""",
     fix="Draw the input from a seeded generator, or run the tests with `pytest --reprodata-seed N`.",
 )
 def flaky_tolerance(module: Module) -> Hits:
+    """The first tolerant comparison of unseeded draws in each test."""
     checks = [
         c for c in _tolerant_checks(module) if any(spelling(f).startswith("test") for f in module.callers(c))
     ]

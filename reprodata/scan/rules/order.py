@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from reprodata.scan import libraries
+from reprodata.scan import keys, libraries
 from reprodata.scan.context import Module, vocabulary
 from reprodata.scan.ordering import Use, order_use, sorts
 from reprodata.scan.rules.base import Hits, rule
@@ -50,8 +50,7 @@ def _walk_use(module: Module, walk: ast.Call) -> Use:
 
 
 @rule(
-    "RD401",
-    "error",
+    keys.LISTING_ORDER,
     why="""`listdir`, `scandir`, `walk`, `glob` and `iterdir` list files in the file system's order, which
     differs between machines and between copies of a folder. Here that order is used, so it can decide
     the samples' order, the label numbers or a split, even after a seeded shuffle.""",
@@ -59,6 +58,7 @@ def _walk_use(module: Module, walk: ast.Call) -> Use:
     paths.""",
 )
 def listing_order(module: Module) -> Hits:
+    """Each unsorted listing whose order is used."""
     for call, name in _listings(module):
         use = _walk_use(module, call) if name.endswith("walk") else order_use(module, call)
         if not use or module.in_machinery(call) or (use < Use.DECIDES and module.beside_the_data(call)):
@@ -116,18 +116,18 @@ def _holds(module: Module, collection: ast.AST) -> str:
 
 
 @rule(
-    "RD402",
-    "error",
+    keys.SET_ORDER,
     why="""A set of strings iterates in an order that changes with `PYTHONHASHSEED`, so with every run. Here
     that order is used: `list(set(names))` and `enumerate(set(labels))` give other label numbers,
     vocabularies and splits each time.""",
     fix="Use `sorted(set(items))`, or `dict.fromkeys(items)` to keep the first-seen order.",
 )
 def set_order(module: Module) -> Hits:
+    """Each set that may hold strings and whose order is used."""
     sets: list[ast.expr] = [*module.calls_to(libraries.names("", "set frozenset")), *module.all(ast.SetComp)]
     sets += [literal for literal in module.all(ast.Set) if len(literal.elts) > 1]
-    for keys in module.calls_named("keys"):
-        holder = module.parent[keys]
+    for view in module.calls_named("keys"):
+        holder = module.parent[view]
         if isinstance(holder, ast.BinOp) and isinstance(holder.op, ast.BitAnd | ast.BitOr | ast.Sub):
             sets.append(holder)
     reported = set()
@@ -162,13 +162,13 @@ def _unordered_calls(module: Module) -> Iterator[ast.Call]:
 
 
 @rule(
-    "RD403",
-    "error",
+    keys.ARRIVAL_ORDER,
     why="""Results are taken as the workers finish them, so timing decides their order: Paddle's
     `xmap_readers` without `order=True`, its `multiprocess_reader`, `imap_unordered` and `as_completed`.""",
     fix="""Use the ordered form (`imap`, `executor.map`, `order=True`), sort the results, or import
     `xmap_readers` and `multiprocess_reader` from `reprodata.paddle`.""",
 )
 def arrival_order(module: Module) -> Hits:
+    """Each place that takes results as they finish and uses their order."""
     for call in _unordered_calls(module):
         yield call, f"{spelling(call)}() gives results in the order in which workers finish"

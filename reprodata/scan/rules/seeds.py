@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from reprodata.scan import libraries, seeding
+from reprodata.scan import keys, libraries, seeding
 from reprodata.scan.context import Module, vocabulary
 from reprodata.scan.rules.base import Hits, rule
 from reprodata.scan.tree import is_constant, spelling, words
@@ -21,14 +21,14 @@ def _hashes_numbers(module: Module, call: ast.Call) -> bool:
 
 
 @rule(
-    "RD201",
-    "error",
+    keys.VOLATILE_SEED,
     why="""The seed comes from the clock, a process or thread id, a uuid, the system's entropy, `id()`, or
     `hash()`, which changes with `PYTHONHASHSEED`. The next run gets another one.""",
     fix="""Take the seed from the configuration. To tell streams apart, use `rd.Seed(seed).child(name)`,
     which accepts strings and integers.""",
 )
 def volatile_seed(module: Module) -> Hits:
+    """Each seed that is computed from something volatile."""
     volatile = module.calls_to(libraries.VOLATILE)
     for seed in seeding.seed_values(module) if volatile else ():
         for part in seeding.seed_parts(module, seed):
@@ -68,14 +68,14 @@ def _seed_sums(module: Module) -> Iterator[ast.BinOp | ast.AugAssign]:
 
 
 @rule(
-    "RD202",
-    "warning",
+    keys.SEED_ARITHMETIC,
     why="""`seed + rank` and `seed + epoch` make different runs share streams: seed 1 at epoch 0 is seed 0
     at epoch 1. Runs that were meant to be independent then see the same shuffles and augmentations.""",
     fix="""Keep the parts apart: `rd.Seed(seed).child("epoch", epoch)`, or
     `np.random.default_rng([seed, epoch])`.""",
 )
 def seed_arithmetic(module: Module) -> Hits:
+    """Each sum or product that has a seed in it, outside tests."""
     for node in _seed_sums(module):
         if not module.in_test(node):
             yield node, "arithmetic on a seed makes different seeds share streams"
@@ -96,13 +96,13 @@ def _is_counter(module: Module, node: ast.AST) -> bool:
 
 
 @rule(
-    "RD203",
-    "warning",
+    keys.COUNTER_SEED,
     why="""The seed is the epoch, the rank, the worker id or the sample's index, and nothing that the user
     chose. Every experiment then gets the same stream, whatever its own seed is.""",
     fix="""Derive from the run's seed as well: `rd.Seed(seed).child("epoch", epoch)`.""",
 )
 def counter_seed(module: Module) -> Hits:
+    """Each generator that is seeded by counters and literals alone."""
     for call, seed in seeding.seeding_calls(module):
         leaves = seeding.leaves(module, seed)
         variables = [leaf for leaf in leaves if not isinstance(leaf, ast.Constant)]
@@ -134,13 +134,13 @@ def _truth_tested(module: Module) -> Iterator[ast.expr]:
 
 
 @rule(
-    "RD204",
-    "warning",
+    keys.ZERO_SEED_DROPPED,
     why="""`if seed:`, `if seed > 0:` and `seed or ...` treat seed 0 as no seed. A run that asks for it is
     then unseeded, or gets another seed, in silence.""",
     fix="Test `seed is not None`.",
 )
 def zero_seed_dropped(module: Module) -> Hits:
+    """Each test of a seed for truth."""
     for test in _truth_tested(module):
         name = spelling(test)
         if not seeding.is_seed_name(name) or (isinstance(test, ast.Call) and spelling(test.func) == name):

@@ -2,7 +2,7 @@
 
 import ast
 
-from reprodata.scan import libraries, seeding
+from reprodata.scan import keys, libraries, seeding
 from reprodata.scan.context import Module
 from reprodata.scan.rules.base import Hits, rule
 from reprodata.scan.tree import Function, argument, is_constant, spelling, words
@@ -20,14 +20,14 @@ def _is_script(module: Module) -> bool:
 
 
 @rule(
-    "RD301",
-    "warning",
+    keys.IMPORT_TIME_SEED,
     why="""A global generator is seeded as the module is imported. That overrides the program's own seed or
     not, depending on the order of imports, and a spawned worker that imports the module starts from the
     same state as every other.""",
     fix="""Seed once, in `main()` or under `if __name__ == "__main__":`.""",
 )
 def import_time_seed(module: Module) -> Hits:
+    """Each global seeding at the top level of a module that others import."""
     for call, name in seeding.global_seeds(module).items():
         at_import = module.function(call) is None and not module.under_main_guard(call)
         starts_program = name not in libraries.GLOBAL_SEEDERS and not module.data_file
@@ -36,8 +36,7 @@ def import_time_seed(module: Module) -> Hits:
 
 
 @rule(
-    "RD302",
-    "error",
+    keys.DATA_CODE_RESEED,
     why="""A dataset, a reader or an epoch loop reseeds a global generator. Everything else that uses the
     generator is rewound with it. With a fixed seed in `__getitem__`, `__iter__` or a `worker_init_fn`,
     every sample, epoch or worker also gets the same draws.""",
@@ -45,6 +44,7 @@ def import_time_seed(module: Module) -> Hits:
     `rd.Seed(seed).child(epoch, index).generator()`.""",
 )
 def data_code_reseed(module: Module) -> Hits:
+    """Each global seeding in a dataset, a reader, a worker or an epoch loop."""
     restored = {
         module.function(call) for call in module.calls_named("set_state", "setstate", "set_rng_state")
     }
@@ -100,14 +100,14 @@ def _built_once(module: Module, call: ast.Call) -> bool:
 
 
 @rule(
-    "RD303",
-    "error",
+    keys.CONSTANT_GENERATOR,
     why="""A generator is built from the same seed on every call of code that runs for each sample or epoch.
     Every sample gets the same "random" crop, or every epoch the same order.""",
     fix="""Put what changes into the seed: `rd.Seed(seed).child(epoch, index).generator()`. If the repeat is
     meant, as in validation, mark the line with an ignore comment.""",
 )
 def constant_generator(module: Module) -> Hits:
+    """Each generator that repeated code builds from a fixed seed."""
     shared = seeding.global_seeds(module)
     for call, seed in seeding.seeding_calls(module):
         if call in shared or module.in_test(call) or not _is_fixed(module, seed):
@@ -140,8 +140,7 @@ def _kept_generators(module: Module) -> dict[ast.expr, list[ast.expr]]:
 
 
 @rule(
-    "RD304",
-    "warning",
+    keys.HELD_GENERATOR,
     why="""A dataset or transform keeps one generator and draws from it for each sample. Every worker gets
     a copy in the same state, so workers repeat each other's draws, and fresh workers repeat the last
     epoch's.""",
@@ -149,6 +148,7 @@ def _kept_generators(module: Module) -> dict[ast.expr, list[ast.expr]]:
     sample, or build a generator for each sample from the seed, the epoch and the index.""",
 )
 def held_generator(module: Module) -> Hits:
+    """Each generator that is built once and drawn from for each sample."""
     reseeds = [call for call, _ in seeding.seeding_calls(module) if "worker" in words(module.function(call))]
     for place, uses in _kept_generators(module).items():
         if not uses:
@@ -181,13 +181,13 @@ def _outlives_the_call(module: Module, node: ast.AST, function: Function, hops: 
 
 
 @rule(
-    "RD305",
-    "warning",
+    keys.IN_PLACE_SHUFFLE,
     why="""A list that outlives the call is shuffled in place, so each epoch's order builds on the last.
     Epoch 5 cannot be had without running epochs 0 to 4, and a resumed run differs from an unbroken one.""",
     fix="Shuffle a copy, or index through `rng.permutation(len(items))`.",
 )
 def in_place_shuffle(module: Module) -> Hits:
+    """Each repeated shuffle of a list that outlives the call."""
     for call in module.calls_named("shuffle"):
         function = module.function(call)
         if not (function and len(call.args) == 1 and isinstance(module.parent[call], ast.Expr)):
@@ -201,14 +201,14 @@ def in_place_shuffle(module: Module) -> Hits:
 
 
 @rule(
-    "RD306",
-    "warning",
+    keys.MISSING_SET_EPOCH,
     why="""A distributed sampler shuffles by its epoch number, and nothing tells it the epoch. PyTorch's
     then gives the same order in every epoch. Paddle's counts passes by itself, so it starts again from
     epoch 0 after a resume.""",
     fix="Call `sampler.set_epoch(epoch)` at the start of each epoch.",
 )
 def missing_set_epoch(module: Module) -> Hits:
+    """Each shuffling sampler that nothing calls `set_epoch` on."""
     for call, name in module.calls_to(_SAMPLERS).items():
         shuffle = argument(call, 3 if name.startswith("torch") else 4, "shuffle")
         if is_constant(shuffle, False) or (shuffle is None and not name.startswith("torch")):

@@ -1,0 +1,52 @@
+"""Every word of ours that reaches a baseline or a report. People's files and scripts depend on them.
+
+Add to these tables, and never change an entry. SARIF's field names are the standard's, and stand where
+they are written. Messages and explanations are prose for people, and may be reworded.
+"""
+
+from typing import Literal, NamedTuple
+
+
+class RuleKey(NamedTuple):
+    """How a rule is known in baselines, reports, settings and ignore comments."""
+
+    code: str
+    name: str
+    severity: Literal["error", "warning"]
+
+
+GLOBAL_DRAW = RuleKey("RD101", "global-draw", "warning")
+UNSEEDED_GENERATOR = RuleKey("RD102", "unseeded-generator", "error")
+OPTIONAL_SEED = RuleKey("RD103", "optional-seed", "warning")
+UNSEEDED_LIBRARY = RuleKey("RD104", "unseeded-library", "warning")
+FLAKY_TOLERANCE = RuleKey("RD105", "flaky-tolerance", "warning")
+VOLATILE_SEED = RuleKey("RD201", "volatile-seed", "error")
+SEED_ARITHMETIC = RuleKey("RD202", "seed-arithmetic", "warning")
+COUNTER_SEED = RuleKey("RD203", "counter-seed", "warning")
+ZERO_SEED_DROPPED = RuleKey("RD204", "zero-seed-dropped", "warning")
+IMPORT_TIME_SEED = RuleKey("RD301", "import-time-seed", "warning")
+DATA_CODE_RESEED = RuleKey("RD302", "data-code-reseed", "error")
+CONSTANT_GENERATOR = RuleKey("RD303", "constant-generator", "error")
+HELD_GENERATOR = RuleKey("RD304", "held-generator", "warning")
+IN_PLACE_SHUFFLE = RuleKey("RD305", "in-place-shuffle", "warning")
+MISSING_SET_EPOCH = RuleKey("RD306", "missing-set-epoch", "warning")
+LISTING_ORDER = RuleKey("RD401", "listing-order", "error")
+SET_ORDER = RuleKey("RD402", "set-order", "error")
+ARRIVAL_ORDER = RuleKey("RD403", "arrival-order", "error")
+
+# The fields of each JSON object, in the order in which they are written.
+BASELINE_VERSION = 1
+BASELINE = ("version", "findings")
+BASELINE_ENTRY = ("path", "code", "text", "count")
+REPORT = ("findings", "skipped")
+REPORT_FINDING = ("path", "cell", "line", "column", "code", "rule", "severity", "message")
+REPORT_SKIPPED = ("path", "reason")
+
+TOOL = "reprodata"
+SKIPPED_TITLE = "skipped"
+SKIPPED_LEVEL = "error"
+
+
+def record(fields: tuple[str, ...], *values: object) -> dict[str, object]:
+    """The JSON object with these fields and values."""
+    return dict(zip(fields, values, strict=True))
