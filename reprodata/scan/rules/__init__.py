@@ -37,9 +37,11 @@ def manual() -> str:
     )
     head = (
         "# Scan rules\n\n"
-        "This page is the output of `reprodata scan --explain all`. [The scan](scan.md) says how to run it.\n"
+        "Look up the code of a finding here for its cause and its fix. `reprodata scan --explain CODE` prints\n"
+        "the same text, and [The seed scan](scan.md) says how to run the scan and how to silence a finding.\n\n"
         "An error makes runs differ, or repeats draws, as the code stands. A warning does so under some\n"
-        "conditions, such as a second worker or another seed.\n\n"
+        "conditions, such as a second worker or another seed. Both make the scan exit 1. *Data code* is code\n"
+        "that chooses, loads or transforms samples, and `rd` is `import reprodata as rd`.\n\n"
         f"| code | name | severity |\n|---|---|---|\n{rows}"
     )
     return "\n".join([head, *(rule.explain() for rule in RULES.values())])
