@@ -11,7 +11,7 @@ import timeit
 import numpy as np
 
 import reprodata as rd
-from reprodata.scope.context import Scope, Setting, current
+from reprodata.scope.context import Scope, StageContext, current
 
 
 def microseconds(functions, number):
@@ -26,7 +26,7 @@ def microseconds(functions, number):
 
 def per_sample(draw):
     """Enter a new scope, as a source does for each sample, and draw once."""
-    prefix, setting, indices = bytes(70), Setting(0), itertools.count()
+    prefix, setting, indices = bytes(70), StageContext(0), itertools.count()
 
     def sample():
         current.set(Scope(prefix, next(indices), setting))

@@ -15,10 +15,10 @@ from reprodata.scope import current_rng, scope
 from reprodata.seed import Seed
 
 if TYPE_CHECKING:
-    from reprodata.builder import Pipeline, chain, files, interleave, mix, wrap, zip
-    from reprodata.reader import Reader
+    from reprodata.api import Pipeline, chain, files, interleave, mix, wrap, zip
+    from reprodata.reading.reader import Reader
+    from reprodata.reading.shard import Shard
     from reprodata.record import Recorder
-    from reprodata.shard import Shard
 
 __all__ = [
     "Pipeline",
@@ -47,7 +47,7 @@ def __getattr__(name: str) -> object:
     # Loaded on first use, so that a program that only wants seeds and scopes starts quickly.
     if name not in __all__:
         raise AttributeError(f"module 'reprodata' has no attribute {name!r}")
-    module = {"Reader": "reader", "Recorder": "record", "Shard": "shard"}.get(name, "builder")
+    module = {"Reader": "reading.reader", "Recorder": "record", "Shard": "reading.shard"}.get(name, "api")
     value = globals()[name] = getattr(importlib.import_module(f"reprodata.{module}"), name)
     return value
 

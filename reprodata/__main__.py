@@ -1,3 +1,5 @@
+"""`python -m reprodata` is the `reprodata` command."""
+
 from reprodata.cli import main
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
 """One exception tree, and the warning for when the guarantee cannot hold."""
 
+import inspect
 import numbers
-import sys
 import warnings
-from types import FrameType
 
 
 class ReprodataError(Exception):
@@ -27,34 +26,51 @@ class WorkerError(ReprodataError, RuntimeError):
 
 
 class SampleError(ReprodataError, RuntimeError):
-    """A source or stage raised. The original exception is the `__cause__`."""
+    """A source or stage raised. The original exception is the `__cause__`.
+
+    Attributes:
+        stage: The stage that failed, as in `map(decode)`.
+        sample: The sample's index or key, or None if the stage was working on a batch.
+        epoch: The epoch in which it failed.
+        step: The step of that epoch, counted from 0.
+
+    Example:
+        >>> try:
+        ...     list(rd.Pipeline([1, 0]).map(lambda n: 1 / n).reader(seed=0))
+        ... except rd.SampleError as error:
+        ...     print(error.sample, repr(error.__cause__))
+        1 ZeroDivisionError('division by zero')
+    """
 
     def __init__(self, stage: str, sample: object, reason: str) -> None:
         super().__init__(stage, sample, reason)
         self.stage, self.sample, self._reason = stage, sample, reason
         self.epoch: int | None = None
         self.step: int | None = None
-        self._in_adapter = False  # its user has no reader to call
+        self._advice = ""
+
+    def locate(self, epoch: int, step: int, advice: str) -> None:
+        """Add what only the reader knows: where the sample was due, and how to get at it again."""
+        self.epoch, self.step, self._advice = epoch, step, advice
 
     def __str__(self) -> str:
         what = f"{self.stage} failed" + ("" if self.sample is None else f" on sample {self.sample}")
         if self.epoch is None:
             return f"{what}: {self._reason}"
-        skip = ', or pass on_error="skip" to map()' if self.stage.startswith("map(") else ""
-        replay = f"reader.at(epoch={self.epoch}, step={self.step}){skip}"
-        if self._in_adapter:
-            replay = f"set_epoch({self.epoch}) and a new loop. With no workers, a debugger can follow it"
-        return f"{what} (epoch {self.epoch}, batch {self.step}): {self._reason}\nReplay it with {replay}."
+        return f"{what} (epoch {self.epoch}, batch {self.step}): {self._reason}\n{self._advice}"
 
 
 class ReproducibilityWarning(UserWarning):
-    """Something happened that the guarantee does not cover."""
+    """Something happened that the guarantee does not cover. The message names the fix.
+
+    To make every such warning an error: `warnings.simplefilter("error", rd.ReproducibilityWarning)`.
+    """
 
 
 def warn(message: str) -> None:
     """Issue a ReproducibilityWarning that points at the nearest line outside this package."""
     level = 1
-    frame: FrameType | None = sys._getframe()
+    frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "reprodata":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, ReproducibilityWarning, stacklevel=level)

@@ -23,7 +23,9 @@ import numpy as np
 import pytest
 from _pytest.runner import runtestprotocol
 
-from reprodata.scope import process_wide, scope
+from reprodata.frameworks import seeding
+from reprodata.keys import Plugin
+from reprodata.scope import scope
 from reprodata.seed import Seed
 
 __all__ = ["random_state", "rng", "seed"]
@@ -98,7 +100,7 @@ def random_state(request: pytest.FixtureRequest) -> np.random.RandomState:
 
 def _test_seed(request: pytest.FixtureRequest) -> Seed:
     run = request.config.pluginmanager.get_plugin(_RUN)
-    return Seed(run.root if run else 0).child("test", _id(request.node))
+    return Seed(run.root if run else 0).child(Plugin.TEST, _id(request.node))
 
 
 def _id(node: pytest.Item | pytest.Collector) -> str:
@@ -119,7 +121,7 @@ class _Streams:
         outer, loaded = self.seed, [name for name in _FRAMEWORKS if sys.modules.get(name)]
         seeds = _mindspore().seeds_preserved() if "mindspore" in loaded else contextlib.nullcontext()
         try:
-            with process_wide.preserved(), seeds, scope(seed):
+            with seeding.preserved(), seeds, scope(seed):
                 self.seed = seed
                 for name in loaded:
                     self.seed_framework(name)
@@ -136,7 +138,7 @@ class _Streams:
         if name == "paddle":
             framework.seed(self.seed.child(name).integer(64))
             return
-        process_wide.call_apart(framework.set_seed, process_wide.small_seed(self.seed.child(name)._path))
+        seeding.call_apart(framework.set_seed, seeding.small_seed(self.seed.child(name).path))
         _mindspore().seed_default_generator(self.seed.child(name).integer(63))
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -184,7 +186,7 @@ class _Run:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         # Not from the root: a sweep imports a module once, and each of its seeds must still replay.
-        with self.streams.following(Seed(0).child("collect", collector.nodeid)):
+        with self.streams.following(Seed(0).child(Plugin.COLLECT, collector.nodeid)):
             yield
 
     @pytest.hookimpl(hookwrapper=True)
@@ -194,7 +196,7 @@ class _Run:
 
     @contextlib.contextmanager
     def testing(self, item: pytest.Item) -> Iterator[None]:
-        with self.streams.following(Seed(self.root).child("globals", _id(item))):
+        with self.streams.following(Seed(self.root).child(Plugin.GLOBALS, _id(item))):
             if isinstance(getattr(item, "instance", None), unittest.IsolatedAsyncioTestCase):
                 _renew_instance(item)  # it runs in the context in which it was made
             yield
@@ -209,12 +211,14 @@ class _Run:
         param = getattr(request, "param", None)
         which = repr(param) if isinstance(param, str | int | float | None) else request.param_index
         module = fixturedef.func.__module__.rpartition(".")[2]
-        own = Seed(self.root).child("fixture", _id(request.node), module, fixturedef.argname, which)
+        own = Seed(self.root).child(Plugin.FIXTURE, _id(request.node), module, fixturedef.argname, which)
         teardown = contextlib.ExitStack()
         request.addfinalizer(teardown.close)
         with self.streams.following(own):
             yield
-        request.addfinalizer(lambda: teardown.enter_context(self.streams.following(own.child("teardown"))))
+        request.addfinalizer(
+            lambda: teardown.enter_context(self.streams.following(own.child(Plugin.TEARDOWN)))
+        )
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)  # outermost, to see what xfail made of the outcome
     def pytest_runtest_makereport(self, item: pytest.Item) -> Wrapper:

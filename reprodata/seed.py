@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.random import PCG64DXSM, Generator
 from numpy.random.bit_generator import ISpawnableSeedSequence
+from numpy.typing import DTypeLike, NDArray
 from xxhash import xxh3_128_digest
 
 from reprodata.errors import UsageError, whole
+from reprodata.keys import PartType, Stream, Text
 
 Part = int | str | bytes
 TWISTER_WORDS = 624
 
 _WORD = np.dtype(np.uint64)
 _header = struct.Struct("<cI").pack
-pack_index = struct.Struct("<cIq").pack  # pack_index(b"i", 8, n) is encode(n) for the hot paths
+pack_index = struct.Struct("<cIq").pack  # pack_index(PartType.INTEGER, 8, n) is encode(n) for the hot paths
 
 
 def encode(*parts: Part) -> bytes:
@@ -25,23 +27,28 @@ def encode(*parts: Part) -> bytes:
     for part in parts:
         if isinstance(part, int):
             if part.bit_length() < 64:
-                path += pack_index(b"i", 8, part)
+                path += pack_index(PartType.INTEGER, 8, part)
                 continue
-            kind, payload = b"i", part.to_bytes(8 * (part.bit_length() // 64 + 1), "little", signed=True)
+            kind, payload = (
+                PartType.INTEGER,
+                part.to_bytes(8 * (part.bit_length() // 64 + 1), "little", signed=True),
+            )
         elif isinstance(part, str):
-            kind, payload = b"s", part.encode("utf-8", "surrogatepass")
+            kind, payload = PartType.STRING, part.encode("utf-8", "surrogatepass")
         else:
-            kind, payload = b"b", part
+            kind, payload = PartType.BYTES, part
         path += _header(kind, len(payload)) + payload
     return path
 
 
 def tag(word: str, *parts: Part) -> bytes:
     """A step that the library adds to a path. Its type byte keeps it apart from any `Seed.child`."""
-    return _header(b"t", len(word)) + word.encode() + encode(*parts)
+    return _header(PartType.WORD, len(word)) + word.encode() + encode(*parts)
 
 
-GENERATOR, LEGACY, PYTHON, INTEGER = tag("generator"), tag("legacy"), tag("python"), tag("integer")
+GENERATOR, LEGACY, PYTHON, INTEGER = map(
+    tag, (Stream.GENERATOR, Stream.LEGACY, Stream.PYTHON, Stream.INTEGER)
+)
 
 
 def hashed(path: bytes, size: int) -> bytes:
@@ -54,6 +61,7 @@ def hashed(path: bytes, size: int) -> bytes:
 
 
 def integer(path: bytes, bits: int) -> int:
+    """The number below 2**bits that stands for `path`."""
     return int.from_bytes(hashed(path, (bits + 7) // 8), "little") & ((1 << bits) - 1)
 
 
@@ -65,18 +73,21 @@ class Entropy(ISpawnableSeedSequence):
     def __init__(self, path: bytes) -> None:
         self.path = path
 
-    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray[Any, Any]:
+    def generate_state(self, n_words: int, dtype: DTypeLike = np.uint32) -> NDArray[np.unsignedinteger[Any]]:
+        """The words that a bit generator starts from."""
         if n_words == 4 and dtype is np.uint64:  # each sample's Generator: hashed(path, 32), without its loop
             block = xxh3_128_digest(self.path)
             return np.frombuffer(block + xxh3_128_digest(block), _WORD)
         return np.frombuffer(hashed(self.path, n_words * np.dtype(dtype).itemsize), dtype)
 
     def spawn(self, n_children: int) -> list[Any]:
+        """The entropy of the next children."""
         first, self.spawned = self.spawned, self.spawned + n_children
-        return [Entropy(self.path + tag("spawn", n)) for n in range(first, self.spawned)]
+        return [Entropy(self.path + tag(Stream.SPAWN, n)) for n in range(first, self.spawned)]
 
 
 def generator(path: bytes) -> np.random.Generator:
+    """A new Generator at the start of the stream of `path`."""
     return Generator(PCG64DXSM(Entropy(path + GENERATOR)))  # type: ignore[arg-type]
 
 
@@ -98,31 +109,54 @@ def _part(part: object) -> Part:
 
 
 class Seed:
-    """A root seed and a path below it. Different paths give unrelated streams."""
+    """A root seed and a path below it. Different paths give unrelated streams.
 
-    __slots__ = ("_parts", "_path")
+    Args:
+        seed: Any integer from 0, or another Seed.
+
+    Raises:
+        UsageError: If `seed` is anything else.
+
+    Example:
+        >>> seed = rd.Seed(2020)
+        >>> seed.child("init").generator().random() == seed.child("init").generator().random()
+        True
+    """
+
+    __slots__ = ("parts", "path")
 
     def __init__(self, seed: "int | np.integer[Any] | Seed") -> None:
-        self._parts: tuple[Part, ...] = seed._parts if isinstance(seed, Seed) else (whole("seed", seed),)
-        self._path: bytes = seed._path if isinstance(seed, Seed) else encode(*self._parts)
+        self.parts: tuple[Part, ...] = seed.parts if isinstance(seed, Seed) else (whole("seed", seed),)
+        self.path: bytes = seed.path if isinstance(seed, Seed) else encode(*self.parts)
 
     def child(self, *parts: "int | np.integer[Any] | str | bytes") -> "Seed":
-        """The seed at `parts` below this one. `child(a, b)` equals `child(a).child(b)`."""
+        """The seed at `parts` below this one. `child(a, b)` equals `child(a).child(b)`.
+
+        Args:
+            parts: Integers, strings or bytes that name the child.
+
+        Raises:
+            UsageError: If a part has another type.
+
+        Example:
+            >>> rd.Seed(2020).child("fold", 3)
+            Seed(2020).child('fold', 3)
+        """
         child = object.__new__(Seed)
-        child._parts, child._path = self._parts, self._path
+        child.parts, child.path = self.parts, self.path
         for part in parts:
             part = part if type(part) is int else _part(part)
-            child._parts += (part,)
-            child._path += encode(part)
+            child.parts += (part,)
+            child.path += encode(part)
         return child
 
     def generator(self) -> np.random.Generator:
         """A new numpy Generator at the start of this seed's stream."""
-        return generator(self._path)
+        return generator(self.path)
 
     def random_state(self) -> np.random.RandomState:
         """A new numpy RandomState, whose methods numpy never changes."""
-        path = self._path + LEGACY
+        path = self.path + LEGACY
         bits = np.random.MT19937(Entropy(path))  # type: ignore[arg-type]
         key = raw_bits(path).random_raw(TWISTER_WORDS // 2).view(np.uint32)
         bits.state = {"bit_generator": "MT19937", "state": {"key": key, "pos": 0}}
@@ -130,21 +164,34 @@ class Seed:
 
     def python(self) -> random.Random:
         """A new generator of the standard library."""
-        return random.Random(integer(self._path + PYTHON, 256))
+        return random.Random(integer(self.path + PYTHON, 256))
 
     def integer(self, bits: int = 32) -> int:
-        """A number below 2**bits, to seed what takes only a number."""
-        return integer(self._path + INTEGER, whole("bits", bits, 1))
+        """A number below 2**bits, to seed what takes only a number.
+
+        Args:
+            bits: Its greatest width, at least 1.
+
+        Example:
+            >>> rd.Seed(2020).integer(8) < 256
+            True
+        """
+        return integer(self.path + INTEGER, whole("bits", bits, 1))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Seed) and self._path == other._path
+        return isinstance(other, Seed) and self.path == other.path
 
     def __hash__(self) -> int:
-        return hash(self._path)
+        return hash(self.path)
 
     def __repr__(self) -> str:
-        root, *below = self._parts
-        return f"Seed({root!r})" + (f".child({', '.join(map(repr, below))})" if below else "")
+        return spell(self)
 
 
 SeedLike = int | np.integer[Any] | Seed
+
+
+def spell(seed: Seed) -> str:
+    """`seed` as a state holds it."""
+    root, *below = map(repr, seed.parts)
+    return Text.SEED.format(root) + (Text.SEED_CHILD.format(Text.COMMA.join(below)) if below else "")

@@ -15,7 +15,7 @@ from reprodata.audit.launcher import Launcher
 from reprodata.audit.probe.target import is_file
 from reprodata.audit.report import FIXES, Check, Finding, Report
 from reprodata.errors import UsageError
-from reprodata.workers.channel import dumps
+from reprodata.execution.pickling import dumps
 
 BATCHES, EPOCHS, TIMEOUT = 64, 2, 60.0
 FORK = sys.platform == "linux"  # Elsewhere a fork after a framework's import is impossible or unsafe.

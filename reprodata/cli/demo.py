@@ -12,7 +12,7 @@ from typing import Any
 import click
 import numpy as np
 
-from reprodata.builder import wrap
+from reprodata.api import wrap
 from reprodata.digest import digest
 
 RUNS, BATCHES, SEED = 4, 12, 2020

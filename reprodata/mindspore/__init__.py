@@ -2,8 +2,8 @@
 
 import sys
 
-from reprodata.adapter import require
 from reprodata.errors import FrameworkError
+from reprodata.loaders.base import require
 
 require("mindspore")
 if sys.platform == "linux" and "paddle" in sys.modules and "mindspore" not in sys.modules:

@@ -9,26 +9,26 @@ import attrs
 import mindspore
 import mindspore.dataset as ds
 
-from reprodata.adapter import Adapter, rank_of, reader_for
-from reprodata.builder import Pipeline
+from reprodata.api import Pipeline
 from reprodata.errors import StateError, UsageError, warn, whole
+from reprodata.keys import Step, Text
+from reprodata.loaders.base import DropIn, rank_of, reader_for
 from reprodata.mindspore import private, rows, samplers
 from reprodata.mindspore.chained import Chained
 from reprodata.mindspore.iterators import Feed, RowIterator, follow_model
 from reprodata.pipeline.batching import Batch, SamplerBatch
-from reprodata.pipeline.node import Node
+from reprodata.pipeline.node import Node, size_of
 from reprodata.pipeline.order import Repeat, Stride, is_endless
-from reprodata.pipeline.run import size_of
 from reprodata.pipeline.sources import OwnIterator, sampled
 from reprodata.pipeline.split import split
 from reprodata.pipeline.stages import Convert
-from reprodata.reader import Reader
+from reprodata.reading.position import Position, PositionTracker
+from reprodata.reading.reader import Reader
+from reprodata.reading.shard import Shard, dealer_of
 from reprodata.seed import SeedLike
-from reprodata.shard import Shard
-from reprodata.state import Cursor, Place
 
 
-class GeneratorDataset(Adapter, Chained):
+class GeneratorDataset(DropIn, Chained):
     """MindSpore's arguments, plus `seed`, `name` and `fixed_epoch`. `source` may also be a Reader."""
 
     dataset_size: int | None
@@ -62,11 +62,11 @@ class GeneratorDataset(Adapter, Chained):
         source = list(source) if isinstance(source, zip) else source
         reader = reader_for(source, private.cover(), seed, name, fixed_epoch)
         self.source = self.dataset = source
-        self.batch_sampler, self._unordered = batch_sampler, reader._plan.root
+        self.batch_sampler, self._unordered = batch_sampler, reader.spec.root
         types = [mindspore.dtype_to_nptype(dtype) for dtype in column_types or ()]
         self._to_row = rows.ToRow(self.column_names, types)
 
-        root, chooser = reader._plan.root, batch_sampler if sampler is None else sampler
+        root, chooser = reader.spec.root, batch_sampler if sampler is None else sampler
         if chooser is not None and (shuffle or num_shards or (batch_sampler and (num_samples or sampler))):
             raise UsageError(
                 "A sampler decides the order and the shard. Leave out shuffle, num_shards and the like."
@@ -86,16 +86,16 @@ class GeneratorDataset(Adapter, Chained):
             elif shuffle is None:
                 shuffle = root.indexed and not isinstance(source, Reader | Pipeline)
             root = Convert(
-                (samplers.ordered(root, shuffle, num_shards, shard_id, num_samples),), self._to_row, "row"
+                (samplers.ordered(root, shuffle, num_shards, shard_id, num_samples),), self._to_row, Text.ROW
             )
-        backend = reader._options.backend if python_multiprocessing else "thread"
-        self._reader = reader._view(root, backend="process" if reader._plan.reseed else backend)
+        backend = reader.options.backend if python_multiprocessing else "thread"
+        self._reader = reader.view(root=root, backend="process" if reader.spec.reseed else backend)
         self._reader = self._with(root, num_parallel_workers, [source])
         self._family: weakref.WeakSet[Reader] = weakref.WeakSet([self._reader])
 
     def _with(self, root: Node, workers: int | None = None, functions: Sequence[Any] = ()) -> Reader:
         """Our reader with other stages. It has as many workers as any operation in the chain asked for."""
-        options = self._reader._options
+        options = self._reader.options
         asked = 1 if workers is None else whole("num_parallel_workers", workers, 1)
         count, backend = max(options.workers, asked if asked > 1 else 0), options.backend
         if any(isinstance(function, private.Transform) for function in functions):
@@ -105,7 +105,7 @@ class GeneratorDataset(Adapter, Chained):
                 "MindSpore's network operators hang in a forked worker, so threads are used. Use numpy instead."
             )
             backend = "thread"
-        return self._reader._view(root, workers=count, backend=backend)
+        return self._reader.view(root=root, workers=count, backend=backend)
 
     def _then(
         self, root: Node, names: Sequence[str] = (), workers: int | None = None, *functions: Any
@@ -121,18 +121,18 @@ class GeneratorDataset(Adapter, Chained):
 
     @property
     def _root(self) -> Node:
-        return self._reader._plan.root
+        return self._reader.spec.root
 
     def split(self, sizes: Sequence[float], randomize: bool = True) -> tuple[Any, ...]:
         if self.is_sharded():
             raise UsageError(
                 "Parts of one shard could overlap another's. Split first, then call use_sampler()."
             )
-        seed = self._reader._options.seed.child("split") if randomize else None
+        seed = self._reader.options.seed.child(Step.SPLIT_SEED) if randomize else None
         parts = tuple(self._then(root) for root in split(self._root, sizes, seed, self._count))
         for part in parts:  # each counts its own epochs
-            part._reader._cursor, part._family, part._unordered = (
-                Cursor(),
+            part._reader.tracker, part._family, part._unordered = (
+                PositionTracker(),
                 weakref.WeakSet([part._reader]),
                 part._root,
             )
@@ -149,7 +149,7 @@ class GeneratorDataset(Adapter, Chained):
                 "use_sampler() replaces the source's order. Call it before map(), batch() and the like."
             )
         self._reader = self._with(
-            Convert((samplers.apply(self._unordered, new_sampler),), self._to_row, "row")
+            Convert((samplers.apply(self._unordered, new_sampler),), self._to_row, Text.ROW)
         )
         self.dataset_size = None
         self._family.add(self._reader)
@@ -171,7 +171,7 @@ class GeneratorDataset(Adapter, Chained):
 
     def get_dataset_size(self) -> int:
         if self.dataset_size is None or size_of(self._root) is not None:
-            self.dataset_size = self._reader._options.shard._steps(self._count(self._root))
+            self.dataset_size = dealer_of(self._reader.options.shard).steps(self._count(self._root))
         return self.dataset_size or 0
 
     def _count(self, root: Node) -> int:
@@ -181,7 +181,7 @@ class GeneratorDataset(Adapter, Chained):
             return size
         self._refuse_probe()
         return sum(
-            1 for _ in self._reader._view(root, shard=Shard(0, 1)).epoch(self._reader._cursor.upcoming)
+            1 for _ in self._reader.view(root=root, shard=Shard(0, 1)).epoch(self._reader.tracker.upcoming)
         )
 
     def _refuse_probe(self) -> None:
@@ -191,7 +191,7 @@ class GeneratorDataset(Adapter, Chained):
             )
 
     def __getitem__(self, index: int) -> Any:
-        return self._reader.at(epoch=self._reader._cursor.upcoming, step=index)
+        return self._reader.at(epoch=self._reader.tracker.upcoming, step=index)
 
     def create_tuple_iterator(
         self, columns: Any = None, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
@@ -212,12 +212,12 @@ class GeneratorDataset(Adapter, Chained):
         follow_model(self._reader)
         if steps := self.get_init_step():
             epoch, step = divmod(steps, self.get_dataset_size())
-            self._reader._seek(Place(epoch, step * self._reader._options.shard.world_size))
+            self._reader.seek(Position(epoch, step * self._reader.options.shard.world_size))
             epochs = epochs if epochs == -1 else epochs - epoch
         return RowIterator(self._reader, self.column_names, columns, epochs, as_numpy, as_dict)
 
     def state_dict(self) -> dict[str, Any]:
-        owner = self._reader._cursor.owner
+        owner = self._reader.tracker.owner
         if isinstance(owner, Feed) and (owner.inside_epoch or owner.sinks):
             raise UsageError(
                 "Rows that go through zip, concat or a device queue cannot be counted. Take the state between "

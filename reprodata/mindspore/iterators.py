@@ -9,11 +9,10 @@ from typing import Any
 
 from reprodata.errors import UsageError, warn
 from reprodata.mindspore import private, rows
-from reprodata.pipeline.node import ENDLESS
-from reprodata.pipeline.run import size_of
-from reprodata.reader import Loop, Reader
+from reprodata.pipeline.node import ENDLESS, size_of
+from reprodata.reading.position import Position, Start
+from reprodata.reading.reader import Reader
 from reprodata.scope.context import background
-from reprodata.state import Place
 
 # Stock operators that neither draw nor call user code.
 _HARMLESS = {
@@ -33,9 +32,9 @@ _told: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 def follow_model(reader: Reader) -> None:
     """Start where Model.train(initial_epoch=...) does, unless set_epoch has said otherwise."""
-    cursor = reader._cursor
-    if (epoch := private.initial_epoch()) and (cursor.loaded or not cursor.chosen):
-        if cursor.loaded and epoch not in (cursor.place.epoch, cursor.place.epoch + 1):
+    tracker = reader.tracker
+    if (epoch := private.initial_epoch()) and (tracker.loaded or not tracker.chosen):
+        if tracker.loaded and epoch not in (tracker.position.epoch, tracker.position.epoch + 1):
             warn(
                 f"initial_epoch={epoch} replaces the loaded state. Pass initial_epoch=state['epoch'] to resume."
             )
@@ -46,8 +45,8 @@ def _warn_of_stock_operators(reader: Reader, kinds: Sequence[str], above: Sequen
     """Once for each dataset, and only once for all the datasets under one operator."""
     for kind, node in zip(kinds, above, strict=True):
         if kind not in _HARMLESS and not (kind == "Batch" and node.per_batch_map is None):
-            told = reader._cursor in _told or node in _told
-            _told.update((reader._cursor, node))
+            told = reader.tracker in _told or node in _told
+            _told.update((reader.tracker, node))
             if not told:
                 warn(
                     f"A stock {kind} operator runs above reprodata's dataset, and what it draws is not covered. "
@@ -77,7 +76,7 @@ class RowIterator:
     def __next__(self) -> Any:
         if self._left <= 0:
             raise UsageError("This iterator has ended. Create another, or pass a larger num_epochs.")
-        if self._epoch is None or self._reader._cursor.chosen:
+        if self._epoch is None or self._reader.tracker.chosen:
             self._epoch = iter(self._reader)
         row = next(self._epoch, None)
         if row is None:
@@ -96,17 +95,17 @@ class RowIterator:
 
 
 class Feed:
-    """The source of one C++ pipeline. That reads ahead, so it counts its own passes and moves no cursor."""
+    """The source of one C++ pipeline. That reads ahead, so it counts its own passes and moves no tracker."""
 
     def __init__(self, reader: Reader, iterator: Any, above: Sequence[Any]) -> None:
         kinds = [type(node).__name__.removesuffix("Dataset") for node in above]
         self.sinks = "Transfer" in kinds
         self.consumed = iterator is not None or self.sinks  # else a probe for a size or a shape
-        self.reader = reader if self.consumed else reader._view(workers=0)
+        self.reader = reader if self.consumed else reader.view(workers=0)
         if self.consumed:
             follow_model(reader)
             _warn_of_stock_operators(reader, kinds, above)
-        self.start, self.shifts = reader._next_place()
+        self.start, self.shifts = reader.next_start()
         self.passes = itertools.count()
         self.stride = math.prod(
             max(node.count, 1) for kind, node in zip(kinds, above, strict=True) if kind == "Repeat"
@@ -116,21 +115,22 @@ class Feed:
             private.watch(iterator, self._on_step)
 
     def length(self) -> int | None:
-        if self.start.position or size_of(self.reader._plan.root) in (None, ENDLESS):
+        if self.start.batches or size_of(self.reader.spec.root) in (None, ENDLESS):
             return None
         return len(self.reader)
 
     def __call__(self) -> Iterator[Any]:
-        number, fixed = next(self.passes), self.reader._options.fixed_epoch
-        place = Place(self.start.epoch + number if fixed is None else fixed) if number else self.start
+        number, fixed = next(self.passes), self.reader.options.fixed_epoch
+        place = Position(self.start.epoch + number if fixed is None else fixed) if number else self.start
         if self.sinks:  # a device takes the rows where no iterator sees it
             self._move(number + 1)
         context = Context()
         context.run(background.set, self.consumed)
-        with Loop(self.reader, place, shifts={} if number else self.shifts) as loop:
+        with self.reader.begin(Start(place, {} if number else self.shifts)) as loop:
             batches = iter(loop)
             while item := context.run(next, batches, None):
                 yield item[1]
+            loop.require_open()
 
     def _on_step(self, got_row: bool) -> None:
         self.inside_epoch = got_row
@@ -138,4 +138,4 @@ class Feed:
         self.epochs_done += not got_row
 
     def _move(self, passes: int) -> None:
-        self.reader._cursor.pass_to(self.start.epoch + passes, self)
+        self.reader.tracker.pass_to(self.start.epoch + passes, self)

@@ -17,8 +17,9 @@ from mindspore.dataset.engine import iterators, validators
 from mindspore.dataset.transforms import transforms
 
 from reprodata.errors import warn
+from reprodata.frameworks.seeding import Cover, small_seed
+from reprodata.keys import Stream
 from reprodata.scope.context import background, current
-from reprodata.scope.process_wide import Cover, small_seed
 
 Transform = transforms.TensorOperation
 _RANDOM = re.compile(
@@ -60,7 +61,7 @@ class _MindSporeCover(Cover):
         scope = current.get()
         if (
             scope is None
-            or scope.setting.cover is not self
+            or scope.stage.cover is not self
             or transform.implementation == transforms.Implementation.PY
         ):
             return stock(transform, *values)
@@ -78,7 +79,7 @@ class _MindSporeCover(Cover):
             )
         with self.lock:
             before = _config.get_seed()
-            _config.set_seed(small_seed(scope.next_path("mindspore")))
+            _config.set_seed(small_seed(scope.next_path(Stream.MINDSPORE)))
             try:
                 return stock(transform, *values)
             finally:

@@ -10,6 +10,7 @@ import numpy as np
 from reprodata.errors import UsageError
 from reprodata.mindspore import private
 from reprodata.pipeline import collate
+from reprodata.pipeline.copying import snapshot
 from reprodata.scope.context import current
 
 Row = tuple[Any, ...]
@@ -99,7 +100,7 @@ class Operations:
     def __call__(self, row: Row) -> Row:
         values = tuple(row[place] for place in self.columns.places)
         if not isinstance(self.__wrapped__[0], private.Transform):
-            values = collate.snapshot(values)  # MindSpore hands functions a copy, and they write to it
+            values = snapshot(values)  # MindSpore hands functions a copy, and they write to it
         return self.columns.merge(row, [column(value) for value in private.in_turn(self.__wrapped__, values)])
 
 
@@ -141,7 +142,7 @@ class PerBatch:
         arguments: list[Any] = [lists[place] for place in self.columns.places]
         if self.to_row is None:
             scope: Any = current.get()
-            arguments.append(BatchInfo(scope.index, scope.setting.epoch))
+            arguments.append(BatchInfo(scope.index, scope.stage.epoch))
         merged = self.columns.merge(lists, private.in_turn([self.__wrapped__], tuple(arguments)))
         return tuple(
             collate.stack([column(value) for value in values]) if isinstance(values, list) else column(values)

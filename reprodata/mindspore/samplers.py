@@ -7,18 +7,17 @@ from typing import Any
 import mindspore.dataset as ds
 import numpy as np
 
-from reprodata.adapter import rank_of
-from reprodata.builder import Pipeline
+from reprodata.api import Pipeline
 from reprodata.errors import UsageError
-from reprodata.pipeline.node import ENDLESS, Node
+from reprodata.loaders.base import rank_of
+from reprodata.pipeline.node import ENDLESS, Node, size_of
 from reprodata.pipeline.order import Stride, Take
-from reprodata.pipeline.run import size_of
 from reprodata.pipeline.sources import sampled
 
 
 def ordered(root: Node, shuffle: object, shards: int | None, shard: int | None, count: int | None) -> Node:
     if shuffle not in (None, False, getattr(ds.Shuffle, "FALSE", False)):
-        root = Pipeline(root).shuffle()._root
+        root = Pipeline(root).shuffle().root
     if shards is not None:
         root = Stride((root,), shards, shard or 0)
     return Take((root,), count) if count else root

@@ -1,6 +1,6 @@
 """Paddle's loaders and reader decorators, with the same signatures and a seed."""
 
-from reprodata.adapter import require
+from reprodata.loaders.base import require
 
 require("paddle")
 

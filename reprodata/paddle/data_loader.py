@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import paddle
 
-from reprodata.adapter import Adapter, rank_of, reader_for
-from reprodata.builder import Pipeline
+from reprodata.api import Pipeline
 from reprodata.errors import UsageError, warn, whole
+from reprodata.loaders.base import DropIn, rank_of, reader_for
 from reprodata.paddle import private
 from reprodata.paddle.generator_loader import GeneratorLoader
 from reprodata.pipeline.batching import SamplerBatch
@@ -16,7 +16,7 @@ from reprodata.pipeline.sources import sampled
 from reprodata.seed import SeedLike
 
 
-class DataLoader(Adapter, paddle.io.DataLoader):  # type: ignore[misc]
+class DataLoader(DropIn, paddle.io.DataLoader):  # type: ignore[misc]
     """Paddle's arguments, plus `seed`, `name` and `fixed_epoch`. `dataset` may also be a Reader."""
 
     def __init__(
@@ -47,20 +47,20 @@ class DataLoader(Adapter, paddle.io.DataLoader):  # type: ignore[misc]
         super().__init__(dataset, feed_list, places, return_list, batch_size=None)
         if not paddle.in_dynamic_mode() and len(self.places) > 1:
             raise UsageError("DataLoader feeds one place. For several, use DataLoader.from_generator.")
-        data = Pipeline(reader._plan.root)
-        if batch_size == 1 and data._root.batches:
+        data = Pipeline(reader.spec.root)
+        if batch_size == 1 and data.root.batches:
             batch_size = None  # a Reader that has batched already
         if batch_sampler is not None:
             if batch_size != 1 or shuffle or drop_last:
                 raise UsageError(
                     "A batch_sampler decides batch_size, shuffle and drop_last. Leave those out."
                 )
-            keys = sampled(data._root, batch_sampler, rank_of(batch_sampler))
+            keys = sampled(data.root, batch_sampler, rank_of(batch_sampler))
             data = Pipeline(SamplerBatch((keys,), 1, function=collate_fn))
         else:
             data = data.shuffle() if shuffle else data
             if batch_size is not None:
-                if data._root.indexed:
+                if data.root.indexed:
                     batch_sampler = paddle.io.BatchSampler(
                         dataset, None, bool(shuffle), batch_size, bool(drop_last)
                     )
@@ -73,9 +73,9 @@ class DataLoader(Adapter, paddle.io.DataLoader):  # type: ignore[misc]
         options: dict[str, Any] = {"timeout": timeout} if timeout else {}
         if num_workers:
             options |= {"workers": num_workers, "backend": "process", "prefetch": prefetch_factor}
-        plan = {"initializer": worker_init_fn, "persistent": persistent_workers or reader._plan.persistent}
-        self._reader = reader._view(data._root, plan=plan, **options)
-        if timeout and not self._reader._options.workers:
+        plan = {"initializer": worker_init_fn, "persistent": persistent_workers or reader.spec.persistent}
+        self._reader = reader.view(root=data.root, **plan, **options)
+        if timeout and not self._reader.options.workers:
             warn(
                 "timeout= cannot interrupt the caller's own thread. Pass num_workers=1 or more, or leave it out."
             )

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from reprodata.adapter import reader_for
-from reprodata.builder import Pipeline, interleave
+from reprodata.api import Pipeline, interleave
 from reprodata.errors import whole
+from reprodata.execution.parallel import MOST_AT_ONCE
+from reprodata.loaders.base import reader_for
 from reprodata.paddle import private
-from reprodata.reader import Reader
+from reprodata.reading.reader import Reader
 from reprodata.scope.context import enclosing
 from reprodata.seed import Seed, SeedLike, integer
-from reprodata.workers.pool import MOST_AT_ONCE
 
 PaddleReader = Callable[[], Iterable[Any]]
 
@@ -35,7 +35,7 @@ class _Unseeded:
             state: Any = np.random.get_state(legacy=False)["state"]  # type: ignore[call-overload, unused-ignore]
             words = [np.asarray(value).tolist() for value in state.values()]
             seed = integer(repr(words).encode(), 128)
-            yield from self.reader._view(seed=Seed(seed)).epoch(next(self.epochs))
+            yield from self.reader.view(seed=Seed(seed)).epoch(next(self.epochs))
 
 
 def _decorated(
@@ -43,7 +43,7 @@ def _decorated(
 ) -> PaddleReader:
     seeded = seed is not None or isinstance(source, Reader)
     reader = reader_for(private.copying_samples(source), private.cover(), seed if seeded else 0, "", None)
-    reader = reader._view(stages(Pipeline(reader._plan.root))._root, **options)
+    reader = reader.view(root=stages(Pipeline(reader.spec.root)).root, **options)
     return reader if seeded else _Unseeded(reader)
 
 

@@ -8,16 +8,17 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
-from reprodata.adapter import Adapter, reader_for
-from reprodata.builder import Pipeline
+from reprodata.api import Pipeline
 from reprodata.errors import UsageError
+from reprodata.execution.executor import Cancelled
+from reprodata.execution.threads import join_or_warn
+from reprodata.loaders.base import DropIn, reader_for
 from reprodata.paddle import private
-from reprodata.pipeline.run import Cancelled
-from reprodata.reader import Loop, Reader
+from reprodata.reading.epoch_pass import EpochPass
+from reprodata.reading.position import Position
+from reprodata.reading.reader import Reader
 from reprodata.scope.context import background
 from reprodata.seed import Seed, SeedLike
-from reprodata.state import Place
-from reprodata.workers.threads import join_or_warn
 
 Setter = Callable[[Any, Callable[[], Iterable[Any]]], object]
 _running: "weakref.WeakSet[_Feed]" = weakref.WeakSet()
@@ -26,9 +27,9 @@ _running: "weakref.WeakSet[_Feed]" = weakref.WeakSet()
 class _Feed:
     """One epoch on its way through Paddle's thread and queue."""
 
-    def __init__(self, loop: Loop, loader: Any, setter: Setter) -> None:
+    def __init__(self, loop: EpochPass, loader: Any, setter: Setter) -> None:
         self.loop, self.loader = loop, loader
-        self.places: deque[Place] = deque()  # of the batches that are in the queue
+        self.places: deque[Position] = deque()  # of the batches that are in the queue
         self.error: BaseException | None = None
         _running.add(self)
         try:
@@ -39,7 +40,7 @@ class _Feed:
         private.guard_feed(loader, lambda read: functools.partial(self._guarded, read))
 
     def _batches(self) -> Iterator[Any]:
-        for place, batch in self.loop.epoch:
+        for place, batch in self.loop:
             self.places.append(place)
             yield batch
 
@@ -61,7 +62,7 @@ class _Feed:
     def stop(self) -> None:
         if self in _running:
             _running.discard(self)
-            self.loop.epoch.cancel()
+            self.loop.cancel()
             try:
                 if thread := private.release_thread(self.loader):
                     join_or_warn(thread)
@@ -81,7 +82,7 @@ def _stop_all() -> None:
         feed.stop()
 
 
-class GeneratorLoader(Adapter):
+class GeneratorLoader(DropIn):
     """What `DataLoader.from_generator` returns. Give it a reader with one of the three setters."""
 
     def __init__(
@@ -106,8 +107,8 @@ class GeneratorLoader(Adapter):
         self, reader: Any, batch_size: int, drop_last: bool = True, places: Any = None
     ) -> "GeneratorLoader":
         samples = self._read(reader)
-        batches = Pipeline(samples._plan.root).batch(batch_size, drop_last, collate=list)
-        return self._set(samples._view(batches._root), "set_sample_list_generator", places)
+        batches = Pipeline(samples.spec.root).batch(batch_size, drop_last, collate=list)
+        return self._set(samples.view(root=batches.root), "set_sample_list_generator", places)
 
     def set_sample_list_generator(self, reader: Any, places: Any = None) -> "GeneratorLoader":
         return self._set(self._read(reader), "set_sample_list_generator", places)
@@ -117,8 +118,8 @@ class GeneratorLoader(Adapter):
 
     def _read(self, source: Any) -> Reader:
         reader = reader_for(private.copying_samples(source), private.cover(), *self._identity)
-        if self._process or reader._plan.reseed:  # reseeding is not safe on Paddle's thread
-            return reader._view(workers=reader._options.workers or 1, backend="process")
+        if self._process or reader.spec.reseed:  # reseeding is not safe on Paddle's thread
+            return reader.view(workers=reader.options.workers or 1, backend="process")
         return reader
 
     def _set(self, reader: Reader, setter: str, places: Any) -> "GeneratorLoader":
@@ -148,7 +149,7 @@ class GeneratorLoader(Adapter):
         # A loader for each loop: one that is reused would let an old thread write to its new queue.
         loader = copy.copy(self._stock)
         private.end_quietly(loader)
-        feed = _Feed(reader._claim(), loader, self._setter)
+        feed = _Feed(reader.begin_next(), loader, self._setter)
         self._feeds.add(feed)
         try:
             for batch in loader:
@@ -166,7 +167,7 @@ class GeneratorLoader(Adapter):
         if self._stock.iterable:
             raise UsageError("start() is for loaders with iterable=False. Loop over this one.")
         self.reset()
-        self._started = _Feed(self._reader._claim(), self._stock, self._setter)
+        self._started = _Feed(self._reader.begin_next(), self._stock, self._setter)
         self._stock.start()
 
     def reset(self) -> None:

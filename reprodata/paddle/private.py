@@ -14,9 +14,10 @@ from paddle.base.reader import DataLoader as LegacyLoader
 from paddle.base.reader import DataLoaderBase
 
 from reprodata.errors import warn
-from reprodata.pipeline.collate import snapshot
+from reprodata.frameworks.seeding import Cover
+from reprodata.keys import Stream
+from reprodata.pipeline.copying import snapshot
 from reprodata.scope.context import background, current
-from reprodata.scope.process_wide import Cover
 from reprodata.seed import integer
 
 Dense = getattr(core, "DenseTensor", None) or core.LoDTensor
@@ -49,14 +50,14 @@ class _PaddleCover(Cover):
         @functools.wraps(operator)
         def call(*args: Any, **kwargs: Any) -> Any:
             scope = current.get()
-            if scope is not None and scope.setting.cover is self:
+            if scope is not None and scope.stage.cover is self:
                 if background.get():
                     warn(
                         "A reader draws from Paddle's generator on a background thread. The model shares that "
                         "generator, so neither can be repeated. Pass use_multiprocess=True or use worker processes."
                     )
                 elif self.generator.initial_seed() == _AWAITING:
-                    paddle.seed(integer(scope.next_path("paddle"), 63))
+                    paddle.seed(integer(scope.next_path(Stream.PADDLE), 63))
             return operator(*args, **kwargs)
 
         return call

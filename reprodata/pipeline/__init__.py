@@ -1,1 +1,1 @@
-"""Say what the data is: sources, stages, permutation, collate. No threads."""
+"""Say what the data is: sources, stages and their order. Nothing here starts a thread or keeps a position."""

@@ -2,49 +2,50 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
 from reprodata.errors import UsageError
+from reprodata.keys import Stage, Text
+from reprodata.nested import is_container, leaves
 from reprodata.pipeline import collate
-from reprodata.pipeline.node import ENDLESS, READY, SKIPPED, Element, Job, Lap, Node
-from reprodata.pipeline.run import Run
+from reprodata.pipeline.copying import snapshot
+from reprodata.pipeline.node import (
+    ENDLESS,
+    READY,
+    SKIPPED,
+    Element,
+    Evaluator,
+    Group,
+    Job,
+    StreamPath,
+    listed,
+)
+from reprodata.pipeline.sources import Sampled
 from reprodata.pipeline.stages import Deciding
-from reprodata.scope.context import Scope
-
-
-@attrs.frozen(eq=False, repr=False, slots=False)
-class Group(Node):
-    """Uses up `width` elements a step. After a resume at another width, its steps begin a `shift` later."""
-
-    width: int
-
-    def after_shift(self, size: int, shift: int) -> int:
-        return size if size == ENDLESS else max(size - shift, 0)
-
-    def measure(self, sizes: Sequence[int]) -> int:
-        return ENDLESS if sizes[0] == ENDLESS else -(-sizes[0] // self.width)
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Batch(Group):
+    """Stacks `width` samples field by field, or passes their list to `function`."""
+
     drop_last: bool = False
     function: Callable[[list[Any]], Any] | None = None
-    kind = "batch"
+    word = Stage.BATCH
     batches = True
 
-    def arguments(self) -> str:
-        return f"{self.width}" + (", drop_last=True" if self.drop_last else "")
+    def arguments(self) -> list[str]:
+        return [str(self.width)] + [Text.DROP_LAST] * self.drop_last
 
     @cached_property
     def defers(self) -> bool:
         return self.inputs[0].defers or self.function not in (None, list)
 
     @property
-    def fresh(self) -> bool:
+    def owns_memory(self) -> bool:
         return self.function in (None, list)
 
     def user_code(self) -> object:
@@ -53,49 +54,54 @@ class Batch(Group):
     def measure(self, sizes: Sequence[int]) -> int:
         return sizes[0] // self.width if self.drop_last and sizes[0] != ENDLESS else super().measure(sizes)
 
-    def fetch(self, run: Run, lap: Lap, positions: Sequence[int]) -> Iterator[Element]:
-        child, key, shift = self.inputs[0], lap.key() + self.label, run.shifts[run.number[self]]
+    def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
+        child, key, shift = self.inputs[0], path.key(), evaluator.shift(self)
         for position in positions:
             start = position * self.width + shift
-            rows = range(start, min(start + self.width, run.size(child)))
-            yield self.gather(run, key, position, child.fetch(run, lap, rows), len(rows))
+            rows = range(start, min(start + self.width, evaluator.size(child)))
+            yield self._collate(evaluator, key, position, evaluator.fetch(child, path, rows), len(rows))
 
-    def groups(self, run: Run, lap: Lap) -> Iterator[list[Job]]:
-        jobs = self.inputs[0].jobs(run, lap)
+    def groups(self, evaluator: Evaluator, path: StreamPath) -> Iterator[list[Job]]:
+        """If not indexed: the jobs of each batch."""
+        jobs = self.inputs[0].jobs(evaluator, path)
         while group := list(itertools.islice(jobs, self.width)):
             if len(group) == self.width or not self.drop_last:
                 yield group
 
-    def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
-        number, key = run.number[self], lap.key() + self.label
-        return ((number, (key, position, jobs)) for position, jobs in enumerate(self.groups(run, lap)))
+    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        number, key = evaluator.number(self), path.key()
+        return (
+            Job(number, (key, position, jobs)) for position, jobs in enumerate(self.groups(evaluator, path))
+        )
 
-    def finish(self, run: Run, payload: Any) -> Element:
+    def finish(self, evaluator: Evaluator, payload: tuple[bytes, int, list[Job]]) -> Element:
         key, position, jobs = payload
-        return self.gather(run, key, position, map(run.do, jobs), len(jobs))
+        return self._collate(evaluator, key, position, map(evaluator.do, jobs), len(jobs))
 
-    def gather(self, run: Run, key: bytes, position: int, elements: Iterable[Element], count: int) -> Element:
+    def _collate(
+        self, evaluator: Evaluator, key: bytes, position: int, elements: Iterable[Element], count: int
+    ) -> Element:
         if self.function is None:
-            return key, position, self._stack(run, elements, count)
-        fresh = self.inputs[0].fresh
+            return key + self.label, position, self._stack(evaluator, elements, count)
+        owns_memory = self.inputs[0].owns_memory
         samples = [
-            value if fresh else collate.snapshot(value) for _, _, value in elements if value is not SKIPPED
+            value if owns_memory else snapshot(value) for _, _, value in elements if value is not SKIPPED
         ]
         if not samples:
-            return key, position, SKIPPED
-        run.entrance()(Scope(key, position, run.settings[self]))
+            return key + self.label, position, SKIPPED
+        evaluator.scope_opener(self)(key, position)
         try:
-            return key, position, self.function(samples)
+            return key + self.label, position, self.function(samples)
         except Exception as error:
             raise self.failure(None, error) from error
 
-    def _stack(self, run: Run, elements: Iterable[Element], count: int) -> Any:
+    def _stack(self, evaluator: Evaluator, elements: Iterable[Element], count: int) -> Any:
         batch, row = None, 0
         for _, index, value in elements:
             if value is not SKIPPED:
                 try:
                     if batch is None:
-                        batch = collate.column(value, count, "", run.allocate)
+                        batch = collate.column(value, count, "", evaluator.allocate)
                     batch.put(row, value)
                 except Exception as error:
                     raise self.failure(index, error) from error
@@ -107,46 +113,41 @@ class Batch(Group):
 class SamplerBatch(Batch):
     """Batches as a user's batch sampler cuts them."""
 
-    def arguments(self) -> str:
-        return "batch_sampler"
+    def arguments(self) -> list[str]:
+        return [Text.BATCH_SAMPLER]
 
-    def groups(self, run: Run, lap: Lap) -> Iterator[list[Job]]:
-        return self.inputs[0].groups(run, lap)  # type: ignore[attr-defined, no-any-return]
-
-
-def _sequences(sample: Any) -> Iterator[Any]:
-    if collate.is_sequence(sample):
-        yield sample
-    elif isinstance(sample, tuple | list | Mapping):
-        for field in sample.values() if isinstance(sample, Mapping) else sample:
-            yield from _sequences(field)
+    def groups(self, evaluator: Evaluator, path: StreamPath) -> Iterator[list[Job]]:
+        return cast(Sampled, self.inputs[0]).groups(evaluator, path)
 
 
 def first_length(sample: Any) -> int:
     """The length of the sample's first array or list of numbers."""
-    for field in _sequences(sample):
-        return len(field)
+    for field in leaves(sample, lambda value: is_container(value) and not collate.is_sequence(value)):
+        if collate.is_sequence(field):
+            return len(field)
     raise UsageError("the sample holds no array to take a length from. Pass length= to bucket().")
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Bucket(Deciding):
+    """Padded batches of samples whose lengths, by `function`, lie between the same two boundaries."""
+
     boundaries: tuple[int, ...] = attrs.field(kw_only=True)
     width: int = attrs.field(kw_only=True)
     fill: object = attrs.field(kw_only=True)
     drop_last: bool = attrs.field(kw_only=True)
-    kind = "bucket"
+    word = Stage.BUCKET
     batches = True
 
-    def arguments(self) -> str:
-        return f"{list(self.boundaries)}, {self.width}" + (", drop_last=True" if self.drop_last else "")
+    def arguments(self) -> list[str]:
+        return [listed(self.boundaries), str(self.width)] + [Text.DROP_LAST] * self.drop_last
 
     def call(self, value: Any) -> Any:
-        return bisect.bisect_right(self.boundaries, self.function(value)), collate.snapshot(value)
+        return bisect.bisect_right(self.boundaries, self.function(value)), snapshot(value)
 
-    def groups(self, run: Run, lap: Lap) -> Iterator[list[Any]]:
+    def _groups(self, evaluator: Evaluator, path: StreamPath) -> Iterator[list[Any]]:
         buckets: list[list[Any]] = [[] for _ in range(len(self.boundaries) + 1)]
-        for _, _, outcome in self.outcomes(run, lap):
+        for _, _, outcome in self.outcomes(evaluator, path):
             if outcome is not SKIPPED:
                 which, sample = outcome
                 buckets[which].append(sample)
@@ -156,11 +157,11 @@ class Bucket(Deciding):
         if not self.drop_last:
             yield from filter(None, buckets)
 
-    def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
-        key = lap.key() + self.label
-        for position, samples in enumerate(self.groups(run, lap)):
+    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        key = path.key() + self.label
+        for position, samples in enumerate(self._groups(evaluator, path)):
             try:
                 batch = collate.pad(samples, self.fill)
             except Exception as error:
                 raise self.failure(None, error) from error
-            yield READY, (key, position, batch)
+            yield Job(READY, (key, position, batch))

@@ -13,12 +13,15 @@ _PROVIDERS: dict[str, Callable[[], object]] = {"rng": current_rng, "random_state
 
 
 def name_of(function: object) -> str:
+    """What to call a function or a source in messages and states."""
     while isinstance(function, functools.partial):
         function = function.func
     return str(getattr(function, "__name__", type(function).__name__))
 
 
 class _Injecting:
+    """A function with its generator parameters filled in. In `order`, None stands for an ordinary argument."""
+
     def __init__(self, function: Callable[..., Any], order: list[str | None], keywords: list[str]) -> None:
         self.__wrapped__, self.order, self.keywords = function, order, keywords
 

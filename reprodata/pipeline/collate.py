@@ -4,40 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reprodata.errors import UsageError
+from reprodata.nested import is_container, keys_of, rebuild
+from reprodata.pipeline.copying import snapshot
 
-Allocate = Callable[..., Any]
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 _NUMBERS = (int, float, complex, np.number, np.bool_, np.datetime64)
-_IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None)})
-
-
-def rebuild(like: Any, values: list[Any]) -> Any:
-    """A container of the same kind, and with the same keys, as `like`."""
-    if isinstance(like, Mapping):
-        return dict(zip(like, values, strict=True))
-    if hasattr(like, "_fields"):
-        return type(like)._make(values)
-    return tuple(values) if isinstance(like, tuple) else values
-
-
-def snapshot(value: Any) -> Any:
-    """Copy the arrays and containers in `value`. Objects of other types are shared."""
-    kind = type(value)
-    if kind is np.ndarray:
-        return value.copy()
-    if kind is tuple or kind is list:
-        return kind([item if type(item) in _IMMUTABLE else snapshot(item) for item in value])
-    if isinstance(value, dict):
-        twin = value.copy()
-        for key, item in value.items():
-            twin[key] = snapshot(item)
-        return twin
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return rebuild(value, [snapshot(item) for item in value])
-    if isinstance(value, np.ndarray | np.void | bytearray):
-        return np.array(value) if kind is np.memmap else value.copy()
-    return value
 
 
 def is_array(value: object) -> bool:
@@ -66,6 +40,8 @@ def _ragged(field: str, first: str, other: Any) -> NoReturn:
 
 
 class _Arrays:
+    """A field of arrays of one shape. Its dtype widens as the rows need."""
+
     def __init__(self, first: Any, count: int, field: str, allocate: Allocate) -> None:
         first = np.asarray(first)
         self.field, self.shape, self.dtype = field, first.shape, first.dtype
@@ -123,12 +99,12 @@ class _Values:
 
 
 class _Fields:
+    """A tuple, list or mapping: one column for each of its members."""
+
     def __init__(self, first: Any, count: int, field: str, allocate: Allocate) -> None:
         self.first, self.field, self.size = rebuild(first, [None] * len(first)), field, len(first)
         self.keys = list(first) if isinstance(first, Mapping) else None
-        self.columns = [
-            column(first[key], count, f"{field}[{key!r}]", allocate) for key in self.keys or range(len(first))
-        ]
+        self.columns = [column(first[key], count, f"{field}[{key!r}]", allocate) for key in keys_of(first)]
 
     def put(self, row: int, value: Any) -> None:
         if self.keys is not None:
@@ -148,7 +124,7 @@ def column(first: Any, count: int, field: str, allocate: Allocate) -> _Arrays | 
     """Room for `count` values like `first`: `put` each, then call `done`."""
     if is_array(first):
         return _Arrays(first, count, field, allocate)
-    if isinstance(first, tuple | list | Mapping):
+    if is_container(first):
         return _Fields(first, count, field, allocate)
     return _Values(first, field)
 
@@ -192,8 +168,7 @@ def pad(samples: Sequence[Any], fill: object, field: str = "") -> Any:
         for sample in samples:
             if len(sample) != len(first):
                 _ragged(field, _shape(first), sample)
-        keys = first if isinstance(first, Mapping) else range(len(first))
         return rebuild(
-            first, [pad([each[key] for each in samples], fill, f"{field}[{key!r}]") for key in keys]
+            first, [pad([each[key] for each in samples], fill, f"{field}[{key!r}]") for key in keys_of(first)]
         )
     return list(samples) if isinstance(first, list) else stack(samples)

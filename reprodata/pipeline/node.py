@@ -1,32 +1,36 @@
 """The contract between a stage and whatever runs it.
 
-An indexed node can `fetch` any of its elements. Every node can list its `jobs`: small picklable notes
-that `Run.do` turns into one element each, in any process and any order. Workers, shards, resume and
-retries only ever choose which jobs to do, and where.
+A pipeline is a tree of immutable nodes. An *indexed* node can `fetch` any of its elements by position. Every node
+can list its `jobs`: small picklable notes that become one element each, in any process and in any order. Workers,
+shards, resume and retries only ever choose which jobs to do, and where.
 """
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import attrs
 
 from reprodata.errors import SampleError
+from reprodata.keys import Step, Text
+from reprodata.pipeline.collate import Allocate
 from reprodata.seed import Part, tag
 
-if TYPE_CHECKING:
-    from reprodata.pipeline.run import Run
+# (key, index, value): the key and index decide the value's draws in every later stage. There is one of these for each
+# sample and stage, and a named tuple would take six times as long to make.
+Element = tuple[bytes, int, Any]
+Sizes = Mapping["Node", int | None]
 
-Element = tuple[bytes, int, Any]  # the path and index that key its draws, and its value
-Job = tuple[int, Any]  # a node's number and what that node needs; or READY and an element
-READY = -1
+READY = -1  # in place of a node's number: the job's payload is its element
 ENDLESS = 1 << 62  # the size of what never ends
 
 
 class Absent(enum.Enum):
+    """The value of an element that has none."""
+
     SKIPPED = "keeps its place, so that no batch boundary moves"
     FILTERED = "gives up its place"
 
@@ -34,39 +38,86 @@ class Absent(enum.Enum):
 SKIPPED, FILTERED = Absent.SKIPPED, Absent.FILTERED
 
 
-class Lap(NamedTuple):
-    """One pass over a node: the path of the reader, children and repeats above it, and the epoch."""
+class Job(NamedTuple):
+    """How to make one element: the number of a node, and what that node's `finish` needs."""
+
+    node: int
+    payload: Any
+
+
+class StreamPath(NamedTuple):
+    """Names one pass over a node: the reader, combinators and repeats above it, and the epoch."""
 
     path: bytes
     epoch: int
 
-    def child(self, label: bytes, *parts: Part) -> Lap:
-        return Lap(self.path + label + tag("child", *parts), self.epoch)
+    def child(self, label: bytes, *parts: Part) -> StreamPath:
+        """The path of one input, or one pass, of the stage that has `label`."""
+        return StreamPath(self.path + label + tag(Step.CHILD, *parts), self.epoch)
 
     def key(self) -> bytes:
-        return self.path + tag("epoch", self.epoch)
+        """The key of the elements that a node makes in this pass."""
+        return self.path + tag(Step.EPOCH, self.epoch)
+
+
+class Evaluator(Protocol):
+    """What a node may ask of whatever runs it. `execution.executor.Executor` is the one implementation."""
+
+    allocate: Allocate  # np.empty, in memory that is cheap to hand to the consumer
+    named_samples: list[object] | None  # while this is a list, sources only add their samples' names to it
+
+    def number(self, node: Node) -> int:
+        """What stands for `node` in a job. It is the same in every process."""
+
+    def size(self, node: Node) -> int:
+        """The size of an indexed node in this epoch."""
+
+    def shift(self, node: Node) -> int:
+        """How many input elements a resume at another batch size has left before `node`'s first step."""
+
+    def fetch(self, node: Node, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
+        """The elements of an indexed input, each computed here when it is asked for."""
+
+    def do(self, job: Job) -> Element:
+        """The element of an input's job, computed here."""
+
+    def results(self, node: Node, jobs: Iterable[Job]) -> Iterator[Element]:
+        """The elements of `node`'s jobs in order, computed wherever the reader's workers are."""
+
+    def read(self, node: Node, path: StreamPath) -> Iterator[Element]:
+        """The elements of a stream source, read wherever the reader's workers are."""
+
+    def scope_opener(self, node: Node) -> Callable[[bytes, int], None]:
+        """A function that makes `node`'s scope for an element's key and index the current one."""
+
+    def skip(self, reason: str) -> None:
+        """Report a sample that on_error="skip" has dropped."""
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Node:
+    """One source or stage. An indexed one implements `fetch`; any other, `stream_jobs` and perhaps `finish`."""
+
     inputs: tuple[Node, ...]
 
-    kind: ClassVar[str]
-    combines: ClassVar[bool] = False
-    keeps_order: ClassVar[bool] = True  # the same input gives the same order in every epoch
+    word: ClassVar[str]  # from keys.Stage
+    combines: ClassVar[bool] = False  # whether it is written as `word([inputs])`, and not after its input
+    keeps_order: ClassVar[bool] = True  # whether the same input gives the same order in every epoch
 
     def __str__(self) -> str:
-        return f"{self.kind}({self.arguments()})"
+        return Text.STAGE.format(self.word, Text.COMMA.join(self.arguments()))
 
-    def arguments(self) -> str:
-        return ""
+    def arguments(self) -> list[str]:
+        """The arguments that decide its data, as a state spells them."""
+        return []
 
     def identity(self) -> tuple[str, ...]:
         """What keys this stage's streams, along with the number of like stages before it."""
-        return (self.kind,)
+        return (self.word,)
 
     @cached_property
     def label(self) -> bytes:
+        """This stage's step on a path."""
         # Counting only like stages lets a shuffle, split or batch come and go without moving any draw.
         identity = self.identity()
         return tag(*identity, sum(other.identity() == identity for other in self.walk()) - 1)
@@ -79,6 +130,7 @@ class Node:
 
     @cached_property
     def indexed(self) -> bool:
+        """Whether any of its elements can be made without those before it."""
         return all(child.indexed for child in self.inputs)
 
     @cached_property
@@ -92,46 +144,89 @@ class Node:
         return any(child.batches for child in self.inputs)
 
     @property
-    def fresh(self) -> bool:
+    def owns_memory(self) -> bool:
         """Whether its values share no memory with anything that user code could write to later."""
         return False
 
     def user_code(self) -> object:
-        """What to search for held generators."""
+        """The source or function that it calls, which is searched for held generators."""
         return None
 
     def measure(self, sizes: Sequence[int]) -> int | None:
         """Its size, given those of its inputs. None if only reading can tell."""
         return sizes[0]
 
-    def fetch(self, run: Run, lap: Lap, positions: Sequence[int]) -> Iterator[Element]:
-        """Indexed nodes: compute these elements, each only when it is asked for."""
+    def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
+        """If indexed: compute these elements, each only when it is asked for."""
         raise NotImplementedError
 
-    def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
-        """Other nodes: list the jobs in order."""
+    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        """If not indexed: list the jobs in order."""
         raise NotImplementedError
 
-    def finish(self, run: Run, payload: Any) -> Element:
-        """Do a job that `flow` deferred."""
+    def finish(self, evaluator: Evaluator, payload: Any) -> Element:
+        """Do a job that `stream_jobs` gave this node's number."""
         raise NotImplementedError
 
-    def jobs(self, run: Run, lap: Lap) -> Iterator[Job]:
+    def jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        """One job for each of its elements, in order."""
         if not self.indexed:
-            return self.flow(run, lap)
-        number = run.number[self]
-        return ((number, (lap, position)) for position in range(run.size(self)))
+            return self.stream_jobs(evaluator, path)
+        number = evaluator.number(self)
+        return (Job(number, (path, position)) for position in range(evaluator.size(self)))
 
     def failure(self, sample: object, error: Exception) -> SampleError:
+        """The error to raise when this node's user code has raised `error`."""
         failure = SampleError(str(self), sample, f"{type(error).__name__}: {error}")
         failure.__cause__ = error
         return failure
 
 
-def describe(root: Node, *, vague: Sequence[Node] = ()) -> str:
-    """The stages as they were written. The `vague` ones leave out their arguments."""
-    text = f"{root.kind}()" if root in vague else str(root)
-    inputs = [describe(child, vague=vague) for child in root.inputs]
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Group(Node):
+    """Uses up `width` elements a step. After a resume at another width, its steps begin a shift later."""
+
+    width: int
+
+    def measure(self, sizes: Sequence[int]) -> int:
+        return ENDLESS if sizes[0] == ENDLESS else -(-sizes[0] // self.width)
+
+
+def after_shift(size: int, shift: int) -> int:
+    """How many of `size` elements are left for the steps of a group."""
+    return size if size == ENDLESS else max(size - shift, 0)
+
+
+def measure(root: Node, shifts: Mapping[Node, int] | None = None) -> dict[Node, int | None]:
+    """The size of every node, as the sources stand now."""
+    sizes: dict[Node, int | None] = {}
+    for node in root.walk():
+        shift = shifts.get(node, 0) if shifts else 0
+        known = [after_shift(size, shift) for child in node.inputs if (size := sizes[child]) is not None]
+        sizes[node] = node.measure(known) if len(known) == len(node.inputs) else None
+    return sizes
+
+
+def size_of(root: Node) -> int | None:
+    """How many elements it has, or None if only reading can tell."""
+    return measure(root)[root]
+
+
+def listed(items: Iterable[object]) -> str:
+    """A list of arguments or inputs, as a state spells it."""
+    return Text.LIST.format(Text.COMMA.join(map(str, items)))
+
+
+def spell(root: Node, arguments: Callable[[Node], list[str]], *, sources_by_name: bool = False) -> str:
+    """The stages in the order in which they were written, each with its `arguments`."""
+    if sources_by_name and not root.inputs:
+        return str(root)
+    inputs = [spell(child, arguments, sources_by_name=sources_by_name) for child in root.inputs]
     if root.combines:
-        return text.replace("(", f"([{', '.join(inputs)}]" + ("" if text.endswith("()") else ", "), 1)
-    return ".".join([*inputs, text])
+        return Text.STAGE.format(root.word, Text.COMMA.join([listed(inputs), *arguments(root)]))
+    return Text.THEN.join([*inputs, Text.STAGE.format(root.word, Text.COMMA.join(arguments(root)))])
+
+
+def describe(root: Node) -> str:
+    """The pipeline, for people to read."""
+    return spell(root, lambda node: node.arguments(), sources_by_name=True)

@@ -1,55 +1,54 @@
 """Stages that choose and reorder elements, and never look at them."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TypeVar
 
 import attrs
 
-from reprodata.pipeline.batching import Group
-from reprodata.pipeline.collate import snapshot
+from reprodata.keys import Stage, Text
 from reprodata.pipeline.combine import Mix, Zip
-from reprodata.pipeline.node import ENDLESS, Element, Job, Lap, Node
+from reprodata.pipeline.dealing import Dealer
+from reprodata.pipeline.node import ENDLESS, Element, Evaluator, Group, Job, Node, StreamPath
 from reprodata.pipeline.permutation import permute
-from reprodata.pipeline.run import Run
 from reprodata.seed import raw_bits
-
-T = TypeVar("T")
 
 
 class Reorder(Node):
     """Maps positions to positions of its input."""
 
     @property
-    def fresh(self) -> bool:
-        return self.inputs[0].fresh
+    def owns_memory(self) -> bool:
+        return self.inputs[0].owns_memory
 
-    def places(self, run: Run, lap: Lap, positions: Sequence[int]) -> Sequence[int]:
+    def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
+        """If indexed: where in its input these positions are."""
         raise NotImplementedError
 
-    def fetch(self, run: Run, lap: Lap, positions: Sequence[int]) -> Iterator[Element]:
-        return self.inputs[0].fetch(run, lap, self.places(run, lap, positions))
+    def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
+        return evaluator.fetch(self.inputs[0], path, self.places(evaluator, path, positions))
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Shuffle(Reorder):
+    """A permutation of an indexed input, or random picks from a buffer of jobs."""
+
     buffer: int | None = None
-    kind = "shuffle"
+    word = Stage.SHUFFLE
     keeps_order = False
 
-    def arguments(self) -> str:
-        return "" if self.buffer is None else f"buffer={self.buffer}"
+    def arguments(self) -> list[str]:
+        return [] if self.buffer is None else [Text.BUFFER.format(self.buffer)]
 
     @cached_property
     def indexed(self) -> bool:
         return self.buffer is None and self.inputs[0].indexed
 
-    def places(self, run: Run, lap: Lap, positions: Sequence[int]) -> Sequence[int]:
-        return permute(lap.key() + self.label, run.size(self), positions)
+    def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
+        return permute(path.key() + self.label, evaluator.size(self), positions)
 
-    def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
-        bits = raw_bits(lap.key() + self.label)
+    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        bits = raw_bits(path.key() + self.label)
         words = itertools.chain.from_iterable(bits.random_raw(256).tolist() for _ in itertools.count())
         held: list[Job] = []
 
@@ -58,7 +57,7 @@ class Shuffle(Reorder):
             held[place], held[-1] = held[-1], held[place]
             return held.pop()
 
-        for job in self.inputs[0].jobs(run, lap):
+        for job in self.inputs[0].jobs(evaluator, path):
             held.append(job)
             if len(held) == self.buffer:
                 yield pop()
@@ -68,50 +67,56 @@ class Shuffle(Reorder):
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Take(Reorder):
+    """At most `count` elements, from `start` on."""
+
     count: int
     start: int = 0
-    kind = "take"
+    word = Stage.TAKE
 
-    def arguments(self) -> str:
-        return f"{self.count}" + (f", start={self.start}" if self.start else "")
+    def arguments(self) -> list[str]:
+        return [str(self.count)] + ([Text.START.format(self.start)] if self.start else [])
 
     def measure(self, sizes: Sequence[int]) -> int:
         return self.count if sizes[0] == ENDLESS else min(max(sizes[0] - self.start, 0), self.count)
 
-    def places(self, run: Run, lap: Lap, positions: Sequence[int]) -> Sequence[int]:
+    def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
         return [self.start + position for position in positions]
 
-    def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
-        return itertools.islice(self.inputs[0].jobs(run, lap), self.start, self.start + self.count)
+    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        return itertools.islice(self.inputs[0].jobs(evaluator, path), self.start, self.start + self.count)
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Repeat(Reorder):
+    """`count` passes over the input, or endless ones, each with a path of its own."""
+
     count: int | None
     as_epochs: bool = False  # pass p of epoch e is the input's epoch e * count + p, as MindSpore counts
-    kind = "repeat"
+    word = Stage.REPEAT
 
-    def arguments(self) -> str:
-        return "" if self.count is None else str(self.count)
+    def arguments(self) -> list[str]:
+        return [] if self.count is None else [str(self.count)]
 
     def measure(self, sizes: Sequence[int]) -> int:
         return min(sizes[0] * (ENDLESS if self.count is None else self.count), ENDLESS)
 
-    def lap(self, lap: Lap, number: int) -> Lap:
+    def _path_of_pass(self, path: StreamPath, number: int) -> StreamPath:
         if self.as_epochs and self.count:
-            return Lap(lap.path, lap.epoch * self.count + number)
-        return lap.child(self.label, number) if number else lap
+            return StreamPath(path.path, path.epoch * self.count + number)
+        return path.child(self.label, number) if number else path
 
-    def fetch(self, run: Run, lap: Lap, positions: Sequence[int]) -> Iterator[Element]:
+    def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         child = self.inputs[0]
-        size = run.size(child)
+        size = evaluator.size(child)
         for number, same in itertools.groupby(positions, lambda position: position // size):
-            yield from child.fetch(run, self.lap(lap, number), [position % size for position in same])
+            yield from evaluator.fetch(
+                child, self._path_of_pass(path, number), [position % size for position in same]
+            )
 
-    def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
+    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         for number in range(ENDLESS if self.count is None else self.count):
             job = None
-            for job in self.inputs[0].jobs(run, self.lap(lap, number)):
+            for job in self.inputs[0].jobs(evaluator, self._path_of_pass(path, number)):
                 yield job
             if job is None and self.count is None:  # repeating nothing for ever would hang
                 return
@@ -122,17 +127,22 @@ class Stride(Group, Reorder):
     """One rank's rows, as MindSpore shards them: before batching, and padded with the first rows."""
 
     rank: int
-    kind = "shard"
+    word = Stage.SHARD
 
-    def arguments(self) -> str:
-        return f"num_shards={self.width}"
+    def arguments(self) -> list[str]:
+        return [Text.SHARDS.format(self.width)]
 
-    def places(self, run: Run, lap: Lap, positions: Sequence[int]) -> Sequence[int]:
-        size, first = run.size(self.inputs[0]), run.shifts[run.number[self]] + self.rank
-        return [(first + position * self.width) % size for position in positions]
+    def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
+        dealer, start, size = (
+            Dealer(self.rank, self.width),
+            evaluator.shift(self),
+            evaluator.size(self.inputs[0]),
+        )
+        return [dealer.index(position, start, size) for position in positions]
 
-    def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
-        return (job for _, _, job in deal(self.inputs[0].jobs(run, lap), self.rank, self.width, "pad", 0))
+    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        jobs = self.inputs[0].jobs(evaluator, path)
+        return (dealt.item for dealt in Dealer(self.rank, self.width).deal_stream(jobs, 0))
 
 
 def is_endless(root: Node) -> bool:
@@ -142,22 +152,3 @@ def is_endless(root: Node) -> bool:
     if not root.inputs or (isinstance(root, Take) and root.count < ENDLESS):
         return False
     return (all if isinstance(root, Zip | Mix) else any)(map(is_endless, root.inputs))
-
-
-def deal(items: Iterable[T], rank: int, ranks: int, uneven: str, start: int) -> Iterator[tuple[int, int, T]]:
-    """This rank's share of the items from `start` on: how many all ranks have had by then, its index, and it."""
-    first: list[tuple[int, T]] = []
-    step: list[tuple[int, T]] = []
-    for index, item in enumerate(items):
-        if uneven == "pad" and index < ranks - 1:
-            first.append((index, snapshot(item)))  # a stage or the consumer may write to the original
-        if index >= start:
-            step.append((index, item))
-            if len(step) == ranks:
-                yield index + 1, *step[rank]
-                step = []
-    if step and uneven != "drop":
-        end = step[0][0] + ranks
-        step += itertools.islice(itertools.cycle(first), ranks - len(step))
-        if rank < len(step):
-            yield end, *step[rank]

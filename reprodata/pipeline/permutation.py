@@ -51,6 +51,7 @@ def _compute(path: bytes, size: int, positions: Any) -> list[int]:
 
 @functools.lru_cache(maxsize=32)
 def table(path: bytes, size: int) -> list[int]:
+    """The whole permutation, by sorting random keys."""
     order: list[int] = np.argsort(raw_bits(path).random_raw(size), kind="stable").tolist()
     return order
 

@@ -4,26 +4,24 @@ import inspect
 import itertools
 import os
 import types
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextvars import copy_context
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
 
 import attrs
 import numpy as np
 
 from reprodata.errors import UsageError
+from reprodata.keys import Stage, Step
 from reprodata.pipeline.calls import injecting, name_of
-from reprodata.pipeline.collate import snapshot
-from reprodata.pipeline.node import READY, SKIPPED, Element, Job, Lap, Node
-from reprodata.pipeline.run import Run
-from reprodata.scope import process_wide
-from reprodata.scope.context import Scope, current
+from reprodata.pipeline.copying import snapshot
+from reprodata.pipeline.node import READY, SKIPPED, Element, Evaluator, Job, Node, StreamPath
 from reprodata.seed import tag
 
 _END = object()
 
 
 def source_node(source: Any) -> Node:
+    """The node that reads `source`, chosen by what it offers."""
     if isinstance(source, set | frozenset):
         raise UsageError("A set's order changes from run to run. Pass sorted(source).")
     if isinstance(source, str | bytes | os.PathLike):
@@ -48,7 +46,14 @@ def source_node(source: Any) -> Node:
     )
 
 
-def _length(source: Any) -> int | None:
+def _without_rewinding(iterator: Any) -> Iterator[Any]:
+    """The rest of `iterator`. A loop over it would call its __iter__ again."""
+    while (value := next(iterator, _END)) is not _END:
+        yield value
+
+
+def length_of(source: Any) -> int | None:
+    """Its `len`, or None if it has none or will not say."""
     try:
         return len(source)
     except (TypeError, RuntimeError, ValueError, NotImplementedError):
@@ -57,8 +62,10 @@ def _length(source: Any) -> int | None:
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Indexed(Node):
+    """Anything with `__len__` and `__getitem__`. Each sample has a scope of its own."""
+
     source: Any
-    kind = "source"
+    word = Stage.SOURCE
 
     def __str__(self) -> str:
         return f"Pipeline({name_of(self.source)})"
@@ -69,21 +76,21 @@ class Indexed(Node):
     def measure(self, sizes: Sequence[int]) -> int:
         return len(self.source)
 
-    def fetch(self, run: Run, lap: Lap, positions: Sequence[int]) -> Iterator[Element]:
-        return self.look_up(run, lap.key(), positions, positions)
+    def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
+        return self.look_up(evaluator, path.key(), positions, positions)
 
     def look_up(
-        self, run: Run, key: bytes, indices: Sequence[int], names: Sequence[Any]
+        self, evaluator: Evaluator, key: bytes, indices: Sequence[int], names: Sequence[Any]
     ) -> Iterator[Element]:
         """Read `source[name]` for each name, with the draws of the index beside it."""
-        if run.dry is not None:
-            run.dry += names
+        if evaluator.named_samples is not None:
+            evaluator.named_samples += names
             yield from ((key, index, SKIPPED) for index in indices)
             return
-        source, prefix, setting, enter = self.source, key + self.label, run.settings[self], run.entrance()
+        source, open_scope = self.source, evaluator.scope_opener(self)
         stored = isinstance(source, np.ndarray | list | tuple)  # its rows are the data itself
         for index, name in zip(indices, names, strict=True):
-            enter(Scope(prefix, index, setting))
+            open_scope(key, index)
             try:
                 value = source[name]
             except Exception as error:
@@ -97,10 +104,9 @@ class Stream(Node):
     """A reader function or a re-iterable. It has one scope for the whole pass."""
 
     source: Any
-    kind = "stream"
+    word = Stage.STREAM
     indexed = False
-    fresh = True
-    local = False  # whether it has to be read in the consumer's process
+    owns_memory = True
 
     def __str__(self) -> str:
         return f"Pipeline({name_of(getattr(self.source, '__wrapped__', self.source))})"
@@ -109,12 +115,13 @@ class Stream(Node):
         return self.source
 
     def measure(self, sizes: Sequence[int]) -> int | None:
-        return _length(self.source)
+        return length_of(self.source)
 
-    def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
-        return ((READY, element) for element in run.engine.read(self, lap))
+    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        return (Job(READY, element) for element in evaluator.read(self, path))
 
-    def open(self, lap: Lap) -> Iterator[Any]:
+    def open(self, path: StreamPath) -> Iterator[Any]:
+        """Start a pass. This runs in the stream's scope."""
         if hasattr(type(self.source), "__iter__"):
             return iter(self.source)  # type: ignore[no-any-return]
         samples = self.source()
@@ -126,45 +133,9 @@ class Stream(Node):
             raise UsageError("The reader returned a generator that is used up. Make a new one in each call.")
         return iter(samples)  # type: ignore[no-any-return]
 
-    def read(self, run: Run, lap: Lap) -> Generator[Element, None, None]:
-        elements = self._read(run, lap)
-        run.streams.add(elements)
-        return elements
-
-    def _read(self, run: Run, lap: Lap) -> Generator[Element, None, None]:
-        key, setting, context = lap.key(), run.settings[self], copy_context()
-        prefix = key + self.label
-        context.run(current.set, Scope(prefix, None, setting))
-        iterator: Any = None
-
-        def pull(index: int) -> Any:
-            nonlocal iterator
-            if run.reseeds:
-                process_wide.reseed(run.plan.reseed, Scope(prefix, index, setting))
-            if iterator is None:
-                iterator = self.open(lap)
-            return next(iterator, _END)
-
-        try:
-            for index in itertools.count():
-                try:
-                    value = run.call(context, pull, index)
-                except Exception as error:
-                    if iterator is None and isinstance(error, UsageError):
-                        raise
-                    raise self.failure(index, error) from error
-                if value is _END:
-                    return
-                yield key, index, snapshot(value)
-        finally:
-            if isinstance(iterator, types.GeneratorType):
-                context.run(iterator.close)
-
 
 class Local(Stream):
     """A stream that only the consumer's process reads, so a spawned worker is not sent its source."""
-
-    local = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ((), None)
@@ -174,16 +145,16 @@ class Local(Stream):
 class OwnIterator(Local):
     """A source that is its own iterator. Its position lives in the object, so no worker may read a copy."""
 
-    passes: list[Lap] = attrs.field(factory=list)
+    passes: list[StreamPath] = attrs.field(factory=list)
 
     @property
     def one_shot(self) -> bool:
         """Generators, files and other built-in iterators. A class may rewind in its __iter__."""
         return not inspect.isfunction(getattr(type(self.source), "__iter__", None))
 
-    def open(self, lap: Lap) -> Iterator[Any]:
+    def open(self, path: StreamPath) -> Iterator[Any]:
         used = bool(self.passes)
-        self.passes[:] = [lap]
+        self.passes[:] = [path]
         if used and self.one_shot:
             raise self._used_up()
         iterator = self.source if self.one_shot else iter(self.source)
@@ -191,7 +162,7 @@ class OwnIterator(Local):
             return iterator  # type: ignore[no-any-return]
         if (first := next(iterator, _END)) is _END:
             raise self._used_up()
-        return itertools.chain([first], iter(iterator.__next__, _END))
+        return itertools.chain([first], _without_rewinding(iterator))
 
     def _used_up(self) -> UsageError:
         return UsageError(
@@ -203,16 +174,16 @@ class OwnIterator(Local):
 class Sampler(Local):
     """A user's sampler: a stream of keys, or of lists of keys."""
 
-    kind = "sampler"
+    word = Stage.SAMPLER
     keeps_order = False
 
     def __str__(self) -> str:
         return f"sampler({name_of(self.source)})"
 
-    def open(self, lap: Lap) -> Iterator[Any]:
+    def open(self, path: StreamPath) -> Iterator[Any]:
         if hasattr(self.source, "set_epoch"):
-            self.source.set_epoch(lap.epoch)
-        return super().open(lap)
+            self.source.set_epoch(path.epoch)
+        return super().open(path)
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
@@ -220,29 +191,36 @@ class Sampled(Node):
     """A sequence in a sampler's order. Several ranks may get one key, so draws go by rank and position."""
 
     rank: int
-    kind = "sampled"
+    word = Stage.SAMPLED
     indexed = False
     defers = True
 
     def measure(self, sizes: Sequence[int]) -> int:
         return sizes[1]
 
-    def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
-        for jobs in self.groups(run, lap, lambda name: [name]):
+    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        for jobs in self.groups(evaluator, path, lambda name: [name]):
             yield from jobs
 
-    def groups(self, run: Run, lap: Lap, names: Callable[[Any], list[Any]] = list) -> Iterator[list[Job]]:
+    def groups(
+        self, evaluator: Evaluator, path: StreamPath, names: Callable[[Any], list[Any]] = list
+    ) -> Iterator[list[Job]]:
         """One list of jobs for each thing that the sampler yields."""
-        number, key, positions = run.number[self], lap.key() + tag("rank", self.rank), itertools.count()
-        for _, _, item in run.engine.read(self.inputs[1], lap):
-            yield [(number, (key, next(positions), name)) for name in names(item)]
+        number, key, positions = (
+            evaluator.number(self),
+            path.key() + tag(Step.RANK, self.rank),
+            itertools.count(),
+        )
+        for _, _, item in evaluator.read(self.inputs[1], path):
+            yield [Job(number, (key, next(positions), name)) for name in names(item)]
 
-    def finish(self, run: Run, payload: Any) -> Element:
+    def finish(self, evaluator: Evaluator, payload: tuple[bytes, int, Any]) -> Element:
         key, position, name = payload
-        return next(self.inputs[0].look_up(run, key, (position,), (name,)))  # type: ignore[attr-defined, no-any-return]
+        return next(cast(Indexed, self.inputs[0]).look_up(evaluator, key, (position,), (name,)))
 
 
 def sampled(source: Node, sampler: object, rank: int) -> Sampled:
+    """The node that reads `source` at the keys that `sampler` gives this rank."""
     if not isinstance(source, Indexed):
         raise UsageError("A sampler needs a source with __len__ and __getitem__. Leave it out for a stream.")
     if isinstance(sampler, set | frozenset | types.GeneratorType):

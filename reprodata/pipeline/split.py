@@ -5,56 +5,61 @@ import itertools
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
-from typing import Any
 
 import attrs
 
 from reprodata.errors import UsageError
+from reprodata.keys import Stage, Text
 from reprodata.pipeline.combine import choices
-from reprodata.pipeline.node import ENDLESS, Job, Lap, Node
+from reprodata.pipeline.node import ENDLESS, Evaluator, Job, Node, StreamPath, listed, size_of
 from reprodata.pipeline.order import Reorder, Repeat, Take
 from reprodata.pipeline.permutation import permute
-from reprodata.pipeline.run import Run, size_of
 from reprodata.pipeline.sources import Sampled
 from reprodata.pipeline.stages import Deciding, Map
-from reprodata.seed import Seed
+from reprodata.seed import Seed, spell
 
 Count = Callable[[Node], int | None]
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Part(Reorder):
+    """Part number `which` of an input that is cut into `shares`."""
+
     shares: tuple[Fraction, ...]
     which: int
     seed: Seed | None  # None keeps the order
     total: int | None = None  # the length of a stream, if that has been counted
-    kind = "split"
+    word = Stage.SPLIT
 
-    def arguments(self) -> str:
-        return f"part {self.which} of [{', '.join(map(str, self.shares))}], {self.seed or 'in order'}"
+    def arguments(self) -> list[str]:
+        return [
+            Text.PART.format(self.which, listed(self.shares)),
+            spell(self.seed) if self.seed else Text.IN_ORDER,
+        ]
 
     def span(self, size: int) -> range:
+        """Its places among `size` elements, before they are scattered."""
         start = sum(self.shares[: self.which])
         return range(
             *(int(size * edge + Fraction(1, 2)) for edge in (start, start + self.shares[self.which]))
         )
 
-    def measure(self, sizes: Sequence[int]) -> Any:
+    def measure(self, sizes: Sequence[int]) -> int | None:
         return len(self.span(sizes[0])) if self.indexed or self.total is not None else None
 
-    def scatter(self, size: int, places: Sequence[int]) -> Sequence[int]:
-        return places if self.seed is None else permute(self.seed._path + self.label, size, places)
+    def _scatter(self, size: int, places: Sequence[int]) -> Sequence[int]:
+        return places if self.seed is None else permute(self.seed.path + self.label, size, places)
 
-    def places(self, run: Run, lap: Lap, positions: Sequence[int]) -> Sequence[int]:
-        size = run.size(self.inputs[0])
+    def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
+        size = evaluator.size(self.inputs[0])
         span = self.span(size)
-        return self.scatter(size, [span[position] for position in positions])
+        return self._scatter(size, [span[position] for position in positions])
 
-    def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
-        jobs = self.inputs[0].jobs(run, lap)
+    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        jobs = self.inputs[0].jobs(evaluator, path)
         if self.total is None:
             assert self.seed is not None
-            owners = choices(self.seed._path + self.label, self.shares)
+            owners = choices(self.seed.path + self.label, self.shares)
             yield from itertools.compress(jobs, (owner == self.which for owner in owners))
             return
         span = self.span(self.total)
@@ -63,7 +68,7 @@ class Part(Reorder):
                 raise UsageError(
                     f"This stream had {self.total} samples when it was split, and has grown. Split again."
                 )
-            if self.scatter(self.total, [position])[0] in span:
+            if self._scatter(self.total, [position])[0] in span:
                 yield job
 
 
@@ -93,7 +98,7 @@ def _cut(root: Node, part: Part, count: Count) -> Node:
 
 
 def split(root: Node, sizes: Sequence[float], seed: Seed | None, count: Count = size_of) -> list[Node]:
-    """`count` gives a node's size. An adapter may pass one that reads a stream to find out."""
+    """The parts of `root`. `count` gives a node's size: a drop-in may pass one that reads a stream to find out."""
     sizes, count = list(sizes), functools.cache(count)
     if not sizes or not all(isinstance(size, numbers.Real) and 0 <= size < ENDLESS for size in sizes):
         raise UsageError(f"split() needs counts or fractions, such as [0.9, 0.1], not {sizes!r}.")

@@ -5,75 +5,81 @@ from typing import Any
 
 import attrs
 
-from reprodata.pipeline.collate import snapshot
-from reprodata.pipeline.node import FILTERED, READY, SKIPPED, Element, Job, Lap, Node
-from reprodata.pipeline.run import Run
-from reprodata.scope.context import Scope
+from reprodata.keys import Stage, Step
+from reprodata.pipeline.copying import snapshot
+from reprodata.pipeline.node import FILTERED, READY, SKIPPED, Element, Evaluator, Job, Node, StreamPath
 from reprodata.seed import tag
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Call(Node):
+    """Calls `function` on each element, in that element's scope."""
+
     function: Callable[..., Any]
-    shown: str
-    name: str | None = None
+    function_name: str
+    name: str | None = None  # the user's name for the stage, which keys its draws
     skip_errors: bool = False
 
-    def arguments(self) -> str:
-        return self.name or self.shown
+    def arguments(self) -> list[str]:
+        return [self.name or self.function_name]
 
     def identity(self) -> tuple[str, ...]:
-        return self.kind, self.name or ""
+        return self.word, self.name or ""
 
     def user_code(self) -> object:
         return self.function
 
     def call(self, value: Any) -> Any:
+        """What becomes of one value."""
         return self.function(value)
 
-    def apply(self, run: Run, elements: Iterable[Element]) -> Iterator[Element]:
-        label, setting, enter = self.label, run.settings[self], run.entrance()
+    def apply(self, evaluator: Evaluator, elements: Iterable[Element]) -> Iterator[Element]:
+        """Replace the value of each element with what `call` makes of it."""
+        open_scope = evaluator.scope_opener(self)
         for key, index, value in elements:
             if value is not SKIPPED:
-                enter(Scope(key + label, index, setting))
+                open_scope(key, index)
                 try:
                     value = self.call(value)
                 except Exception as error:
                     failure = self.failure(None if self.batches else index, error)
                     if not self.skip_errors:
                         raise failure from error
-                    run.skips.append(str(failure))
+                    evaluator.skip(str(failure))
                     value = SKIPPED
             yield key, index, value
             del value
 
-    def deferred(self, run: Run, lap: Lap) -> Iterator[Job]:
-        number = run.number[self]
-        return ((number, job) for job in self.inputs[0].jobs(run, lap))
+    def deferred_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        """For each job of the input, one that does it and then this stage."""
+        number = evaluator.number(self)
+        return (Job(number, job) for job in self.inputs[0].jobs(evaluator, path))
 
-    def finish(self, run: Run, payload: Any) -> Element:
-        return next(self.apply(run, (run.do(payload),)))
+    def finish(self, evaluator: Evaluator, payload: Job) -> Element:
+        return next(self.apply(evaluator, (evaluator.do(payload),)))
 
 
 class Map(Call):
-    kind = "map"
+    """Replaces each value with the function's result."""
+
+    word = Stage.MAP
     defers = True
 
-    def fetch(self, run: Run, lap: Lap, positions: Sequence[int]) -> Iterator[Element]:
-        return self.apply(run, self.inputs[0].fetch(run, lap, positions))
+    def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
+        return self.apply(evaluator, evaluator.fetch(self.inputs[0], path, positions))
 
-    def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
-        return self.deferred(run, lap)
+    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        return self.deferred_jobs(evaluator, path)
 
 
 class Convert(Map):
-    """An adapter's change of format. It draws nothing, and moves no other stage's streams."""
+    """A drop-in's change of format. It draws nothing, and moves no other stage's streams."""
 
-    kind = "convert"
+    word = Stage.CONVERT
 
     @property
-    def fresh(self) -> bool:
-        return self.inputs[0].fresh
+    def owns_memory(self) -> bool:
+        return self.inputs[0].owns_memory
 
     def user_code(self) -> object:
         return None
@@ -84,35 +90,42 @@ class Deciding(Call):
 
     indexed = False
     defers = False
-    fresh = True
+    owns_memory = True
 
-    def measure(self, sizes: Sequence[int]) -> None:
+    def measure(self, sizes: Sequence[int]) -> int | None:
         return None
 
-    def outcomes(self, run: Run, lap: Lap) -> Iterator[Element]:
-        return run.engine.results(self, self.deferred(run, lap))
+    def outcomes(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Element]:
+        """What `call` makes of each element of the input."""
+        return evaluator.results(self, self.deferred_jobs(evaluator, path))
 
 
 class Filter(Deciding):
-    kind = "filter"
+    """Keeps the elements for which the function is true."""
+
+    word = Stage.FILTER
 
     def call(self, value: Any) -> Any:
         return snapshot(value) if self.function(value) else FILTERED
 
-    def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
-        return ((READY, element) for element in self.outcomes(run, lap) if element[2] is not FILTERED)
+    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        for key, index, value in self.outcomes(evaluator, path):
+            if value is not FILTERED:
+                yield Job(READY, (key, index, value))
 
 
 class FlatMap(Deciding):
-    kind = "flat_map"
+    """Replaces each element with all that the function yields. Each piece has a key of its own."""
 
-    def call(self, value: Any) -> Any:
+    word = Stage.FLAT_MAP
+
+    def call(self, value: Any) -> list[Any]:
         pieces = self.function(value)
         if isinstance(pieces, set | frozenset):
             raise TypeError("it returned a set, whose order changes from run to run. Return it sorted.")
         return [snapshot(piece) for piece in pieces]
 
-    def flow(self, run: Run, lap: Lap) -> Iterator[Job]:
-        for key, index, pieces in self.outcomes(run, lap):
+    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        for key, index, pieces in self.outcomes(evaluator, path):
             for number, piece in enumerate([SKIPPED] if pieces is SKIPPED else pieces):
-                yield READY, (key + self.label + tag("piece", number), index, piece)
+                yield Job(READY, (key + self.label + tag(Step.PIECE, number), index, piece))

@@ -6,8 +6,8 @@ import platform
 import sys
 from typing import Any
 
+from reprodata.reading.shard import Shard
 from reprodata.record.recording import FORMAT, VERSION
-from reprodata.shard import Shard
 
 _LIBRARIES = ("numpy", "paddle", "mindspore", "torch", "scipy", "cv2", "PIL", "albumentations")
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "CPU_NUM")

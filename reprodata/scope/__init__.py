@@ -6,11 +6,11 @@ import threading
 import numpy as np
 
 from reprodata.errors import UsageError
-from reprodata.scope import entropy, numpy_generators, offspring, python_generators
-from reprodata.scope.context import Scope, Setting, current
+from reprodata.scope import children, entropy, numpy_generators, python_generators
+from reprodata.scope.context import Scope, StageContext, current
 from reprodata.seed import GENERATOR, Seed, SeedLike, generator
 
-_NO_READER = Setting()
+_NO_READER = StageContext()
 _installing = threading.Lock()
 _installed = False
 
@@ -21,7 +21,7 @@ def install() -> None:
     if not _installed:
         with _installing:
             if not _installed:
-                for module in (numpy_generators, python_generators, entropy, offspring):
+                for module in (numpy_generators, python_generators, entropy, children):
                     module.patch()
                 _installed = True
     numpy_generators.follow_global()
@@ -38,7 +38,7 @@ class _Block:
         install()
         outer = current.get()
         self.outers.append(outer)
-        current.set(Scope(self.path, None, outer.setting if outer else _NO_READER))
+        current.set(Scope(self.path, None, outer.stage if outer else _NO_READER))
 
     def __exit__(self, *error: object) -> None:
         current.set(self.outers.pop())
@@ -46,7 +46,7 @@ class _Block:
 
 def scope(seed: SeedLike) -> contextlib.AbstractContextManager[None]:
     """A block in which `np.random`, `random` and unseeded generators are private and follow `seed`."""
-    return _Block((seed if isinstance(seed, Seed) else Seed(seed))._path)
+    return _Block((seed if isinstance(seed, Seed) else Seed(seed)).path)
 
 
 def current_rng() -> np.random.Generator:

@@ -5,11 +5,14 @@ from typing import Any
 
 import attrs
 
+from reprodata import keys
 from reprodata.seed import Part, pack_index, tag
+
+_INTEGER = keys.PartType.INTEGER
 
 
 @attrs.frozen
-class Setting:
+class StageContext:
     """What all scopes of one stage share during one epoch."""
 
     epoch: int | None = None  # None for a scope that no reader opened
@@ -21,19 +24,23 @@ class Setting:
 class Scope:
     """A path, and the streams that have been drawn from under it. Streams are made on first use."""
 
-    __slots__ = ("index", "prefix", "setting", "streams")
+    __slots__ = ("index", "prefix", "stage", "streams", "used")
 
-    def __init__(self, prefix: bytes, index: int | None, setting: Setting) -> None:
+    def __init__(self, prefix: bytes, index: int | None, stage: StageContext) -> None:
         self.prefix = prefix
         self.index = index
-        self.setting = setting
+        self.stage = stage
         self.streams: dict[object, Any] = {}
+        self.used = False  # until something depends on this scope, the next sample may have the same object
 
     def path(self) -> bytes:
-        return self.prefix if self.index is None else self.prefix + pack_index(b"i", 8, self.index)
+        """What this scope's streams are derived from."""
+        self.used = True
+        return self.prefix if self.index is None else self.prefix + pack_index(_INTEGER, 8, self.index)
 
     def count(self, step: bytes) -> int:
         """How often `step` was counted here before."""
+        self.used = True
         count: int = self.streams.get(step, 0)
         self.streams[step] = count + 1
         return count
@@ -52,4 +59,4 @@ background: ContextVar[bool] = ContextVar("reprodata.background", default=False)
 def enclosing() -> Scope | None:
     """The current scope, if it lies inside a reader's source or stage."""
     scope = current.get()
-    return scope if scope is not None and scope.setting.epoch is not None else None
+    return scope if scope is not None and scope.stage.epoch is not None else None

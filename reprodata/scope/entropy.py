@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from reprodata import keys
 from reprodata.scope.context import current
 from reprodata.seed import integer
 
@@ -32,7 +33,9 @@ def entropy(bits: int) -> int | None:
         frame = frame.f_back
     if module in _KEEP_REAL_ENTROPY:
         return None
-    return integer(scope.next_path("entropy", module.replace("__mp_main__", "__main__"), function), bits)
+    return integer(
+        scope.next_path(keys.Stream.ENTROPY, module.replace("__mp_main__", "__main__"), function), bits
+    )
 
 
 def patch() -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from reprodata import keys
 from reprodata.errors import UsageError, warn
 from reprodata.scope import switch as switches
 from reprodata.scope.context import current
@@ -53,10 +54,10 @@ class _Following:
 
     def spawn(self, n_children: int) -> Any:
         scope = current.get()
-        label = scope and (self.lock.label or scope.setting.held.get(id(self.lock)))
+        label = scope and (self.lock.label or scope.stage.held.get(id(self.lock)))
         if scope is None or not label:
             return self.kind.spawn(self, n_children)
-        return [self.kind(Entropy(scope.next_path("spawn", label))) for _ in range(n_children)]
+        return [self.kind(Entropy(scope.next_path(keys.Stream.SPAWN, label))) for _ in range(n_children)]
 
     def __reduce__(self) -> Any:
         return _clone(self, self.kind).__reduce__()
@@ -134,7 +135,7 @@ def follow_global() -> None:
 def scoped_random_state() -> np.random.RandomState:
     """The RandomState for `random_state` parameters. A new one for each sample would take 150 µs."""
     generator = np.random.RandomState(0)
-    follow(generator).label = tag("random_state")
+    follow(generator).label = tag(keys.Stream.RANDOM_STATE)
     return generator
 
 

@@ -27,7 +27,7 @@ def _stream(generator: Any) -> Any:
         return generator
     stream = scope.streams.get(id(generator))
     if stream is None:
-        label = PYTHON if generator is GLOBAL else scope.setting.held.get(id(generator))
+        label = PYTHON if generator is GLOBAL else scope.stage.held.get(id(generator))
         if label is None:
             return generator
         stream = scope.streams[id(generator)] = _Stream(integer(scope.path() + label, 256))

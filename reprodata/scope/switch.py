@@ -68,7 +68,7 @@ class Switch(_thread.RLock):  # type: ignore[misc]
 
     def follow(self) -> None:
         scope = current.get()
-        label = scope and (self.label or scope.setting.held.get(id(self)))
+        label = scope and (self.label or scope.stage.held.get(id(self)))
         store = scope.streams if scope and label else self.outside
         if store is not self.store:
             # In this order an exception or a fork may come after any line and lose no state.

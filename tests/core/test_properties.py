@@ -100,7 +100,7 @@ def test_workers_give_what_a_plain_loop_over_the_documented_paths_gives(size, wi
     def draw(stage, index):
         seed = rd.Seed(0)
         object.__setattr__(
-            seed, "_path", encode(7) + tag("reader", "") + tag("epoch", 0) + stage + encode(index)
+            seed, "path", encode(7) + tag("reader", "") + tag("epoch", 0) + stage + encode(index)
         )
         return seed.random_state().rand()
 

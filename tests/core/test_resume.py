@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import reprodata as rd
-from reprodata import epoch
+from reprodata.reading import replay
 from tests.data import Noisy, digests, ids, jitter, rows, stream
 
 INDEXED = rd.Pipeline(Noisy()).shuffle().map(jitter).batch(4)
@@ -134,7 +134,7 @@ def test_writing_to_a_batch_does_not_spoil_the_state():
 
 
 def test_a_long_replay_logs_its_progress(monkeypatch, caplog):
-    monkeypatch.setattr(epoch, "PROGRESS_SECONDS", -1)
+    monkeypatch.setattr(replay, "PROGRESS_SECONDS", -1)
     with caplog.at_level(logging.INFO):
         list(resumed(STREAM, state_after(STREAM.reader(1), 3)))
     assert "batch 2 of 3" in caplog.text

@@ -3,11 +3,15 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import Context
+from typing import Any, TypeVar
 
+from reprodata import keys
 from reprodata.errors import warn
-from reprodata.scope.context import Scope, Setting, background, current
+from reprodata.scope.context import Scope, StageContext, background, current
 from reprodata.seed import integer, tag
 
+T = TypeVar("T")
 _UNSEEDED = 5489  # MindSpore reads this value as "no seed"
 
 
@@ -24,6 +28,25 @@ class Cover:
     begin_sample: Callable[[], None] | None = None
 
 
+class FrameworkSeeder:
+    """Seeds the process-wide generators for the samples of one worker, and puts the program's state back."""
+
+    def __init__(self, functions: Sequence[Callable[[int], object]], cover: Cover | None) -> None:
+        self.functions = functions
+        self.per_sample = bool(functions or (cover and cover.begin_sample))  # whether to call begin_sample
+
+    def begin_sample(self, scope: Scope) -> None:
+        """Call this before a stage works on the sample that `scope` belongs to."""
+        reseed(self.functions, scope)
+
+    def run(self, context: Context, function: Callable[..., T], *args: Any) -> T:
+        """`context.run(function, *args)`, which leaves the process-wide generators as they were."""
+        if not self.per_sample:
+            return context.run(function, *args)
+        with preserved():
+            return context.run(function, *args)
+
+
 def reseed(functions: Sequence[Callable[[int], object]], scope: Scope) -> None:
     """Seed the process-wide generators for the sample that `scope` belongs to."""
     if background.get():
@@ -33,11 +56,11 @@ def reseed(functions: Sequence[Callable[[int], object]], scope: Scope) -> None:
                 'applied. Give this reader workers=1 and backend="process".'
             )
         return
-    if (cover := scope.setting.cover) and cover.begin_sample:
+    if (cover := scope.stage.cover) and cover.begin_sample:
         cover.begin_sample()
     if functions:
         for number, function in enumerate(functions):
-            call_apart(function, small_seed(scope.path() + tag("reseed", number)))
+            call_apart(function, small_seed(scope.path() + tag(keys.Stream.RESEED, number)))
 
 
 @contextlib.contextmanager
@@ -56,7 +79,7 @@ def preserved() -> Iterator[None]:
 
 def call_apart(function: Callable[[int], object], value: int) -> None:
     # MindSpore's set_seed also seeds numpy and `random`: let it do that to a scope that nobody uses.
-    token = current.set(Scope(b"", None, Setting()))
+    token = current.set(Scope(b"", None, StageContext()))
     try:
         function(value)
     finally:

@@ -1,48 +1,25 @@
-"""Send objects to another process: large arrays through shared memory, the rest through a pipe."""
+"""Send objects to another process: large arrays through shared memory, the rest through a pipe.
+
+Each message opens with a head that says which of the other side's segments are free again, which of ours are new,
+and where the message's arrays lie. The descriptors of new segments follow it on the same socket. A message that is
+half sent or half read leaves the channel useless, so the pool closes a worker that was interrupted in one.
+"""
 
 import contextlib
 import io
-import marshal
 import os
 import pickle
 import socket
 import struct
 import sys
-import types
 import weakref
-from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
-from reprodata.errors import UsageError
-from reprodata.scope import numpy_generators, python_generators
-from reprodata.workers.memory import SMALL, Borrower, Bytes, Lender, Segment, attach
-
-
-def _global_generator(name: str) -> object:
-    return numpy_generators.GLOBAL if name == "numpy" else python_generators.GLOBAL
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, types.CodeType):  # cloudpickle drops the file name, which tracebacks need
-            return marshal.loads, (marshal.dumps(value),)
-        if (paddle := sys.modules.get("paddle")) and isinstance(value, paddle.Tensor):  # not picklable in 2.6
-            return paddle.to_tensor, (value.numpy(),)
-        # A copy of a global generator, as `from numpy.random import rand` would drag along, is no longer global.
-        if value is numpy_generators.GLOBAL or value is python_generators.GLOBAL:
-            return _global_generator, ("numpy" if value is numpy_generators.GLOBAL else "python",)
-        return super().reducer_override(value)
-
-
-def dumps(value: object, in_band: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:
-    """Pickle code and data for a process that was not forked."""
-    file = io.BytesIO()
-    _Pickler(file, 5, in_band).dump(value)
-    return file.getvalue()
+from reprodata.execution.memory import SMALL, Borrower, Bytes, Lender, Segment, attach
+from reprodata.execution.pickling import dumps
 
 
 def _dumps_message(message: object) -> tuple[bytes, list[Bytes]]:
@@ -58,15 +35,6 @@ def _dumps_message(message: object) -> tuple[bytes, list[Bytes]]:
     except (pickle.PicklingError, AttributeError, TypeError):  # an instance of a local class, say
         buffers.clear()
         return dumps(message, in_band), buffers
-
-
-def cannot_travel(error: BaseException) -> UsageError:
-    problem = UsageError(
-        f"A value cannot be pickled for another process ({error}). Make it a plain array, string or "
-        'container, or use backend="thread".'
-    )
-    problem.__cause__ = error
-    return problem
 
 
 class Unreadable(Exception):
@@ -88,6 +56,7 @@ class Channel:
         _open.add(self)
 
     def send(self, message: object) -> None:
+        """Pickle and send. An OSError means that the other side is gone."""
         data, buffers = _dumps_message(message)
         places = self.lender.lend(buffers)
         new: list[Segment] = list({each: None for each, _, _ in places if each.handle is not None})
@@ -104,6 +73,7 @@ class Channel:
             segment.forget_handle()
 
     def receive(self) -> Any:
+        """Wait for the next message. Its large arrays are views of the other side's segments."""
         file = io.BytesIO(self.pipe.recv_bytes())
         returned, new, places = pickle.load(file)
         for number in returned:
@@ -122,6 +92,7 @@ class Channel:
             raise Unreadable(f"{type(error).__name__}: {error}") from error
 
     def close(self) -> None:
+        """Close our end, which the other side sees as EOFError."""
         _open.discard(self)
         self.pipe.close()
         if sys.platform != "win32":

@@ -1,4 +1,4 @@
-"""What the framework adapters have in common."""
+"""The Reader behind a drop-in, and the methods that the drop-in has from it."""
 
 import importlib.util
 from collections.abc import Mapping
@@ -6,15 +6,16 @@ from typing import Any
 
 import attrs
 
-from reprodata.builder import Pipeline
+from reprodata.api import Pipeline
 from reprodata.errors import FrameworkError, UsageError
-from reprodata.reader import Reader
-from reprodata.scope.process_wide import Cover
+from reprodata.frameworks.seeding import Cover
+from reprodata.reading.reader import Reader
+from reprodata.reading.shard import Shard
 from reprodata.seed import Seed, SeedLike
-from reprodata.shard import Shard
 
 
 def require(framework: str) -> None:
+    """Raise with the install command if `framework` is missing."""
     if importlib.util.find_spec(framework) is None:
         raise FrameworkError(
             f"reprodata.{framework} needs {framework}, which is not installed. In reprodata's folder, install "
@@ -30,25 +31,26 @@ def reader_for(
         if seed is None:
             raise UsageError("seed must be given. Pass seed=2020, say, or a reader made with rd.wrap.")
         source = Pipeline(source).reader(seed, name, fixed_epoch=fixed_epoch)
-    options = source._options
+    options = source.options
     if (seed is not None and Seed(seed) != options.seed) or name not in ("", options.name):
         raise UsageError(
             f"This reader has {options.seed} and name {options.name!r}. Leave out seed= and name= here."
         )
     if fixed_epoch is not None and fixed_epoch != options.fixed_epoch:
-        source = Reader(source._plan, attrs.evolve(options, fixed_epoch=fixed_epoch))
+        source = Reader(source.spec, attrs.evolve(options, fixed_epoch=fixed_epoch))
     # A reader that reseeds has said itself how its process-wide generators are seeded.
-    return source._view(plan={"cover": None if source._plan.reseed else cover})
+    return source.view(cover=None if source.spec.reseed else cover)
 
 
 def rank_of(sampler: object) -> int:
+    """The rank that a sampler serves: its own word, or else the launcher's."""
     for attribute in ("local_rank", "rank", "rank_id", "shard_id"):  # Paddle's local_rank is the global rank
         if isinstance(rank := getattr(sampler, attribute, None), int):
             return rank
     return Shard.from_env().rank
 
 
-class Adapter:
+class DropIn:
     """The methods of a Reader that every loader offers."""
 
     _reader: Reader

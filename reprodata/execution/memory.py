@@ -1,4 +1,9 @@
-"""Shared memory that is reused, has no name to leak, and does not count against /dev/shm on Linux."""
+"""Shared memory that is reused, has no name to leak, and does not count against /dev/shm on Linux.
+
+Copying a batch of images costs as much as making it, so the sender collates straight into a segment and the
+receiver's arrays are views of that. A segment is written to only while nobody else can see it: it is lent with a
+message, and comes back when the receiver's last view of it is gone.
+"""
 
 import itertools
 import math
@@ -22,10 +27,12 @@ _kept: "weakref.WeakValueDictionary[int, Bytes]" = weakref.WeakValueDictionary()
 
 
 def address(array: NDArray[Any]) -> int:
+    """Where its data begins."""
     return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
 
 
 def attach(handle: int | str, size: int) -> mmap.mmap:
+    """Map the segment that has this descriptor, or on Windows this name."""
     if sys.platform == "win32":
         return mmap.mmap(-1, size, tagname=handle)
     return mmap.mmap(int(handle), size)
@@ -50,6 +57,7 @@ class Segment:
         self.user: weakref.ref[Bytes] | None = None
 
     def free(self) -> bool:
+        """Whether neither side has an array on it."""
         return not self.lent and (self.user is None or self.user() is None)
 
     def use(self) -> Bytes:
@@ -59,6 +67,7 @@ class Segment:
         return array
 
     def forget_handle(self) -> None:
+        """Close the descriptor. The mapping stays."""
         if isinstance(self.handle, int):
             os.close(self.handle)
         self.handle = None
@@ -72,6 +81,7 @@ class Lender:
         self.in_task: list[tuple[Segment, Bytes]] = []  # may be sent in place
 
     def take(self, size: int) -> tuple[Segment, Bytes]:
+        """The smallest free segment of at least `size` bytes, or a new one."""
         fitting = [segment for segment in self.segments if segment.size >= size and segment.free()]
         if not fitting:
             # Rounding up lets changing shapes share a segment. Pages that are never touched cost nothing.
@@ -116,6 +126,7 @@ class Borrower:
         self.returned: deque[int] = deque()
 
     def borrow(self, places: list[tuple[int, int, int]]) -> list[Bytes]:
+        """The buffers at these places: a segment's number, a start and a size."""
         wholes = {number: np.frombuffer(self.maps[number], np.uint8) for number, _, _ in places}
         for number, whole in wholes.items():
             _kept[id(whole)] = whole

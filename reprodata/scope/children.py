@@ -4,6 +4,7 @@ import functools
 import os
 import threading
 
+from reprodata import keys
 from reprodata.errors import warn
 from reprodata.scope.context import Scope, background, current
 from reprodata.seed import tag
@@ -15,7 +16,7 @@ _POOLS = {
     ("paddle.reader.decorator", "handle_worker"),
     ("paddle.reader.decorator", "order_handle_worker"),
 }
-_FORK = tag("fork")
+_FORK = tag(keys.Step.FORK)
 
 
 class _PoolScope(Scope):
@@ -33,15 +34,17 @@ def _adopt_thread(thread: threading.Thread, scope: Scope) -> None:
     target = getattr(thread, "_target", None) or type(thread)
     # Counting by name keeps a helper that starts only once, such as tqdm's monitor, from shifting the others.
     name = getattr(target, "__name__", "")
-    number = scope.count(tag("thread", name))
+    number = scope.count(tag(keys.Step.THREAD, name))
     pooled = number > 0 and (getattr(target, "__module__", ""), name) in _POOLS
-    child = (_PoolScope if pooled else Scope)(scope.path() + tag("thread", name, number), None, scope.setting)
+    child = (_PoolScope if pooled else Scope)(
+        scope.path() + tag(keys.Step.THREAD, name, number), None, scope.stage
+    )
     run = thread.run
 
     def run_in_scope() -> None:
         del thread.run
         current.set(child)
-        background.set(child.setting.epoch is not None)
+        background.set(child.stage.epoch is not None)
         run()
 
     thread.run = run_in_scope  # type: ignore[method-assign]
@@ -54,7 +57,7 @@ def _count_fork() -> None:
 
 def _enter_fork() -> None:
     if scope := current.get():
-        current.set(Scope(scope.path() + tag("fork", scope.count(_FORK)), None, scope.setting))
+        current.set(Scope(scope.path() + tag(keys.Step.FORK, scope.count(_FORK)), None, scope.stage))
 
 
 def patch() -> None:

@@ -1,0 +1,236 @@
+"""`rd.Pipeline` and the functions that make one: where a description meets a Reader."""
+
+import glob
+import math
+import numbers
+import os
+from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
+from typing import Any, Literal, NoReturn, overload
+
+import attrs
+
+from reprodata.errors import UsageError, warn
+from reprodata.execution.spec import WorkerSpec
+from reprodata.pipeline import combine
+from reprodata.pipeline.builder import Builder, root_of
+from reprodata.pipeline.node import Node
+from reprodata.pipeline.sources import Indexed
+from reprodata.reading.options import Options
+from reprodata.reading.reader import Reader
+from reprodata.reading.shard import Shard
+from reprodata.seed import Seed, SeedLike
+
+
+class Pipeline(Builder):
+    """An immutable description of data, with no seed and no threads. Each method returns a new one.
+
+    Args:
+        source: A sequence (anything with `__len__` and `__getitem__`), a function that returns an iterable, or
+            an iterable.
+
+    Raises:
+        UsageError: If `source` is none of these, or has no fixed order, as a set.
+
+    Example:
+        >>> rd.Pipeline(range(100)).shuffle().batch(32)
+        Pipeline(range).shuffle().batch(32)
+    """
+
+    __slots__ = ()
+
+    def __iter__(self) -> NoReturn:
+        raise UsageError("A Pipeline has no seed to read with. Loop over pipeline.reader(seed=...).")
+
+    def reader(
+        self,
+        seed: SeedLike | None = None,
+        name: str = "",
+        *,
+        workers: int = 0,
+        backend: Literal["process", "thread"] = "process",
+        prefetch: int = 2,
+        start_method: Literal["fork", "spawn", "forkserver"] | None = None,
+        persistent: bool = False,
+        timeout: float | None = None,
+        fixed_epoch: int | None = None,
+        adopt: bool = True,
+        reseed: Sequence[Callable[[int], object]] = (),
+        shard: Shard | None = None,
+    ) -> Reader:
+        """A Reader of this pipeline. Each loop over it is the next epoch.
+
+        Args:
+            seed: Required. An integer from 0, or a Seed.
+            name: Readers that differ in their seed or their name have unrelated streams.
+            workers: How many workers make the batches. With 0 the caller does.
+            backend: What the workers are.
+            prefetch: How many tasks each worker may be ahead.
+            start_method: How processes start. None is the platform's default.
+            persistent: Whether the workers are kept between epochs.
+            timeout: Seconds after which a silent worker is replaced.
+            fixed_epoch: Gives this epoch on every loop, as validation needs.
+            adopt: Whether the generators that the code holds follow each sample's scope.
+            reseed: Functions that seed a process-wide generator. Each is called before every sample.
+            shard: This rank's share of the batches.
+
+        Raises:
+            UsageError: If an argument has a value that cannot be honoured.
+
+        Example:
+            >>> reader = rd.Pipeline(range(100)).shuffle().batch(32).reader(seed=2020, name="train")
+            >>> [len(batch) for batch in reader]
+            [32, 32, 32, 4]
+        """
+        if not isinstance(reseed, Sequence) or not all(map(callable, reseed)):
+            raise UsageError(f"reseed must be a list of functions, such as [paddle.seed], not {reseed!r}.")
+        options = Options(
+            seed=Seed(seed),  # type: ignore[arg-type]
+            name=name,
+            fixed_epoch=fixed_epoch,
+            shard=Shard(0, 1) if shard is None else shard,
+            workers=workers,
+            backend=backend,
+            prefetch=prefetch,
+            start_method=start_method,
+            timeout=timeout,
+        )
+        if reseed and workers and backend == "thread":
+            warn(
+                'Threads share the generators that reseed= seeds, so processes are used. Pass backend="process".'
+            )
+            options = attrs.evolve(options, backend="process")
+        if timeout and not workers:
+            warn(
+                "timeout= cannot interrupt the caller's own thread. Pass workers=1 or more, or leave it out."
+            )
+        return Reader(WorkerSpec(self.root, bool(adopt), tuple(reseed), persistent=bool(persistent)), options)
+
+
+@overload
+def wrap(source: object, /, *, seed: SeedLike, name: str = "", **options: Any) -> Reader: ...
+@overload
+def wrap(*, seed: SeedLike, name: str = "", **options: Any) -> Callable[[object], Reader]: ...
+def wrap(source: object = ..., /, *, seed: SeedLike | None = None, name: str = "", **options: Any) -> Any:
+    """`Pipeline(source).reader(seed, name, **options)`. Without a source, a decorator.
+
+    Args:
+        source: Anything that `Pipeline` takes.
+        seed: Required. An integer from 0, or a Seed.
+        name: Tells readers of one seed apart.
+        options: The other arguments of `Pipeline.reader`.
+
+    Raises:
+        UsageError: As `Pipeline` and `Pipeline.reader` do.
+
+    Example:
+        >>> @rd.wrap(seed=2020)
+        ... def noise():
+        ...     yield np.random.rand()
+        >>> list(noise.epoch(0)) == list(noise.epoch(0))
+        True
+    """
+    root = Seed(seed)  # type: ignore[arg-type]
+    if source is ...:
+        return lambda function: wrap(function, seed=root, name=name, **options)
+    return Pipeline(source).reader(root, name, **options)
+
+
+def _children(verb: str, sources: Iterable[object]) -> tuple[Node, ...]:
+    if not isinstance(sources, Iterable) or isinstance(sources, Pipeline | Reader | set | frozenset | str):
+        raise UsageError(f"{verb}() needs a list of pipelines or sources, as in {verb}([a, b]).")
+    if not (children := tuple(map(root_of, sources))):
+        raise UsageError(f"{verb}() needs at least one pipeline or source.")
+    return children
+
+
+def interleave(sources: Iterable[object]) -> Pipeline:
+    """One element from each source in turn, until all have run out.
+
+    Args:
+        sources: A list of pipelines or sources.
+
+    Raises:
+        UsageError: If there are none.
+
+    Example:
+        >>> list(rd.interleave([[1, 2, 3], [9]]).reader(seed=0))
+        [1, 9, 2, 3]
+    """
+    return Pipeline(combine.Interleave(_children("interleave", sources)))
+
+
+def mix(sources: Iterable[object], weights: Sequence[float] | None = None) -> Pipeline:
+    """The sources in a seeded order and in proportion to `weights`, until one runs out.
+
+    Args:
+        sources: A list of pipelines or sources. `repeat()` those that should not end the mixture.
+        weights: Each source's share of the elements. They are equal by default.
+
+    Raises:
+        UsageError: If the weights do not match the sources, one is negative, or all are 0.
+
+    Example:
+        >>> sorted(rd.mix([[0] * 3, [1] * 9], weights=[3, 1]).reader(seed=0))
+        [0, 0, 0, 1]
+    """
+    children = _children("mix", sources)
+    weights = [1] * len(children) if weights is None else list(weights)
+    valid = all(isinstance(weight, numbers.Real) and 0 <= weight < math.inf for weight in weights)
+    if len(weights) != len(children) or not valid or not any(weights):
+        raise UsageError(
+            f"mix() needs {len(children)} weights, none negative and not all 0, not {weights!r}."
+        )
+    return Pipeline(combine.Mix(children, tuple(Fraction(str(float(weight))) for weight in weights)))
+
+
+def chain(sources: Iterable[object]) -> Pipeline:
+    """All of each source, one after another.
+
+    Args:
+        sources: A list of pipelines or sources.
+
+    Raises:
+        UsageError: If there are none.
+
+    Example:
+        >>> list(rd.chain([[1, 2], [9]]).reader(seed=0))
+        [1, 2, 9]
+    """
+    return Pipeline(combine.Chain(_children("chain", sources)))
+
+
+def zip(sources: Iterable[object]) -> Pipeline:
+    """Tuples of one element from each source, until one runs out.
+
+    Args:
+        sources: A list of pipelines or sources.
+
+    Raises:
+        UsageError: If there are none.
+
+    Example:
+        >>> list(rd.zip([[1, 2], ["a", "b"]]).reader(seed=0))
+        [(1, 'a'), (2, 'b')]
+    """
+    return Pipeline(combine.Zip(_children("zip", sources)))
+
+
+def files(pattern: str | os.PathLike[str]) -> Pipeline:
+    """The paths of the files that match a glob pattern now, sorted.
+
+    Args:
+        pattern: A glob pattern. `**` matches any depth.
+
+    Raises:
+        UsageError: If no file matches.
+
+    Example:
+        >>> images = rd.files("data/**/*.jpg").shuffle().map(decode)  # doctest: +SKIP
+    """
+    paths = {path for path in glob.glob(os.fspath(pattern), recursive=True) if os.path.isfile(path)}
+    if not paths:
+        raise UsageError(
+            f"No file matches {os.fspath(pattern)!r}. Check the folder and pattern, as in 'data/**/*.jpg'."
+        )
+    return Pipeline(Indexed((), sorted(paths, key=lambda path: path.replace(os.sep, "/"))))

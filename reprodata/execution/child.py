@@ -1,0 +1,99 @@
+"""The life of a worker process.
+
+A thread reads the pipe into a queue while the main thread works. So the parent never blocks on a full pipe, and
+the end of the pipe, which is the only order to stop, is seen at once. The process is gone at most GRACE seconds
+later, whatever the user's code is doing and however the parent ended.
+"""
+
+import contextlib
+import gc
+import multiprocessing
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from multiprocessing.connection import Connection
+
+import numpy as np
+
+from reprodata.execution.backend import Heartbeat
+from reprodata.execution.channel import Channel, Unreadable
+from reprodata.execution.pickling import TravellingError, cannot_travel
+from reprodata.execution.remote import RemoteWorker
+from reprodata.execution.spec import EpochSpec, WorkerSpec
+from reprodata.execution.tasks import Reply, Task
+
+GRACE = 1.0  # seconds that a worker gets to finish its task and close its streams
+HEARTBEAT = 0.05  # the least seconds between two
+
+
+class _Child:
+    def __init__(self, pipe: Connection, spec: WorkerSpec | bytes, number: int) -> None:
+        self.channel = Channel(pipe)
+        self.worker = RemoteWorker(spec, number, self.heartbeat, self.channel.lender.allocate)
+        self.inbox: queue.SimpleQueue[EpochSpec | Task | Exception | None] = queue.SimpleQueue()
+        self.last_heartbeat = 0.0
+
+    def listen(self) -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                try:
+                    self.inbox.put(self.channel.receive())
+                except Unreadable as error:
+                    self.inbox.put(cannot_travel(error))
+        self.worker.cancel()
+        self.inbox.put(None)
+        time.sleep(GRACE)
+        os._exit(0)
+
+    def serve(self) -> None:
+        with contextlib.suppress(OSError):
+            while (message := self.inbox.get()) is not None:
+                self.reply(
+                    Reply([], error=message)
+                    if isinstance(message, Exception)
+                    else self.worker.answer(message)
+                )
+        self.worker.close()
+
+    def heartbeat(self) -> None:
+        if time.monotonic() - self.last_heartbeat > HEARTBEAT:
+            self.last_heartbeat = time.monotonic()
+            self.channel.send(Heartbeat())
+
+    def reply(self, reply: Reply) -> None:
+        try:
+            self.channel.send(
+                reply if reply.error is None else reply._replace(error=TravellingError(reply.error))
+            )
+        except ConnectionError:
+            raise
+        except Exception as error:
+            problem = error if isinstance(error, OSError) else cannot_travel(error)
+            self.channel.send(Reply([], error=TravellingError(problem)))
+
+
+def _tune() -> None:
+    # glibc returns free memory to the system once there is twice as much as the largest block it has unmapped.
+    # Batches are not on this heap, so without this block each sample's buffers would be faulted in again.
+    np.empty(16 << 20, np.uint8)
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            # The same share of the CPU, but a task's arrival does not interrupt the consumer that sent it.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def main(pipe: Connection, spec: WorkerSpec | bytes, number: int) -> None:
+    """Serve the parent at the other end of `pipe` until it closes that."""
+    # Destroying the parent's garbage here, such as an old Paddle loader, would wait for threads that we lack.
+    gc.freeze()
+    gc.enable()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent decides
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # not the trainer's handler, which may save a checkpoint
+    multiprocessing.current_process().daemon = False  # lets a source start processes of its own
+    _tune()
+    child = _Child(pipe, spec, number)
+    threading.Thread(target=child.listen, daemon=True).start()
+    child.serve()

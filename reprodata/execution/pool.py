@@ -1,0 +1,159 @@
+"""Hand tasks to workers, take the replies back, and replace a worker that dies or stalls.
+
+A worker answers in the order in which it was asked, so its oldest unanswered ticket is the one that it is working
+on. Tasks are pure: when a worker is lost, its tickets go to a new one and the data is unchanged. The pool has no
+thread of its own. It listens only while the consumer waits for a ticket.
+"""
+
+import time
+from collections import deque
+from contextvars import Context
+
+import attrs
+
+from reprodata.errors import WorkerError, warn
+from reprodata.execution.backend import Backend, Died, Worker
+from reprodata.execution.executor import Cancelled, Executor
+from reprodata.execution.tasks import Do, Read, Reply, Task
+
+TRIES = 4
+POLL = 0.05  # seconds between looks at the clock and at whether we were cancelled
+START_UP = 120.0  # a new worker may import a framework first, so `timeout` does not apply until it answers
+
+
+@attrs.define(eq=False)
+class Ticket:
+    """A task that has been submitted, and its reply once that has come."""
+
+    task: Task | None  # None for the start of an epoch
+    tries: int = 0
+    reply: Reply | None = None
+
+
+@attrs.define(eq=False)
+class WorkerSlot:
+    """A place in the pool. It outlives the worker that fills it."""
+
+    number: int
+    worker: Worker
+    tickets: deque[Ticket] = attrs.Factory(deque)  # unanswered, oldest first
+    last_heard: float = 0.0
+
+
+class Pool:
+    """`size` workers of one back end. It may serve one epoch after another."""
+
+    executor: Executor  # the consumer's, for the present epoch
+
+    def __init__(self, backend: Backend, size: int, timeout: float | None) -> None:
+        self.backend, self.size, self.timeout = backend, size, timeout
+        self.slots: list[WorkerSlot] = []
+        self.seconds: dict[type, float] = {Do: 1.0}  # what each kind of task took last
+        self.reusable = True  # False while a message may be half sent or half read
+
+    def begin(self, executor: Executor) -> None:
+        """Start any workers that are missing, and tell all of them of a new epoch."""
+        self.executor = executor
+        while len(self.slots) < self.size:
+            self.slots.append(WorkerSlot(len(self.slots), self._start(len(self.slots))))
+        for slot in self.slots:
+            for ticket in slot.tickets:
+                ticket.reply = Reply([])  # left over from a loop that was broken off
+            self._post(slot, Ticket(None))
+
+    def _start(self, number: int) -> Worker:
+        return Context().run(self.backend.start, number)  # a worker is no child of the caller's scope
+
+    def submit(self, task: Task, slot: WorkerSlot | None = None) -> Ticket:
+        """Queue a task in `slot`, or else with the worker that has least to do."""
+        ticket = Ticket(task)
+        self._post(slot or min(self.slots, key=self._load), ticket)
+        return ticket
+
+    def _load(self, slot: WorkerSlot) -> tuple[float, int, float]:
+        seconds = sum(self.seconds.get(type(ticket.task), 0.0) for ticket in slot.tickets)
+        return seconds, len(slot.tickets), slot.last_heard
+
+    def _post(self, slot: WorkerSlot, ticket: Ticket) -> None:
+        if not slot.tickets:
+            slot.last_heard = time.monotonic()
+        self.reusable = False
+        if ticket.task is None:
+            slot.worker.begin(self.executor)
+        else:
+            slot.worker.send(ticket.task)
+        slot.tickets.append(ticket)
+        self.reusable = True
+
+    def wait(self, ticket: Ticket) -> Reply:
+        """Look after all workers until `ticket` has its reply."""
+        while ticket.reply is None:
+            if self.executor.cancelled:
+                raise Cancelled
+            self._listen()
+            if self.timeout:
+                self._replace_silent(self.timeout)
+        return ticket.reply
+
+    def _listen(self) -> None:
+        slots = {slot.worker: slot for slot in self.slots}
+        self.reusable = False
+        for worker, event in self.backend.receive(list(slots), POLL):
+            slot = slots[worker]
+            slot.last_heard = time.monotonic()
+            match event:
+                case Died():
+                    self._replace(slot)
+                case Reply():
+                    answered = slot.tickets.popleft()
+                    answered.reply, self.seconds[type(answered.task)] = event, event.seconds
+        self.reusable = True
+
+    def _replace_silent(self, timeout: float) -> None:
+        for slot in self.slots:
+            if slot.tickets:
+                limit = max(timeout, START_UP) if slot.tickets[0].task is None else timeout
+                if time.monotonic() - slot.last_heard > limit:
+                    self._replace(slot, f"was silent for {limit:g} s")
+
+    def _replace(self, slot: WorkerSlot, reason: str | None = None) -> None:
+        ending = slot.worker.abandon()
+        reason = reason or ending
+        blamed = slot.tickets[0] if slot.tickets else Ticket(None)
+        again = [ticket for ticket in slot.tickets if ticket.reply is None and ticket.task is not None]
+        opening = Ticket(None, blamed.tries + 1 if blamed.task is None else 0)
+        if opening.tries >= TRIES:
+            self.reusable = False
+            raise WorkerError(
+                f"{TRIES} workers in a row ended before they could start; the last {reason}. With spawn or "
+                'forkserver, the main script needs `if __name__ == "__main__":`.'
+            )
+        blamed.tries += 1
+        if blamed in again and blamed.tries >= TRIES:
+            again.remove(blamed)
+            blamed.reply = Reply([], error=WorkerError(self._verdict(blamed.task, reason)))
+        slot.worker, slot.tickets = self._start(slot.number), deque()
+        for ticket in (opening, *again):
+            self._post(slot, ticket)
+        if blamed.reply is None:
+            warn(f"Worker {slot.number} {reason}. A new one does its work again; the data is unchanged.")
+
+    def _verdict(self, task: Task | None, reason: str) -> str:
+        if isinstance(task, Do):
+            samples = f"samples {self.executor.samples(task.jobs)}"
+        else:
+            assert isinstance(task, Read)
+            indices = list(range(task.start, task.start + task.amount))
+            samples = f"samples {indices} of {self.executor.nodes[task.node]}"
+        return (
+            f"{TRIES} workers in a row were lost on {samples} in epoch {self.executor.epoch.epoch}; the last "
+            f"{reason}. Read them with workers=0 to see why, or allow more memory or a longer timeout."
+        )
+
+    def close(self) -> None:
+        """End all workers."""
+        slots, self.slots = self.slots, []
+        for slot in slots:
+            slot.worker.stop()
+        for slot in slots:
+            slot.worker.join()

@@ -1,0 +1,106 @@
+"""Workers that are processes, as the parent sees them. The other side is in child.py.
+
+Each has a pipe of its own, so a worker that is killed takes no lock or queue of the others with it. A forked worker
+inherits the pipeline, and any other is sent it pickled. Closing the pipe ends the worker.
+"""
+
+import contextlib
+import gc
+import multiprocessing
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import wait
+from typing import Any
+
+from reprodata.execution import child
+from reprodata.execution.backend import Died, Event, News
+from reprodata.execution.channel import Channel, Unreadable
+from reprodata.execution.executor import Executor
+from reprodata.execution.pickling import cannot_travel, dumps
+from reprodata.execution.spec import EpochSpec, WorkerOptions, WorkerSpec
+from reprodata.execution.tasks import Reply, Task
+
+
+class _ProcessWorker:
+    def __init__(self, context: Any, spec: WorkerSpec | bytes, number: int, timeout: float | None) -> None:
+        ours, theirs = context.Pipe()
+        self.channel, self.parent = Channel(ours, timeout), os.getpid()
+        self.process = context.Process(
+            target=child.main, args=(theirs, spec, number), name=f"reprodata-worker-{number}", daemon=True
+        )
+        collecting = gc.isenabled()
+        gc.disable()  # until the child has set aside the garbage that it inherits
+        try:
+            self.process.start()
+        finally:
+            theirs.close()
+            if collecting:
+                gc.enable()
+
+    def begin(self, executor: Executor) -> None:
+        self.send(executor.epoch)
+
+    def send(self, task: Task | EpochSpec) -> None:
+        try:
+            self.channel.send(task)
+        except OSError:
+            self.process.kill()  # `receive` reports it, and the pool sends the task again
+        except Exception as error:
+            raise cannot_travel(error) from error
+
+    def receive(self) -> Event:
+        try:
+            return self.channel.receive()  # type: ignore[no-any-return]
+        except (EOFError, OSError):
+            return Died()
+        except Unreadable as error:
+            return Reply([], error=cannot_travel(error))
+
+    def stop(self) -> None:
+        self.channel.close()
+
+    def join(self) -> None:
+        if os.getpid() == self.parent:  # a fork of the consumer holds a copy of this object
+            self.process.join(child.GRACE)
+            self.abandon()
+
+    def abandon(self) -> str:
+        self.channel.close()
+        self.process.kill()
+        self.process.join()
+        code = self.process.exitcode
+        with contextlib.suppress(ValueError):
+            self.process.close()
+        with contextlib.suppress(ValueError, TypeError):
+            return f"was killed by {signal.Signals(-code).name}"
+        return f"exited with status {code}"
+
+
+class Processes:
+    """The `Backend` for backend="process"."""
+
+    costly_messages = True
+
+    def __init__(self, spec: WorkerSpec, options: WorkerOptions) -> None:
+        # get_context(None) would fix the program's start method for good.
+        default = multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
+        method = options.start_method or default
+        self.context, self.timeout = multiprocessing.get_context(method), options.timeout
+        self.spec: WorkerSpec | bytes = spec
+        if method != "fork":
+            try:
+                self.spec = dumps(spec)
+            except Exception as error:
+                raise cannot_travel(error) from error
+
+    def start(self, number: int) -> _ProcessWorker:
+        return _ProcessWorker(self.context, self.spec, number, self.timeout)
+
+    def receive(self, workers: Sequence[_ProcessWorker], seconds: float) -> Iterator[News]:
+        ready = wait([worker.channel.pipe for worker in workers], seconds)
+        for worker in workers:
+            if worker.channel.pipe in ready:
+                yield News(worker, worker.receive())
+            elif not ready and not worker.process.is_alive() and not worker.channel.pipe.poll():
+                yield News(worker, Died())  # a process that it started holds the pipe open

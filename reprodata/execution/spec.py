@@ -1,0 +1,71 @@
+"""What a worker is told: once about its reader, and then about each epoch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import Context
+from typing import NamedTuple
+
+import attrs
+
+from reprodata.errors import UsageError, one_of, whole
+from reprodata.frameworks.seeding import Cover
+from reprodata.pipeline.node import Node, measure
+
+
+@attrs.frozen
+class WorkerSpec:
+    """A pipeline, and the options that its workers have to know."""
+
+    root: Node
+    adopt: bool = True
+    reseed: tuple[Callable[[int], object], ...] = ()
+    cover: Cover | None = None
+    persistent: bool = False
+    initializer: Callable[[int], object] | None = None  # called in each new worker process, with its number
+
+    def tell_epoch(self, epoch: int) -> None:
+        """A kept worker sees no change that the program makes to a source, so it is told the epoch."""
+        if self.persistent:
+            for node in self.root.walk():
+                if not node.inputs and (set_epoch := getattr(node.user_code(), "set_epoch", None)):
+                    Context().run(set_epoch, epoch)
+
+
+class EpochSpec(NamedTuple):
+    """One epoch, as the consumer measured it when its loop began. The lists go by node number."""
+
+    epoch: int
+    sizes: Sequence[int | None]
+    shifts: Sequence[int]
+
+    @classmethod
+    def of(cls, root: Node, epoch: int, shifts: Mapping[Node, int]) -> "EpochSpec":
+        """Measure the pipeline as its sources stand now."""
+        sizes, nodes = measure(root, shifts), list(root.walk())
+        return cls(epoch, [sizes[node] for node in nodes], [shifts.get(node, 0) for node in nodes])
+
+
+@attrs.frozen(kw_only=True)
+class WorkerOptions:
+    """Where the work is done. None of this changes the data."""
+
+    workers: int = 0
+    backend: str = "process"
+    prefetch: int = 2
+    start_method: str | None = None
+    timeout: float | None = None
+
+    def __attrs_post_init__(self) -> None:
+        whole("workers", self.workers)
+        whole("prefetch", self.prefetch, 1)
+        one_of("backend", self.backend, *BACKENDS)
+        one_of("start_method", self.start_method, None, "fork", "spawn", "forkserver")
+        seconds = self.timeout
+        if seconds is not None and (type(seconds) not in (int, float) or not 0 < seconds < 1e9):
+            raise UsageError(f"timeout must be a positive number of seconds or None, not {seconds!r}.")
+
+
+# The class of each back end. Its module is imported on first use, so a reader without workers starts quickly.
+BACKENDS = {
+    "process": "reprodata.execution.processes:Processes",
+    "thread": "reprodata.execution.threads:Threads",
+}

@@ -1,0 +1,1 @@
+"""What is known of each framework: its generators, its tensors and its launcher."""

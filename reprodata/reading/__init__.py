@@ -1,0 +1,1 @@
+"""Which epoch, which position, which rank: the Reader and its state."""

@@ -1,0 +1,169 @@
+"""One pass over one epoch: this rank's jobs from some position on, and the batches that come of them.
+
+Making a batch and receiving it are two steps, since a drop-in may put a thread and a queue between them. Iterating
+a pass only makes batches. Whoever hands one to the consumer calls `received`, and only that moves the reader's
+position. So a state never counts what was read ahead.
+"""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import attrs
+
+from reprodata.errors import SampleError, UsageError, WorkerError, warn
+from reprodata.execution.executor import Dispatcher, Executor
+from reprodata.execution.inline import Inline
+from reprodata.execution.spec import EpochSpec, WorkerSpec
+from reprodata.execution.workers import Workers
+from reprodata.keys import Stage
+from reprodata.pipeline.dealing import Dealt
+from reprodata.pipeline.node import SKIPPED, Job, StreamPath
+from reprodata.pipeline.order import Stride
+from reprodata.pipeline.sources import Sampled
+from reprodata.reading import replay
+from reprodata.reading.options import Options
+from reprodata.reading.position import Fingerprint, LastBatch, Position, PositionTracker, Start
+from reprodata.reading.shard import dealer_of
+from reprodata.scope.context import enclosing
+
+
+class EpochPass:
+    """An epoch that has been started. `Reader.begin` makes one, and closing it gives up its workers."""
+
+    def __init__(
+        self,
+        spec: WorkerSpec,
+        options: Options,
+        workers: Workers,
+        tracker: PositionTracker,
+        path: bytes,
+        start: Start,
+        *,
+        tracked: bool,
+    ) -> None:
+        if (outer := enclosing()) is not None and spec.cover is None and not spec.reseed:
+            spec = attrs.evolve(spec, cover=outer.stage.cover)
+        self._root, self._start, self._tracker = spec.root, start.position, tracker
+        self._path, self._dealer = StreamPath(path, start.position.epoch), dealer_of(options.shard)
+        self._skips = 0  # since the last batch
+        self._closed = False
+        spec.tell_epoch(self._path.epoch)
+        self._executor = Executor(spec, EpochSpec.of(spec.root, self._path.epoch, start.shifts))
+        self._executor.dispatcher = workers.dispatcher(self._executor, self._on_skip)
+        self._batches = self._read()
+        # Where ranks read different things before the shard, another rank could not check a batch's digest.
+        by_rank = any(isinstance(node, Sampled | Stride) for node in spec.root.walk())
+        self._remembers = tracked and not spec.root.indexed and not by_rank
+        self._token = object()  # while this is the tracker's owner, we move its position
+        if tracked:
+            tracker.claim(Fingerprint.of(spec.root, options, start.shifts), start.position, self._token)
+
+    def __enter__(self) -> "EpochPass":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[tuple[Position, Any]]:
+        """Each batch, with the position that the reader is at once the consumer has it."""
+        return self._batches
+
+    def deliver(self) -> Iterator[Any]:
+        """The batches, for a consumer that takes them straight from here."""
+        for position, batch in self._batches:
+            self.received(position)
+            yield batch
+        self.require_open()
+        self.finished()
+
+    def received(self, position: Position) -> None:
+        """The consumer has the batch that came with `position`."""
+        if self._tracker.owner is self._token:
+            self._tracker.advance(position)
+
+    def finished(self) -> None:
+        """The consumer has reached the end."""
+        if self._tracker.owner is self._token:
+            self._tracker.pass_to(self._path.epoch + 1)
+
+    def require_open(self) -> None:
+        """Raise if the batches ended early because the pass was closed."""
+        if self._closed:
+            raise UsageError("The reader was closed in the middle of this epoch. Start a new loop.")
+
+    def cancel(self) -> None:
+        """From any thread: make the thread that is reading raise Cancelled."""
+        self._executor.cancelled = True
+
+    def close(self) -> None:
+        """End the open streams and give up the workers."""
+        was_closed, self._closed = self._closed, True
+        self.cancel()
+        try:
+            if not self._batches.gi_running:  # type: ignore[attr-defined]
+                self._batches.close()
+                self._executor.close()
+        finally:
+            if not was_closed:
+                self._executor.dispatcher.close()
+
+    def _on_skip(self, reason: str) -> None:
+        self._tracker.skipped += 1
+        self._skips += 1
+        replay.log.warning(f"Skipped in epoch {self._path.epoch}: {reason}")
+
+    def _dispatcher(self) -> Dispatcher:
+        return self._executor.dispatcher if self._root.defers else Inline(self._executor, self._on_skip)
+
+    def _read(self) -> Generator[tuple[Position, Any], None, None]:
+        under_way: deque[Dealt[Job]] = deque()
+
+        def jobs() -> Iterator[Job]:
+            for dealt in self._our_jobs():
+                under_way.append(dealt)
+                yield dealt.item
+
+        epoch, dealer = self._path.epoch, self._dealer
+        step = self._start.batches // dealer.ranks
+        try:
+            for _, _, batch in self._dispatcher().results(self._root, jobs()):
+                dealt = under_way.popleft()
+                if batch is not SKIPPED:
+                    yield Position(epoch, dealt.end, self._remember(dealt.index, batch)), batch
+                elif dealer.ranks > 1 and dealer.uneven != "keep":
+                    warn(
+                        f"Every sample of batch {step} was skipped, so this rank has one step fewer than the "
+                        "others. Mend those samples, or remove them with filter()."
+                    )
+                step += 1
+        except SampleError as error:
+            error.locate(epoch, step, self._advice(error, step))
+            raise
+        except WorkerError as error:
+            raise WorkerError(f"Batch {step}: {error}") from None
+
+    def _our_jobs(self) -> Iterator[Dealt[Job]]:
+        executor, root, start = self._executor, self._root, self._start
+        if not root.indexed:
+            jobs = replay.replayed(root.jobs(executor, self._path), start, self._matches)
+            return self._dealer.deal_stream(jobs, start.batches)
+        number, share = executor.number(root), self._dealer.deal_range(executor.size(root), start.batches)
+        return (Dealt(each.end, each.index, Job(number, (self._path, each.index))) for each in share)
+
+    def _matches(self, job: Job, last: LastBatch) -> bool:
+        skips = self._skips
+        ((_, _, batch),) = self._dispatcher().results(self._root, [job])
+        return skips != self._skips or replay.digest_or_none(batch) == last.digest()
+
+    def _remember(self, number: int, batch: Any) -> LastBatch | None:
+        # A skip may be a passing I/O error, which a replay need not meet again.
+        skips, self._skips = self._skips, 0
+        return replay.remember(number, batch) if self._remembers and not skips else None
+
+    def _advice(self, error: SampleError, step: int) -> str:
+        epoch = self._path.epoch
+        if self._executor.spec.cover is not None:  # a drop-in's user has no reader to call
+            return f"Replay it with set_epoch({epoch}) and a new loop. With no workers, a debugger can follow it."
+        skip = ', or pass on_error="skip" to map()' if error.stage.startswith(f"{Stage.MAP}(") else ""
+        return f"Replay it with reader.at(epoch={epoch}, step={step}){skip}."

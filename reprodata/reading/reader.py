@@ -1,0 +1,252 @@
+"""A Reader runs a pipeline, and knows which epoch and position come next."""
+
+import copy
+import itertools
+import mmap
+import os
+import weakref
+from collections.abc import Callable, Generator, Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from reprodata.errors import StateError, UsageError, warn, whole
+from reprodata.execution.spec import WorkerSpec
+from reprodata.execution.workers import Workers
+from reprodata.keys import Step
+from reprodata.pipeline.node import ENDLESS, describe, size_of
+from reprodata.reading import resume
+from reprodata.reading import state as states
+from reprodata.reading.epoch_pass import EpochPass
+from reprodata.reading.options import Options
+from reprodata.reading.position import Fingerprint, Position, PositionTracker, Start
+from reprodata.reading.shard import dealer_of
+from reprodata.scope.context import enclosing
+from reprodata.seed import tag
+
+
+class Reader:
+    """Each loop over a reader is its next epoch. Make one with `Pipeline.reader` or `wrap`.
+
+    Example:
+        >>> with rd.Pipeline(range(100)).shuffle().batch(32).reader(seed=2020) as reader:
+        ...     first, second = list(reader), list(reader)
+        >>> np.array_equal(first[0], second[0])
+        False
+    """
+
+    def __init__(self, spec: WorkerSpec, options: Options, tracker: PositionTracker | None = None) -> None:
+        self.spec, self.options, self.tracker = spec, options, tracker or PositionTracker()
+        self._path = options.seed.path + tag(Step.READER, options.name)
+        self._workers = Workers(options)
+        self._passes: weakref.WeakSet[EpochPass] = weakref.WeakSet()
+        self._pid = os.getpid()
+        self._warned_of_fork = mmap.mmap(-1, 1)  # one byte that all forks share
+
+    @property
+    def skipped(self) -> int:
+        """How many samples on_error="skip" has dropped."""
+        return self.tracker.skipped
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        tracker = copy.copy(self.tracker)
+        tracker.owner = None
+        return Reader, (self.spec, self.options, tracker)
+
+    def __repr__(self) -> str:
+        return f"{describe(self.spec.root)}.reader(seed={self.options.seed}, name={self.options.name!r})"
+
+    def __iter__(self) -> Iterator[Any]:
+        """The next epoch. It is claimed at the first `next()`."""
+        return _delivered(self.begin_next)
+
+    def __call__(self) -> Iterator[Any]:
+        """The same as `iter(reader)`, which makes this a Paddle reader too."""
+        return iter(self)
+
+    def __len__(self) -> int:
+        """This rank's steps in one epoch. It is a UsageError if only reading can tell, or if it never ends."""
+        size = size_of(self.spec.root)
+        if size is None or size == ENDLESS:
+            why = "Only reading can tell its length" if size is None else "It never ends"
+            raise UsageError(
+                f"{describe(self.spec.root)} has no len(). {why}; count the batches as they come."
+            )
+        return dealer_of(self.options.shard).steps(size)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __enter__(self) -> "Reader":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def epoch(self, epoch: int) -> Iterator[Any]:
+        """An iterator over one epoch, which leaves the reader's position alone.
+
+        Args:
+            epoch: Which one, from 0.
+
+        Raises:
+            UsageError: If `epoch` is negative or not an integer.
+
+        Example:
+            >>> reader = rd.Pipeline(range(10)).shuffle().reader(seed=0)
+            >>> list(reader.epoch(0)) == list(reader)
+            True
+        """
+        start = Start(Position(whole("epoch", epoch)))
+        return _delivered(lambda: self.begin(start))
+
+    def at(self, *, epoch: int, step: int) -> Any:
+        """One batch again. It is computed in the caller, where a debugger can follow it.
+
+        Args:
+            epoch: Its epoch, from 0.
+            step: This rank's step in that epoch, from 0.
+
+        Raises:
+            UsageError: If the epoch has no such step.
+            SampleError: If a source or stage raises.
+
+        Example:
+            >>> rd.Pipeline(range(10)).batch(2).reader(seed=0).at(epoch=5, step=3)
+            array([6, 7])
+        """
+        world = self.options.shard.world_size
+        before = Position(whole("epoch", epoch), whole("step", step) * world)
+        try:
+            with self.view(workers=0).begin(Start(before)) as batches:
+                for reached, batch in itertools.islice(batches, 1):
+                    if reached.batches == before.batches + world:
+                        return batch
+        finally:
+            if self.tracker.fingerprint is not None:
+                self.spec.tell_epoch(self.tracker.position.epoch)
+        raise UsageError(f"Epoch {epoch} has no batch at step {step}. Steps count from 0.")
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next loop. A loaded position inside that epoch is kept.
+
+        Args:
+            epoch: Which one, from 0. A reader with `fixed_epoch` keeps to that.
+
+        Raises:
+            UsageError: If `epoch` is negative or not an integer.
+
+        Example:
+            >>> reader = rd.Pipeline(range(10)).shuffle().reader(seed=0)
+            >>> reader.set_epoch(5)
+            >>> list(reader) == list(reader.epoch(5))
+            True
+        """
+        epoch, fixed = whole("epoch", epoch), self.options.fixed_epoch
+        self.tracker.set_epoch(epoch if fixed is None else fixed)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the consumer stands, as a small dict that JSON can hold. What was read ahead does not count.
+
+        Example:
+            >>> reader = rd.wrap(range(10), seed=0)
+            >>> first = next(iter(reader))
+            >>> reader.state_dict()["position"]
+            1
+        """
+        tracker, fixed = self.tracker, self.options.fixed_epoch
+        position = tracker.position if fixed is None else tracker.position._replace(epoch=fixed)
+        return states.dump(tracker.fingerprint or self._fingerprint(), position)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next loop go on where `state` was taken, on any workers and any world size.
+
+        Args:
+            state: What `state_dict` returned, on any rank.
+
+        Raises:
+            StateError: If it is damaged, or does not fit this reader. The reader then stays as it was.
+
+        Example:
+            >>> reader, resumed = rd.wrap(range(3), seed=0), rd.wrap(range(3), seed=0)
+            >>> first = next(iter(reader))
+            >>> resumed.load_state_dict(reader.state_dict())
+            >>> list(resumed)
+            [1, 2]
+        """
+        fingerprint, position = states.parse(state)
+        self._translate(fingerprint, position)
+        if position.batches and self.options.fixed_epoch not in (None, position.epoch):
+            raise StateError(
+                f"The state is inside epoch {position.epoch}, and this reader has "
+                f"fixed_epoch={self.options.fixed_epoch}. Build the reader as it was."
+            )
+        states.warn_of_numpy(state)
+        self.tracker.load(fingerprint, position)
+
+    def close(self) -> None:
+        """Stop all loops and workers, as leaving `with reader:` does. The reader can be used again afterwards."""
+        for epoch_pass in list(self._passes):
+            epoch_pass.close()
+        self._workers.close()
+
+    # What follows, with `spec`, `options` and `tracker`, is what the drop-ins build on. It is not public.
+
+    def view(self, **changes: Any) -> "Reader":
+        """A reader that shares this one's position, with other fields in its WorkerSpec or its Options."""
+        of_spec = {name: changes.pop(name) for name in attrs.fields_dict(WorkerSpec).keys() & changes}
+        return Reader(attrs.evolve(self.spec, **of_spec), attrs.evolve(self.options, **changes), self.tracker)
+
+    def next_start(self) -> Start:
+        """Where the next loop would begin."""
+        tracker, fixed = self.tracker, self.options.fixed_epoch
+        if tracker.loaded and tracker.fingerprint and tracker.position.batches:
+            return self._translate(tracker.fingerprint, tracker.position)
+        return Start(Position(tracker.upcoming if fixed is None else fixed))
+
+    def seek(self, position: Position) -> None:
+        """Make the next loop go on from `position`, as if it had been loaded."""
+        self.tracker.load(self._fingerprint(), position)
+
+    def begin(self, start: Start) -> EpochPass:
+        """A pass that leaves the reader's position alone."""
+        return self._begin(self._path, start, tracked=False)
+
+    def begin_next(self) -> EpochPass:
+        """The pass of the next loop, which moves the reader's position."""
+        fixed, outer = self.options.fixed_epoch, enclosing()
+        if outer is not None and fixed is not None:
+            return self.begin(Start(Position(fixed)))
+        if outer is not None:  # inside another reader, each start derives from that one's sample
+            path = self._path + tag(Step.NESTED, outer.next_path(Step.READER, self._path))
+            return self._begin(path, Start(Position(outer.stage.epoch or 0)), tracked=False)
+        if (
+            os.getpid() != self._pid
+            and fixed is None
+            and not self.tracker.chosen
+            and not self._warned_of_fork[0]
+        ):
+            self._warned_of_fork[0] = 1
+            warn(
+                "This reader is being read in a forked child, so its epoch does not advance in the parent and "
+                "the next fork will repeat it. Call set_epoch() before each fork, or use reprodata's own loaders."
+            )
+        return self._begin(self._path, self.next_start(), tracked=True)
+
+    def _begin(self, path: bytes, start: Start, *, tracked: bool) -> EpochPass:
+        epoch_pass = EpochPass(
+            self.spec, self.options, self._workers, self.tracker, path, start, tracked=tracked
+        )
+        self._passes.add(epoch_pass)
+        return epoch_pass
+
+    def _fingerprint(self) -> Fingerprint:
+        return Fingerprint.of(self.spec.root, self.options)
+
+    def _translate(self, saved: Fingerprint, position: Position) -> Start:
+        return resume.translate(saved, position, self._fingerprint(), self.spec.root)
+
+
+def _delivered(begin: Callable[[], EpochPass]) -> Generator[Any, None, None]:
+    with begin() as epoch_pass:
+        yield from epoch_pass.deliver()

@@ -1,0 +1,66 @@
+"""A stream resumes by reading up to its position again. The digest of its last batch shows that it got there."""
+
+import functools
+import logging
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from reprodata.digest import digest
+from reprodata.errors import StateError, UsageError
+from reprodata.nested import leaves
+from reprodata.pipeline.copying import snapshot
+from reprodata.pipeline.node import Job
+from reprodata.reading.position import LastBatch, Position
+
+PROGRESS_SECONDS = 5.0
+_LIGHT_BYTES = 100_000
+
+log = logging.getLogger("reprodata")
+
+
+def replayed(
+    jobs: Iterator[Job], start: Position, matches: Callable[[Job, LastBatch], bool]
+) -> Iterator[Job]:
+    """All of `jobs`. On the way to `start`, the one that was received last has to match."""
+    unchecked, said = start.last, time.monotonic()
+    for number, job in zip(range(start.batches), jobs, strict=False):
+        if unchecked and number == unchecked.number:
+            if not matches(snapshot(job), unchecked):
+                break
+            unchecked = None
+        if time.monotonic() - said > PROGRESS_SECONDS:
+            said = time.monotonic()
+            log.warning(f"Replaying epoch {start.epoch}: batch {number} of {start.batches}.")
+        yield job
+    if unchecked:
+        raise StateError(
+            f"Replaying epoch {start.epoch} did not give the batch {unchecked.number} that the state was saved at: "
+            "the source or its data has changed. Restore it, or start an epoch with set_epoch()."
+        )
+    yield from jobs
+
+
+def remember(number: int, batch: Any) -> LastBatch | None:
+    """What a state needs of a batch, taken before the consumer can write to it."""
+    # A light batch is quicker to copy now, and digest only if asked.
+    if all(map(_is_light, leaves(batch, lambda value: type(value) in (tuple, list, dict)))):
+        return LastBatch(number, functools.partial(digest_or_none, snapshot(batch)))
+    known = digest_or_none(batch)
+    return None if known is None else LastBatch(number, functools.partial(str, known))
+
+
+def _is_light(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return value.nbytes <= _LIGHT_BYTES and not value.dtype.hasobject
+    return value is None or isinstance(value, (int, float, str, bytes, np.number))
+
+
+def digest_or_none(batch: Any) -> str | None:
+    """None for a batch that holds objects that cannot be digested."""
+    try:
+        return digest(batch)
+    except UsageError:
+        return None

@@ -1,1 +1,0 @@
-"""Run pure tasks and hand the results back in order: inline, threads, processes, shared memory."""
