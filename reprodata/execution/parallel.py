@@ -2,6 +2,10 @@
 
 Tickets wait in a window in the order of their jobs, and the consumer only ever takes the oldest. So results and
 errors arrive in the order of `Inline`, whichever worker finishes first.
+
+Pure code cannot tell which worker it runs on, so a task goes to the least busy. Code under a drop-in may well
+remember what it has read. There the workers take turns, and tasks have sizes that no clock decides, so that the same
+command gives the same bytes, as it does with the stock loader.
 """
 
 import itertools
@@ -17,6 +21,7 @@ from reprodata.pipeline.node import Element, Job, Node, StreamPath
 from reprodata.pipeline.sources import Local
 
 MOST_AT_ONCE = 64  # unbatched elements in one task
+MOST_IN_TURN = 8  # the same, where they are not timed
 TASK_SECONDS = 0.004  # cheap elements are grouped until a task takes this long
 
 
@@ -34,11 +39,13 @@ class Parallel(Inline):
         super().__init__(executor, on_skip)
         self.pool, self.prefetch, self.release = pool, prefetch, release
         self.streams = itertools.count()
+        self.in_turn = executor.spec.drop_in is not None or any(node.takes_turns for node in executor.nodes)
 
     def results(self, node: Node, jobs: Iterable[Job]) -> Iterator[Element]:
         waiting, most = iter(jobs), 1 if node.batches else MOST_AT_ONCE
         window: deque[Ticket] = deque()
         amount, more = 1, True
+        slots = itertools.cycle(self.pool.slots if self.in_turn else [None])
 
         def fill() -> None:
             nonlocal more
@@ -50,7 +57,7 @@ class Parallel(Inline):
                 except Exception as error:  # its turn comes after the jobs before it
                     failure.append(Ticket(None, reply=Reply([], error=error)))
                 more = len(chunk) == amount
-                window.extend([self.pool.submit(Do(chunk))] if chunk else [])
+                window.extend([self.pool.submit(Do(chunk), next(slots))] if chunk else [])
                 window.extend(failure)
 
         fill()
@@ -100,7 +107,9 @@ class Parallel(Inline):
                 self.pool.submit(Forget(stream), slot)
 
     def _next_amount(self, amount: int, reply: Reply, most: int) -> int:
-        """How many elements the next task gets. Grouping never changes the data."""
+        """How many elements the next task gets. Grouping never changes pure code's data."""
+        if self.in_turn:
+            return min(2 * amount, most, MOST_IN_TURN)
         each = reply.seconds / max(len(reply.elements), 1)
         return max(1, min(2 * amount, most, int(TASK_SECONDS / max(each, 1e-6))))
 

@@ -21,6 +21,10 @@ class WorkerSpec:
     cover: Cover | None = None
     persistent: bool = False
     initializer: Callable[[int], object] | None = None  # called in each new worker process, with its number
+    drop_in: str | None = None  # the framework whose loader this reader stands in for
+    salt: bytes = (
+        b""  # added to the path of every draw but a sampler's. Shuffles, mixes and splits ignore it.
+    )
 
     def tell_epoch(self, epoch: int) -> None:
         """A kept worker sees no change that the program makes to a source, so it is told the epoch."""

@@ -60,7 +60,7 @@ class GeneratorDataset(DropIn, Chained):
         # MindSpore checks the arguments on a stand-in: it would start the real source, outside any scope.
         super().__init__([0], column_names, None, None, num_samples, 1, shuffle, None, num_shards, shard_id)
         source = list(source) if isinstance(source, zip) else source
-        reader = reader_for(source, private.cover(), seed, name, fixed_epoch)
+        reader = reader_for(source, "mindspore", private.cover(), seed, name, fixed_epoch)
         self.source = self.dataset = source
         self.batch_sampler, self._unordered = batch_sampler, reader.spec.root
         types = [mindspore.dtype_to_nptype(dtype) for dtype in column_types or ()]

@@ -43,7 +43,7 @@ class DataLoader(DropIn, paddle.io.DataLoader):  # type: ignore[misc]
         name: str = "",
         fixed_epoch: int | None = None,
     ) -> None:
-        reader = reader_for(dataset, private.cover(), seed, name, fixed_epoch)
+        reader = reader_for(dataset, "paddle", private.cover(), seed, name, fixed_epoch)
         super().__init__(dataset, feed_list, places, return_list, batch_size=None)
         if not paddle.in_dynamic_mode() and len(self.places) > 1:
             raise UsageError("DataLoader feeds one place. For several, use DataLoader.from_generator.")

@@ -12,7 +12,7 @@ from reprodata.errors import UsageError, one_of, whole
 from reprodata.pipeline import batching, order, stages
 from reprodata.pipeline.calls import injecting, name_of
 from reprodata.pipeline.node import Node, describe
-from reprodata.pipeline.sources import source_node
+from reprodata.pipeline.source_kinds import source_node
 from reprodata.pipeline.split import split
 from reprodata.seed import Seed, SeedLike
 

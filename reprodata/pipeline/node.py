@@ -103,6 +103,9 @@ class Node:
     word: ClassVar[str]  # from keys.Stage
     combines: ClassVar[bool] = False  # whether it is written as `word([inputs])`, and not after its input
     keeps_order: ClassVar[bool] = True  # whether the same input gives the same order in every epoch
+    takes_turns: ClassVar[bool] = (
+        False  # whether task k has to go to worker k % workers, not to the least busy
+    )
 
     def __str__(self) -> str:
         return Text.STAGE.format(self.word, Text.COMMA.join(self.arguments()))
@@ -151,6 +154,13 @@ class Node:
     def user_code(self) -> object:
         """The source or function that it calls, which is searched for held generators."""
         return None
+
+    def contents(self) -> str | None:
+        """For a source of files or parts: a digest of which they are. A position means nothing with others."""
+        return None
+
+    def review(self, root: Node, ranks: int, workers: int) -> None:
+        """Called in the consumer when an epoch of `root` begins, to warn of a way of reading that suits it badly."""
 
     def measure(self, sizes: Sequence[int]) -> int | None:
         """Its size, given those of its inputs. None if only reading can tell."""

@@ -1,8 +1,8 @@
 """Where elements come from: a sequence, a stream, or a sequence read in a sampler's order."""
 
+import collections
 import inspect
 import itertools
-import os
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
@@ -12,38 +12,12 @@ import numpy as np
 
 from reprodata.errors import UsageError
 from reprodata.keys import Stage, Step
-from reprodata.pipeline.calls import injecting, name_of
+from reprodata.pipeline.calls import name_of
 from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.node import READY, SKIPPED, Element, Evaluator, Job, Node, StreamPath
 from reprodata.seed import tag
 
 _END = object()
-
-
-def source_node(source: Any) -> Node:
-    """The node that reads `source`, chosen by what it offers."""
-    if isinstance(source, set | frozenset):
-        raise UsageError("A set's order changes from run to run. Pass sorted(source).")
-    if isinstance(source, str | bytes | os.PathLike):
-        raise UsageError(
-            f"{source!r} is not a source. For the files that match a pattern, use rd.files(pattern)."
-        )
-    if isinstance(source, dict):
-        raise UsageError("A dict is not a source. Pass list(source.values()) or list(source.items()).")
-    # A framework's IterableDataset and Dataset may have a __getitem__ that only raises.
-    streams = any(cls.__name__ in ("IterableDataset", "SourceDataset") for cls in type(source).__mro__)
-    if hasattr(type(source), "__getitem__") and hasattr(type(source), "__len__") and not streams:
-        return Indexed((), source)
-    if hasattr(type(source), "__next__"):
-        return OwnIterator((), source)
-    if hasattr(type(source), "__iter__"):
-        return Stream((), source)
-    if callable(source):
-        return Stream((), injecting(source, "A reader", 0))
-    raise UsageError(
-        f"A {type(source).__name__} is not a source. Pass a reader function, a sequence (with __len__ and "
-        "__getitem__) or something that can be iterated again."
-    )
 
 
 def _without_rewinding(iterator: Any) -> Iterator[Any]:
@@ -76,6 +50,15 @@ class Indexed(Node):
     def measure(self, sizes: Sequence[int]) -> int:
         return len(self.source)
 
+    @property
+    def stores_rows(self) -> bool:
+        """Whether its rows are the data itself, and so have to be copied before a stage can write to them."""
+        return isinstance(self.source, np.ndarray | list | tuple | dict | collections.deque)
+
+    def getter(self) -> Callable[[Any], Any]:
+        """The function that reads one row."""
+        return self.source.__getitem__  # type: ignore[no-any-return]
+
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         return self.look_up(evaluator, path.key(), positions, positions)
 
@@ -87,12 +70,12 @@ class Indexed(Node):
             evaluator.named_samples += names
             yield from ((key, index, SKIPPED) for index in indices)
             return
-        source, open_scope = self.source, evaluator.scope_opener(self)
-        stored = isinstance(source, np.ndarray | list | tuple)  # its rows are the data itself
+        get, open_scope = self.getter(), evaluator.scope_opener(self)
+        stored = self.stores_rows
         for index, name in zip(indices, names, strict=True):
             open_scope(key, index)
             try:
-                value = source[name]
+                value = get(name)
             except Exception as error:
                 raise self.failure(name, error) from error
             yield key, index, snapshot(value) if stored else value

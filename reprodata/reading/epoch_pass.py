@@ -48,6 +48,8 @@ class EpochPass:
         self._path, self._dealer = StreamPath(path, start.position.epoch), dealer_of(options.shard)
         self._skips = 0  # since the last batch
         self._closed = False
+        for node in spec.root.walk():
+            node.review(spec.root, options.shard.world_size, options.workers)
         spec.tell_epoch(self._path.epoch)
         self._executor = Executor(spec, EpochSpec.of(spec.root, self._path.epoch, start.shifts))
         self._executor.dispatcher = workers.dispatcher(self._executor, self._on_skip)
@@ -163,7 +165,7 @@ class EpochPass:
 
     def _advice(self, error: SampleError, step: int) -> str:
         epoch = self._path.epoch
-        if self._executor.spec.cover is not None:  # a drop-in's user has no reader to call
+        if self._executor.spec.drop_in is not None:  # a drop-in's user has no reader to call
             return f"Replay it with set_epoch({epoch}) and a new loop. With no workers, a debugger can follow it."
         skip = ', or pass on_error="skip" to map()' if error.stage.startswith(f"{Stage.MAP}(") else ""
         return f"Replay it with reader.at(epoch={epoch}, step={step}){skip}."

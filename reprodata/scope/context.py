@@ -56,6 +56,11 @@ current: ContextVar[Scope | None] = ContextVar("reprodata.scope", default=None)
 background: ContextVar[bool] = ContextVar("reprodata.background", default=False)
 
 
+def alone() -> bool:
+    """Whether the program's own thread is sure to be waiting for us, so that a process-wide generator is ours."""
+    return not background.get()
+
+
 def enclosing() -> Scope | None:
     """The current scope, if it lies inside a reader's source or stage."""
     scope = current.get()

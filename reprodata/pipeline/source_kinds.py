@@ -1,0 +1,38 @@
+"""Tell what kind of source an object is."""
+
+import os
+from typing import Any
+
+from reprodata.errors import UsageError
+from reprodata.pipeline.calls import injecting
+from reprodata.pipeline.node import Node
+from reprodata.pipeline.sources import Indexed, OwnIterator, Stream
+from reprodata.pipeline.tables import table_node
+
+
+def source_node(source: Any) -> Node:
+    """The node that reads `source`, chosen by what it offers."""
+    if isinstance(source, set | frozenset):
+        raise UsageError("A set's order changes from run to run. Pass sorted(source).")
+    if isinstance(source, str | bytes | os.PathLike):
+        raise UsageError(
+            f"{source!r} is not a source. For the files that match a pattern, use rd.files(pattern)."
+        )
+    if isinstance(source, dict):
+        raise UsageError("A dict is not a source. Pass list(source.values()) or list(source.items()).")
+    if (table := table_node(source)) is not None:
+        return table
+    # A framework's IterableDataset and Dataset may have a __getitem__ that only raises.
+    streams = any(cls.__name__ in ("IterableDataset", "SourceDataset") for cls in type(source).__mro__)
+    if hasattr(type(source), "__getitem__") and hasattr(type(source), "__len__") and not streams:
+        return Indexed((), source)
+    if hasattr(type(source), "__next__"):
+        return OwnIterator((), source)
+    if hasattr(type(source), "__iter__"):
+        return Stream((), source)
+    if callable(source):
+        return Stream((), injecting(source, "A reader", 0))
+    raise UsageError(
+        f"A {type(source).__name__} is not a source. Pass a reader function, a sequence (with __len__ and "
+        "__getitem__) or something that can be iterated again."
+    )
