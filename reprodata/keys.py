@@ -27,6 +27,8 @@ class Step:
     RANK: Final = "rank"
     PIECE: Final = "piece"  # one result of a flat_map
     BLOCK: Final = "block"  # one block of a mix's schedule
+    PART: Final = "part"  # the reading of one part of a source of blocks
+    WINDOW: Final = "window"  # one window of parts that are shuffled together
     THREAD: Final = "thread"
     FORK: Final = "fork"
     SPLIT_SEED: Final = "split"  # the child of a MindSpore dataset's seed that splits it
@@ -84,6 +86,9 @@ class Stage:
     INTERLEAVE: Final = "interleave"
     MIX: Final = "mix"
     ZIP: Final = "zip"
+    BLOCKS: Final = "blocks"
+    LANES: Final = "lanes"
+    PACK: Final = "pack"
 
 
 class Text:
@@ -99,6 +104,8 @@ class Text:
     FINAL_DROP_LAST: Final = " dropping the last batch"
     BATCH_SAMPLER: Final = "batch_sampler"
     BUFFER: Final = "buffer={}"
+    WINDOW: Final = "window={}"
+    RUN: Final = "run={}"
     START: Final = "start={}"
     SHARDS: Final = "num_shards={}"
     WEIGHTS: Final = "weights={}"

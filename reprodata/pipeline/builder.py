@@ -104,11 +104,12 @@ class Builder:
         """
         return type(self)(stages.Filter((self.root,), injecting(function, "filter()", 1), name_of(function)))
 
-    def flat_map(self, function: Function) -> Self:
+    def flat_map(self, function: Function, *, on_error: Literal["raise", "skip"] = "raise") -> Self:
         """Replace each element with all that `function(element)` yields or returns. The result has no `len`.
 
         Args:
             function: Takes an element, and generators as in `map`.
+            on_error: "skip" drops an element for which `function` raises, with all that it had yielded for it.
 
         Raises:
             UsageError: If `function` cannot be called with one element.
@@ -117,9 +118,9 @@ class Builder:
             >>> list(rd.Pipeline(["a b", "c"]).flat_map(str.split).reader(seed=0))
             ['a', 'b', 'c']
         """
-        return type(self)(
-            stages.FlatMap((self.root,), injecting(function, "flat_map()", 1), name_of(function))
-        )
+        one_of("on_error", on_error, "raise", "skip")
+        call = injecting(function, "flat_map()", 1)
+        return type(self)(stages.FlatMap((self.root,), call, name_of(function), None, on_error == "skip"))
 
     def batch(self, batch_size: int, drop_last: bool = False, *, collate: Function | None = None) -> Self:
         """Stack samples field by field, or pass each list of them to `collate`.

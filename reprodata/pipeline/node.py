@@ -65,6 +65,9 @@ class Evaluator(Protocol):
 
     allocate: Allocate  # np.empty, in memory that is cheap to hand to the consumer
     named_samples: list[object] | None  # while this is a list, sources only add their samples' names to it
+    memo: dict[
+        object, Any
+    ]  # what nodes keep from job to job, such as open parts: one worker's, for one epoch
 
     def number(self, node: Node) -> int:
         """What stands for `node` in a job. It is the same in every process."""
