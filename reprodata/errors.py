@@ -2,6 +2,7 @@
 
 import inspect
 import numbers
+import os
 import warnings
 
 
@@ -67,8 +68,19 @@ class ReproducibilityWarning(UserWarning):
     """
 
 
+_outboxes: dict[int, list[str]] = {}  # by process id, so that a fork of a worker has none
+
+
+def divert_warnings() -> list[str]:
+    """In a worker process: collect warnings in the list returned, for the consumer to issue."""
+    return _outboxes.setdefault(os.getpid(), [])
+
+
 def warn(message: str) -> None:
     """Issue a ReproducibilityWarning that points at the nearest line outside this package."""
+    if (outbox := _outboxes.get(os.getpid())) is not None:
+        outbox += [message] * (message not in outbox)
+        return
     level = 1
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "reprodata":

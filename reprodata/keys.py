@@ -128,6 +128,8 @@ class State:
     POSITION: Final = "position"
     LAST: Final = "last"
     NUMPY: Final = "numpy"
+    CONTENTS: Final = "contents"
+    SAMPLERS: Final = "samplers"
 
 
 class Plugin:

@@ -5,7 +5,6 @@ and where the message's arrays lie. The descriptors of new segments follow it on
 half sent or half read leaves the channel useless, so the pool closes a worker that was interrupted in one.
 """
 
-import contextlib
 import io
 import os
 import pickle
@@ -14,15 +13,16 @@ import struct
 import sys
 import weakref
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from reprodata.execution.memory import SMALL, Borrower, Bytes, Lender, Segment, attach
-from reprodata.execution.pickling import dumps
+from reprodata.execution.memory import SMALL, Borrower, Bytes, Lender, Mapping, Segment
+from reprodata.execution.pickling import cannot_travel, dumps_message
+from reprodata.execution.tasks import Reply
 
 
-def _dumps_message(message: object) -> tuple[bytes, list[Bytes]]:
+def _pickled(message: object) -> tuple[bytes, list[Bytes]]:
     buffers: list[Bytes] = []
 
     def in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -34,11 +34,21 @@ def _dumps_message(message: object) -> tuple[bytes, list[Bytes]]:
         return pickle.dumps(message, 5, buffer_callback=in_band), buffers
     except (pickle.PicklingError, AttributeError, TypeError):  # an instance of a local class, say
         buffers.clear()
-        return dumps(message, in_band), buffers
+        return dumps_message(message, in_band), buffers
 
 
-class Unreadable(Exception):
-    """A message arrived whole, but its objects could not be rebuilt."""
+class Parcel(NamedTuple):
+    """A message that has arrived. Unpickling may need the classes that an earlier one brings, so it is a step apart."""
+
+    data: io.BytesIO
+    buffers: list[Bytes]
+
+    def open(self) -> Any:
+        """The message, or a Reply that says why it cannot be rebuilt. Its large arrays lie in shared memory."""
+        try:
+            return pickle.load(self.data, buffers=self.buffers)
+        except Exception as error:
+            return Reply([], error=cannot_travel(error))
 
 
 class Channel:
@@ -57,10 +67,10 @@ class Channel:
 
     def send(self, message: object) -> None:
         """Pickle and send. An OSError means that the other side is gone."""
-        data, buffers = _dumps_message(message)
+        data, buffers = _pickled(message)
         places = self.lender.lend(buffers)
         new: list[Segment] = list({each: None for each, _, _ in places if each.handle is not None})
-        returned = [self.borrower.returned.popleft() for _ in range(len(self.borrower.returned))]
+        returned = self.borrower.collect_returned()
         head = (
             returned,
             [(segment.number, segment.handle, segment.size) for segment in new],
@@ -72,24 +82,20 @@ class Channel:
                 socket.send_fds(self.socket, [b"f"], [segment.handle])
             segment.forget_handle()
 
-    def receive(self) -> Any:
-        """Wait for the next message. Its large arrays are views of the other side's segments."""
+    def receive(self) -> "Parcel":
+        """Wait for the next message. EOFError or OSError means that the other side is gone."""
         file = io.BytesIO(self.pipe.recv_bytes())
         returned, new, places = pickle.load(file)
-        for number in returned:
-            self.lender.segments[number].lent = False
+        for number, reusable in returned:
+            self.lender.take_back(number, reusable)
         for number, handle, size in new:
-            with contextlib.ExitStack() as closing:
-                if isinstance(handle, int):
-                    descriptors = socket.recv_fds(self.socket, 1, 1)[1]
-                    if not descriptors:
-                        raise EOFError
-                    closing.callback(os.close, handle := descriptors[0])
-                self.borrower.maps[number] = attach(handle, size)
-        try:
-            return pickle.load(file, buffers=self.borrower.borrow(places))
-        except Exception as error:
-            raise Unreadable(f"{type(error).__name__}: {error}") from error
+            if isinstance(handle, int):
+                descriptors = socket.recv_fds(self.socket, 1, 1)[1]
+                if not descriptors:
+                    raise EOFError
+                handle = descriptors[0]
+            self.borrower.mappings[number] = Mapping(handle, size)
+        return Parcel(file, self.borrower.borrow(places))
 
     def close(self) -> None:
         """Close our end, which the other side sees as EOFError."""
@@ -97,7 +103,7 @@ class Channel:
         self.pipe.close()
         if sys.platform != "win32":
             self.socket.close()
-        for segment in self.lender.segments:
+        for segment in self.lender.segments.values():
             segment.forget_handle()
         self.lender, self.borrower = Lender(), Borrower()  # arrays that are still in use keep their maps
 

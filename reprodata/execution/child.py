@@ -19,11 +19,11 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 from reprodata.execution.backend import Heartbeat
-from reprodata.execution.channel import Channel, Unreadable
+from reprodata.execution.channel import Channel, Parcel
 from reprodata.execution.pickling import TravellingError, cannot_travel
 from reprodata.execution.remote import RemoteWorker
-from reprodata.execution.spec import EpochSpec, WorkerSpec
-from reprodata.execution.tasks import Reply, Task
+from reprodata.execution.spec import WorkerSpec
+from reprodata.execution.tasks import Reply
 
 GRACE = 1.0  # seconds that a worker gets to finish its task and close its streams
 HEARTBEAT = 0.05  # the least seconds between two
@@ -33,16 +33,13 @@ class _Child:
     def __init__(self, pipe: Connection, spec: WorkerSpec | bytes, number: int) -> None:
         self.channel = Channel(pipe)
         self.worker = RemoteWorker(spec, number, self.heartbeat, self.channel.lender.allocate)
-        self.inbox: queue.SimpleQueue[EpochSpec | Task | Exception | None] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[Parcel | None] = queue.SimpleQueue()
         self.last_heartbeat = 0.0
 
     def listen(self) -> None:
         with contextlib.suppress(EOFError, OSError):
             while True:
-                try:
-                    self.inbox.put(self.channel.receive())
-                except Unreadable as error:
-                    self.inbox.put(cannot_travel(error))
+                self.inbox.put(self.channel.receive())
         self.worker.cancel()
         self.inbox.put(None)
         time.sleep(GRACE)
@@ -50,12 +47,9 @@ class _Child:
 
     def serve(self) -> None:
         with contextlib.suppress(OSError):
-            while (message := self.inbox.get()) is not None:
-                self.reply(
-                    Reply([], error=message)
-                    if isinstance(message, Exception)
-                    else self.worker.answer(message)
-                )
+            while (parcel := self.inbox.get()) is not None:
+                message = parcel.open()
+                self.reply(message if isinstance(message, Reply) else self.worker.answer(message))
         self.worker.close()
 
     def heartbeat(self) -> None:
@@ -85,7 +79,7 @@ def _tune() -> None:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
-def main(pipe: Connection, spec: WorkerSpec | bytes, number: int) -> None:
+def main(pipe: Connection, spec: WorkerSpec | bytes, number: int, environment: dict[str, str] | None) -> None:
     """Serve the parent at the other end of `pipe` until it closes that."""
     # Destroying the parent's garbage here, such as an old Paddle loader, would wait for threads that we lack.
     gc.freeze()
@@ -93,6 +87,9 @@ def main(pipe: Connection, spec: WorkerSpec | bytes, number: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent decides
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # not the trainer's handler, which may save a checkpoint
     multiprocessing.current_process().daemon = False  # lets a source start processes of its own
+    if environment is not None:
+        os.environ.clear()
+        os.environ.update(environment)
     _tune()
     child = _Child(pipe, spec, number)
     threading.Thread(target=child.listen, daemon=True).start()

@@ -3,8 +3,12 @@
 Copying a batch of images costs as much as making it, so the sender collates straight into a segment and the
 receiver's arrays are views of that. A segment is written to only while nobody else can see it: it is lent with a
 message, and comes back when the receiver's last view of it is gone.
+
+A fork would share such a view, and see a later batch in it. So before any fork, the segments in use are mapped
+privately, like ordinary memory, and their sender never writes to them again.
 """
 
+import ctypes
 import itertools
 import math
 import mmap
@@ -21,9 +25,12 @@ from numpy.typing import NDArray
 
 SMALL = 64 * 1024  # fewer bytes than this are cheaper to send through the pipe
 MOST_IN_PLACE = 8  # fields of one batch; any more share one segment
-MOST_KEPT = 192  # each mapping holds a file descriptor, so arrays kept beyond this many are copied out
+MOST_KEPT = 80  # each mapping holds two file descriptors, so arrays kept beyond this many are copied out
 Bytes = NDArray[np.uint8]
-_kept: "weakref.WeakValueDictionary[int, Bytes]" = weakref.WeakValueDictionary()
+_kept: "weakref.WeakValueDictionary[tuple[Mapping, int], Bytes]" = (
+    weakref.WeakValueDictionary()
+)  # and address
+_MAP_FIXED = 0x10  # on Linux and macOS
 
 
 def address(array: NDArray[Any]) -> int:
@@ -77,18 +84,26 @@ class Lender:
     """The segments that this side writes."""
 
     def __init__(self) -> None:
-        self.segments: list[Segment] = []
+        self.segments: dict[int, Segment] = {}
+        self.numbers = itertools.count()
         self.in_task: list[tuple[Segment, Bytes]] = []  # may be sent in place
 
     def take(self, size: int) -> tuple[Segment, Bytes]:
         """The smallest free segment of at least `size` bytes, or a new one."""
-        fitting = [segment for segment in self.segments if segment.size >= size and segment.free()]
+        fitting = [segment for segment in self.segments.values() if segment.size >= size and segment.free()]
         if not fitting:
             # Rounding up lets changing shapes share a segment. Pages that are never touched cost nothing.
-            fitting.append(Segment(len(self.segments), 1 << (size - 1).bit_length()))
-            self.segments += fitting
+            fitting.append(Segment(next(self.numbers), 1 << (size - 1).bit_length()))
+            self.segments[fitting[0].number] = fitting[0]
         segment = min(fitting, key=lambda each: each.size)
         return segment, segment.use()
+
+    def take_back(self, number: int, reusable: bool) -> None:
+        """The other side has no array on this segment any more."""
+        if reusable:
+            self.segments[number].lent = False
+        else:
+            del self.segments[number]
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         """np.empty, in memory that the other side can read without a copy."""
@@ -118,18 +133,53 @@ class Lender:
         return [places[number] for number in range(len(buffers))]
 
 
+class Mapping:
+    """Our view of one of the other side's segments. It takes over the descriptor."""
+
+    def __init__(self, handle: int | str, size: int) -> None:
+        self.handle, self.map, self.shared = handle, attach(handle, size), True
+        if isinstance(handle, int):
+            weakref.finalize(self.map, os.close, handle).atexit = False
+
+    def make_private(self, start: int) -> None:
+        """Map the same pages at the same address, `start`, so that a write to one copies it first."""
+        if self.shared:
+            self.shared = False
+            access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
+            place, size = ctypes.c_void_p(start), ctypes.c_size_t(len(self.map))
+            ctypes.CDLL(None).mmap(place, size, access, flags, self.handle, ctypes.c_int64(0))
+
+
 class Borrower:
     """The segments that the other side writes. One is handed back when its last array is gone."""
 
     def __init__(self) -> None:
-        self.maps: dict[int, mmap.mmap] = {}
+        self.mappings: dict[int, Mapping] = {}
         self.returned: deque[int] = deque()
 
     def borrow(self, places: list[tuple[int, int, int]]) -> list[Bytes]:
         """The buffers at these places: a segment's number, a start and a size."""
-        wholes = {number: np.frombuffer(self.maps[number], np.uint8) for number, _, _ in places}
+        wholes = {number: np.frombuffer(self.mappings[number].map, np.uint8) for number, _, _ in places}
         for number, whole in wholes.items():
-            _kept[id(whole)] = whole
+            _kept[self.mappings[number], address(whole)] = whole
             weakref.finalize(whole, self.returned.append, number).atexit = False
         buffers = [wholes[number][start : start + size] for number, start, size in places]
         return [buffer.copy() for buffer in buffers] if len(_kept) > MOST_KEPT else buffers
+
+    def collect_returned(self) -> list[tuple[int, bool]]:
+        """The segments that are done with, each with whether it may be written to again."""
+        numbers = [self.returned.popleft() for _ in range(len(self.returned))]
+        news = [(number, self.mappings[number].shared) for number in numbers]
+        for number, shared in news:
+            if not shared:
+                del self.mappings[number]
+        return news
+
+
+def _keep_from_forks() -> None:
+    for mapping, start in list(_kept):
+        mapping.make_private(start)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_keep_from_forks)

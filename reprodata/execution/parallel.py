@@ -44,7 +44,7 @@ class Parallel(Inline):
     def results(self, node: Node, jobs: Iterable[Job]) -> Iterator[Element]:
         waiting, most = iter(jobs), 1 if node.batches else MOST_AT_ONCE
         window: deque[Ticket] = deque()
-        amount, more = 1, True
+        amount, more, monitor = 1, True, self.executor.monitor
         slots = itertools.cycle(self.pool.slots if self.in_turn else [None])
 
         def fill() -> None:
@@ -57,7 +57,8 @@ class Parallel(Inline):
                 except Exception as error:  # its turn comes after the jobs before it
                     failure.append(Ticket(None, reply=Reply([], error=error)))
                 more = len(chunk) == amount
-                window.extend([self.pool.submit(Do(chunk), next(slots))] if chunk else [])
+                if chunk:
+                    window.append(self.pool.submit(Do(chunk, monitor.inspects_next(node)), next(slots)))
                 window.extend(failure)
 
         fill()
@@ -79,14 +80,14 @@ class Parallel(Inline):
         stream, number = next(self.streams), self.executor.number(node)
         slot = self.pool.slots[stream % self.pool.size]
         window: deque[tuple[Read, Ticket]] = deque()
-        start, amount = 0, 1
+        start, amount, inspect = 0, 1, self.executor.monitor.inspects_next(node)
         # A thread that only buffers a stream stays exactly `prefetch` elements ahead.
         most = MOST_AT_ONCE if len(self.executor.nodes) > 1 or self.pool.backend.costly_messages else 1
 
         def fill() -> None:
             nonlocal start
             while len(window) < self.prefetch:
-                task = Read(stream, number, path, start, amount)
+                task = Read(stream, number, path, start, amount, inspect)
                 window.append((task, self.pool.submit(task, slot)))
                 start += amount
 
@@ -114,6 +115,9 @@ class Parallel(Inline):
         return max(1, min(2 * amount, most, int(TASK_SECONDS / max(each, 1e-6))))
 
     def _unpack(self, reply: Reply) -> Iterator[Element]:
+        self.executor.monitor.drew |= reply.drew
+        for message in reply.warnings:
+            self.executor.monitor.warn_once(message)
         reply.elements.reverse()
         for place in range(len(reply.elements)):
             if reply.skips:

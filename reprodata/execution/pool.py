@@ -7,7 +7,7 @@ thread of its own. It listens only while the consumer waits for a ticket.
 
 import time
 from collections import deque
-from contextvars import Context
+from contextvars import copy_context
 
 import attrs
 
@@ -15,6 +15,7 @@ from reprodata.errors import WorkerError, warn
 from reprodata.execution.backend import Backend, Died, Worker
 from reprodata.execution.executor import Cancelled, Executor
 from reprodata.execution.tasks import Do, Read, Reply, Task
+from reprodata.scope.context import background, current
 
 TRIES = 4
 POLL = 0.05  # seconds between looks at the clock and at whether we were cancelled
@@ -62,7 +63,10 @@ class Pool:
             self._post(slot, Ticket(None))
 
     def _start(self, number: int) -> Worker:
-        return Context().run(self.backend.start, number)  # a worker is no child of the caller's scope
+        context = copy_context()  # a fork inherits it
+        context.run(current.set, None)  # a worker is no child of the caller's scope
+        context.run(background.set, False)
+        return context.run(self.backend.start, number)
 
     def submit(self, task: Task, slot: WorkerSlot | None = None) -> Ticket:
         """Queue a task in `slot`, or else with the worker that has least to do."""

@@ -15,19 +15,25 @@ from typing import Any
 
 from reprodata.execution import child
 from reprodata.execution.backend import Died, Event, News
-from reprodata.execution.channel import Channel, Unreadable
+from reprodata.execution.channel import Channel
 from reprodata.execution.executor import Executor
-from reprodata.execution.pickling import cannot_travel, dumps
+from reprodata.execution.pickling import cannot_travel
+from reprodata.execution.shipping import portable, ship
 from reprodata.execution.spec import EpochSpec, WorkerOptions, WorkerSpec
-from reprodata.execution.tasks import Reply, Task
+from reprodata.execution.tasks import Task
 
 
 class _ProcessWorker:
     def __init__(self, context: Any, spec: WorkerSpec | bytes, number: int, timeout: float | None) -> None:
         ours, theirs = context.Pipe()
         self.channel, self.parent = Channel(ours, timeout), os.getpid()
+        # A fork server's children would get the environment that the program had when that was started.
+        environment = dict(os.environ) if context.get_start_method() == "forkserver" else None
         self.process = context.Process(
-            target=child.main, args=(theirs, spec, number), name=f"reprodata-worker-{number}", daemon=True
+            target=child.main,
+            args=(theirs, spec, number, environment),
+            name=f"reprodata-worker-{number}",
+            daemon=True,
         )
         collecting = gc.isenabled()
         gc.disable()  # until the child has set aside the garbage that it inherits
@@ -39,7 +45,7 @@ class _ProcessWorker:
                 gc.enable()
 
     def begin(self, executor: Executor) -> None:
-        self.send(executor.epoch)
+        self.send(portable(executor.epoch))
 
     def send(self, task: Task | EpochSpec) -> None:
         try:
@@ -51,11 +57,9 @@ class _ProcessWorker:
 
     def receive(self) -> Event:
         try:
-            return self.channel.receive()  # type: ignore[no-any-return]
+            return self.channel.receive().open()  # type: ignore[no-any-return]
         except (EOFError, OSError):
             return Died()
-        except Unreadable as error:
-            return Reply([], error=cannot_travel(error))
 
     def stop(self) -> None:
         self.channel.close()
@@ -87,12 +91,7 @@ class Processes:
         default = multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
         method = options.start_method or default
         self.context, self.timeout = multiprocessing.get_context(method), options.timeout
-        self.spec: WorkerSpec | bytes = spec
-        if method != "fork":
-            try:
-                self.spec = dumps(spec)
-            except Exception as error:
-                raise cannot_travel(error) from error
+        self.spec = spec if method == "fork" else ship(spec)
 
     def start(self, number: int) -> _ProcessWorker:
         return _ProcessWorker(self.context, self.spec, number, self.timeout)

@@ -1,18 +1,22 @@
 """A worker's side of things in another process, whatever carries the messages."""
 
-import pickle
 from collections.abc import Callable
+from contextvars import copy_context
 
 import numpy as np
 
+from reprodata.errors import divert_warnings
+from reprodata.execution import epoch_calls
 from reprodata.execution.executor import Executor
+from reprodata.execution.monitor import Monitor
+from reprodata.execution.shipping import unship
 from reprodata.execution.spec import EpochSpec, WorkerSpec
 from reprodata.execution.tasks import Reply, Server, Task
 from reprodata.pipeline.collate import Allocate
 
 
 class RemoteWorker:
-    """Answers the start of each epoch and each task. `spec` is pickled unless this process is a fork."""
+    """Answers the start of each epoch and each task. Unless this process is a fork, `spec` is what `ship` gave."""
 
     def __init__(
         self,
@@ -25,6 +29,7 @@ class RemoteWorker:
         self.server: Server | None = None
         self.failure: BaseException | None = None  # of the set-up, and so the answer to every task
         self.initialized = False
+        self.context, self.monitor, self.warnings = copy_context(), Monitor(), divert_warnings()
 
     def answer(self, message: EpochSpec | Task) -> Reply:
         """The one reply to a message. It never raises."""
@@ -35,17 +40,26 @@ class RemoteWorker:
             except Exception as error:
                 self.failure = error
             return Reply([])
-        return Reply([], error=self.failure) if self.server is None else self.server.answer(message)
+        reply = (
+            Reply([], error=self.failure)
+            if self.server is None
+            else self.context.run(self.server.answer, message)
+        )
+        if self.warnings:
+            reply, self.warnings[:] = reply._replace(warnings=tuple(self.warnings)), []
+        return reply
 
     def _begin(self, epoch: EpochSpec) -> Server:
-        spec = self.spec = pickle.loads(self.spec) if isinstance(self.spec, bytes) else self.spec
+        spec = self.spec = unship(self.spec) if isinstance(self.spec, bytes) else self.spec
+        if epoch.settings is not None:
+            self.context.run(epoch.settings.apply)
         if spec.initializer is not None and not self.initialized:
-            spec.initializer(self.number)
+            self.context.run(spec.initializer, self.number)
         self.initialized = True
-        spec.tell_epoch(epoch.epoch)
-        executor = Executor(spec, epoch)
+        epoch_calls.repeat(spec.root, epoch.source_calls)
+        executor = Executor(spec, epoch, self.monitor)
         executor.allocate = self.allocate
-        return Server(executor, self.heartbeat, sends_copies=True)
+        return Server(executor, self.heartbeat)
 
     def cancel(self) -> None:
         """From any thread: start no more user code in this epoch."""

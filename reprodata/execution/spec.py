@@ -1,12 +1,13 @@
 """What a worker is told: once about its reader, and then about each epoch."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import Context
 from typing import NamedTuple
 
 import attrs
 
 from reprodata.errors import UsageError, one_of, whole
+from reprodata.execution.epoch_calls import Call
+from reprodata.execution.settings import Settings
 from reprodata.frameworks.seeding import Cover
 from reprodata.pipeline.node import Node, measure
 
@@ -26,13 +27,6 @@ class WorkerSpec:
         b""  # added to the path of every draw but a sampler's. Shuffles, mixes and splits ignore it.
     )
 
-    def tell_epoch(self, epoch: int) -> None:
-        """A kept worker sees no change that the program makes to a source, so it is told the epoch."""
-        if self.persistent:
-            for node in self.root.walk():
-                if not node.inputs and (set_epoch := getattr(node.user_code(), "set_epoch", None)):
-                    Context().run(set_epoch, epoch)
-
 
 class EpochSpec(NamedTuple):
     """One epoch, as the consumer measured it when its loop began. The lists go by node number."""
@@ -40,6 +34,9 @@ class EpochSpec(NamedTuple):
     epoch: int
     sizes: Sequence[int | None]
     shifts: Sequence[int]
+    settings: Settings | None = None  # for workers
+    source_calls: Mapping[int, Call] = {}  # for kept workers: see epoch_calls.for_workers
+    sampler_epoch: int | None = None  # what the program has told its sampler, if anything
 
     @classmethod
     def of(cls, root: Node, epoch: int, shifts: Mapping[Node, int]) -> "EpochSpec":

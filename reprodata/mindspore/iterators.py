@@ -105,7 +105,7 @@ class Feed:
         if self.consumed:
             follow_model(reader)
             _warn_of_stock_operators(reader, kinds, above)
-        self.start, self.shifts = reader.next_start()
+        self.start, self.shifts, _ = reader.next_start()
         self.passes = itertools.count()
         self.stride = math.prod(
             max(node.count, 1) for kind, node in zip(kinds, above, strict=True) if kind == "Repeat"

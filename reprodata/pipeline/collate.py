@@ -63,6 +63,7 @@ class _Arrays:
         if self.pending is not None:
             self.pending.append(value.tobytes())
         else:
+            value = snapshot(value) if self.dtype.hasobject else value
             self.out[row] = value if self.shape else value[()]
 
     def _flush(self) -> None:
@@ -85,13 +86,12 @@ class _Values:
         self.values: list[Any] = []
 
     def put(self, row: int, value: Any) -> None:
-        if type(value) is not type(self.first):
-            if isinstance(self.first, _NUMBERS) and (is_array(value) or isinstance(value, tuple | list)):
-                if np.shape(value):
-                    _ragged(self.field, "shape ()", value)
-                value = np.asarray(value)[()]
-            value = snapshot(value)
-        self.values.append(value.copy() if type(value) is np.void else value)
+        other_kind = type(value) is not type(self.first) and isinstance(self.first, _NUMBERS)
+        if other_kind and (is_array(value) or isinstance(value, tuple | list)):
+            if np.shape(value):
+                _ragged(self.field, "shape ()", value)
+            value = np.asarray(value)[()]
+        self.values.append(snapshot(value))
 
     def done(self, count: int) -> Any:
         numbers = all(issubclass(kind, (*_NUMBERS, np.void)) for kind in set(map(type, self.values)))

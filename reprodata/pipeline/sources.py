@@ -3,12 +3,14 @@
 import collections
 import inspect
 import itertools
+import os
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import attrs
 import numpy as np
+import xxhash
 
 from reprodata.errors import UsageError
 from reprodata.keys import Stage, Step
@@ -18,6 +20,22 @@ from reprodata.pipeline.node import READY, SKIPPED, Element, Evaluator, Job, Nod
 from reprodata.seed import tag
 
 _END = object()
+
+
+def digest_of_paths(rows: Sequence[Any]) -> str | None:
+    """Which files these are, wherever their common folder lies. None unless each row is a path or begins with one."""
+
+    def path_of(row: Any) -> object:
+        return row[0] if isinstance(row, tuple | list) and row else row
+
+    first = path_of(rows[0])
+    if not isinstance(first, os.PathLike) and not (
+        isinstance(first, str) and ("://" in first or os.path.isfile(first))
+    ):
+        return None
+    paths = [str(path_of(row)).replace(os.sep, "/") for row in rows]
+    folder = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071 (cut at a separator, and good for URLs too)
+    return xxhash.xxh3_64_hexdigest(os.fsencode("\0".join(path[folder:] for path in paths)))
 
 
 def _without_rewinding(iterator: Any) -> Iterator[Any]:
@@ -49,6 +67,9 @@ class Indexed(Node):
 
     def measure(self, sizes: Sequence[int]) -> int:
         return len(self.source)
+
+    def contents(self) -> str | None:
+        return digest_of_paths(self.source) if isinstance(self.source, list | tuple) and self.source else None
 
     @property
     def stores_rows(self) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 from reprodata.errors import SampleError, UsageError, WorkerError, warn
+from reprodata.execution import epoch_calls
 from reprodata.execution.executor import Dispatcher, Executor
 from reprodata.execution.inline import Inline
 from reprodata.execution.spec import EpochSpec, WorkerSpec
@@ -21,11 +22,23 @@ from reprodata.pipeline.dealing import Dealt
 from reprodata.pipeline.node import SKIPPED, Job, StreamPath
 from reprodata.pipeline.order import Stride
 from reprodata.pipeline.sources import Sampled
-from reprodata.reading import replay
+from reprodata.reading import ranks, replay
 from reprodata.reading.options import Options
 from reprodata.reading.position import Fingerprint, LastBatch, Position, PositionTracker, Start
 from reprodata.reading.shard import dealer_of
 from reprodata.scope.context import enclosing
+
+
+def _epoch_spec(spec: WorkerSpec, start: Start, tracker: PositionTracker) -> EpochSpec:
+    epoch, calls = start.position.epoch, {}
+    if (
+        spec.persistent
+    ):  # a kept worker sees no change that the program makes to a source, so it is told the epoch
+        targets = epoch_calls.targets(spec.root, tracker.made)
+        epoch_calls.tell_sources(targets, epoch, tracker.monitor.warn_once)
+        calls = epoch_calls.for_workers(targets, epoch)
+    measured = EpochSpec.of(spec.root, epoch, start.shifts)
+    return measured._replace(source_calls=calls, sampler_epoch=start.sampler_epoch)
 
 
 class EpochPass:
@@ -50,8 +63,8 @@ class EpochPass:
         self._closed = False
         for node in spec.root.walk():
             node.review(spec.root, options.shard.world_size, options.workers)
-        spec.tell_epoch(self._path.epoch)
-        self._executor = Executor(spec, EpochSpec.of(spec.root, self._path.epoch, start.shifts))
+        self._executor = Executor(spec, _epoch_spec(spec, start, tracker), tracker.monitor)
+        self._rank_unseen = tracked and ranks.is_unseen(spec, options)
         self._executor.dispatcher = workers.dispatcher(self._executor, self._on_skip)
         self._batches = self._read()
         # Where ranks read different things before the shard, another rank could not check a batch's digest.
@@ -111,7 +124,7 @@ class EpochPass:
                 self._executor.dispatcher.close()
 
     def _on_skip(self, reason: str) -> None:
-        self._tracker.skipped += 1
+        self._tracker.monitor.skipped += 1
         self._skips += 1
         replay.log.warning(f"Skipped in epoch {self._path.epoch}: {reason}")
 
@@ -131,6 +144,9 @@ class EpochPass:
         try:
             for _, _, batch in self._dispatcher().results(self._root, jobs()):
                 dealt = under_way.popleft()
+                if self._rank_unseen and (self._tracker.monitor.drew or self._executor.draws()):
+                    self._rank_unseen = False
+                    self._tracker.monitor.warn_once(ranks.SAME_DRAWS)
                 if batch is not SKIPPED:
                     yield Position(epoch, dealt.end, self._remember(dealt.index, batch)), batch
                 elif dealer.ranks > 1 and dealer.uneven != "keep":

@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 import attrs
 
+from reprodata.execution import epoch_calls
+from reprodata.execution.monitor import Monitor
 from reprodata.keys import Text
 from reprodata.pipeline.batching import Batch
 from reprodata.pipeline.node import Group, Node, measure, spell
 from reprodata.pipeline.order import Repeat
+from reprodata.pipeline.sources import Sampler
 from reprodata.pipeline.stages import Map
 from reprodata.reading.options import Options
+from reprodata.reading.ranks import Split, split_of
 from reprodata.seed import spell as spell_seed
 
 
@@ -34,6 +38,7 @@ class Start(NamedTuple):
 
     position: Position
     shifts: Mapping[Node, int] = {}
+    sampler_epoch: int | None = None  # what the program has told its sampler, if anything
 
 
 class Steps(NamedTuple):
@@ -52,16 +57,27 @@ class Fingerprint:
     pipeline: str
     lengths: list[int]  # of each indexed source
     groups: list[Steps]  # of each stage that may change its width on resume
+    contents: list[str | None]  # which files or parts each source has, if it has any
+    samplers: list[Split]
 
     @classmethod
     def of(cls, root: Node, options: Options, shifts: Mapping[Node, int] = {}) -> "Fingerprint":
         """That of a reader, as its sources stand now."""
         groups, sizes = final_groups(root), measure(root)
-        text = spell(root, lambda node: [] if node in groups else node.arguments())
-        text += Text.FINAL_DROP_LAST * sum(isinstance(node, Batch) and node.drop_last for node in groups)
         lengths = [sizes[node] or 0 for node in root.walk() if node.indexed and not node.inputs]
         steps = [Steps(node.width, shifts.get(node, 0)) for node in groups]
-        return cls(spell_seed(options.seed), options.name, text, lengths, steps)
+        contents = [node.contents() for node in root.walk() if not node.inputs]
+        samplers = [split_of(node.source) for node in root.walk() if isinstance(node, Sampler)]
+        return cls(
+            spell_seed(options.seed), options.name, pipeline_text(root), lengths, steps, contents, samplers
+        )
+
+
+def pipeline_text(root: Node, arguments: Mapping[Node, list[str]] = {}) -> str:
+    """The pipeline as a state spells it. The final groups, whose widths may change, have no arguments."""
+    groups = final_groups(root)
+    text = spell(root, lambda node: [] if node in groups else arguments.get(node, node.arguments()))
+    return text + Text.FINAL_DROP_LAST * sum(isinstance(node, Batch) and node.drop_last for node in groups)
 
 
 def final_stages(root: Node) -> list[Node]:
@@ -88,7 +104,10 @@ class PositionTracker:
         self.loaded = False  # whether the next loop is to go on from that position
         self.chosen = False  # whether the program, and not counting, chose the next epoch
         self.owner: object = None  # stands for the loop that moves the position: the latest one
-        self.skipped = 0
+        self.made = epoch_calls.tick()
+        self.heard = 0  # the serial of the last call on a source or sampler that has been acted on
+        self.sampler_epoch: int | None = None  # what the program has told its sampler for the next loop
+        self.monitor = Monitor()
 
     def set_epoch(self, epoch: int) -> None:
         """The program has chosen the next epoch. A loaded position inside it is kept."""
@@ -100,10 +119,24 @@ class PositionTracker:
         """The next loop is to go on from `position`."""
         self.position, self.fingerprint, self.loaded = position, fingerprint, True
         self.upcoming, self.chosen, self.owner = position.epoch, True, None
+        self.heard, self.sampler_epoch = epoch_calls.tick(), None
+
+    def hear(self, root: Node, *, fixed: bool) -> None:
+        """Follow the program's new `set_epoch` calls on sources and samplers, unless it has told the reader too."""
+        targets = epoch_calls.targets(root, self.made)
+        calls = {call.serial: (call, each.is_sampler) for each in targets if (call := each.call)}
+        epoch = None
+        for serial, (call, is_sampler) in sorted(calls.items()):
+            if serial > self.heard and call.epoch is not None:
+                epoch, self.heard, call.heeded = call.epoch, serial, call.heeded or epoch_calls.tick()
+                self.sampler_epoch = epoch if is_sampler else self.sampler_epoch
+        if epoch is not None and not fixed and (self.loaded or not self.chosen):
+            self.set_epoch(epoch if self.sampler_epoch is None else self.sampler_epoch)
+            self.chosen = self.loaded  # a later call is followed just as this one was
 
     def claim(self, fingerprint: Fingerprint, position: Position, owner: object) -> None:
         """A loop begins at `position`, and takes the tracker over from any other."""
-        self.owner, self.fingerprint, self.position = owner, fingerprint, position
+        self.owner, self.fingerprint, self.position, self.sampler_epoch = owner, fingerprint, position, None
         if not (self.loaded and position.batches):  # a loaded position stays until its replay has worked
             self.advance(position)
 

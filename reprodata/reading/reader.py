@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 
 from reprodata.errors import StateError, UsageError, warn, whole
+from reprodata.execution import epoch_calls
 from reprodata.execution.spec import WorkerSpec
 from reprodata.execution.workers import Workers
 from reprodata.keys import Step
@@ -41,16 +42,18 @@ class Reader:
         self._workers = Workers(options)
         self._passes: weakref.WeakSet[EpochPass] = weakref.WeakSet()
         self._pid = os.getpid()
+        epoch_calls.listen(spec.root)
         self._warned_of_fork = mmap.mmap(-1, 1)  # one byte that all forks share
 
     @property
     def skipped(self) -> int:
         """How many samples on_error="skip" has dropped."""
-        return self.tracker.skipped
+        return self.tracker.monitor.skipped
 
     def __reduce__(self) -> tuple[Any, ...]:
         tracker = copy.copy(self.tracker)
-        tracker.owner = None
+        tracker.owner, tracker.monitor = None, copy.deepcopy(tracker.monitor)
+        tracker.made = tracker.heard = 0  # another process has a clock of its own
         return Reader, (self.spec, self.options, tracker)
 
     def __repr__(self) -> str:
@@ -123,8 +126,10 @@ class Reader:
                     if reached.batches == before.batches + world:
                         return batch
         finally:
-            if self.tracker.fingerprint is not None:
-                self.spec.tell_epoch(self.tracker.position.epoch)
+            if self.spec.persistent and self.tracker.fingerprint is not None:  # a loop is under way
+                targets = epoch_calls.targets(self.spec.root, self.tracker.made)
+                for _, source, _ in epoch_calls.uncalled_sources(targets):
+                    epoch_calls.call_as_reader(source, self.tracker.position.epoch)
         raise UsageError(f"Epoch {epoch} has no batch at step {step}. Steps count from 0.")
 
     def set_epoch(self, epoch: int) -> None:
@@ -200,9 +205,11 @@ class Reader:
     def next_start(self) -> Start:
         """Where the next loop would begin."""
         tracker, fixed = self.tracker, self.options.fixed_epoch
+        tracker.hear(self.spec.root, fixed=fixed is not None)
+        start = Start(Position(tracker.upcoming if fixed is None else fixed))
         if tracker.loaded and tracker.fingerprint and tracker.position.batches:
-            return self._translate(tracker.fingerprint, tracker.position)
-        return Start(Position(tracker.upcoming if fixed is None else fixed))
+            start = self._translate(tracker.fingerprint, tracker.position)
+        return start._replace(sampler_epoch=tracker.sampler_epoch)
 
     def seek(self, position: Position) -> None:
         """Make the next loop go on from `position`, as if it had been loaded."""

@@ -9,6 +9,7 @@ import numpy as np
 from reprodata.errors import StateError, warn
 from reprodata.keys import State
 from reprodata.reading.position import Fingerprint, LastBatch, Position, Steps
+from reprodata.reading.ranks import Split
 
 FORMAT = 1
 
@@ -16,7 +17,7 @@ FORMAT = 1
 def dump(fingerprint: Fingerprint, position: Position) -> dict[str, Any]:
     """A state, as a dict that JSON can hold."""
     digest = position.last and position.last.digest()
-    return {
+    state = {
         State.FORMAT: FORMAT,
         State.SEED: fingerprint.seed,
         State.NAME: fingerprint.name,
@@ -28,11 +29,17 @@ def dump(fingerprint: Fingerprint, position: Position) -> dict[str, Any]:
         State.LAST: [position.last.number, digest] if position.last and digest else None,
         State.NUMPY: np.__version__,
     }
+    if any(fingerprint.contents):
+        state[State.CONTENTS] = list(fingerprint.contents)
+    if fingerprint.samplers:
+        state[State.SAMPLERS] = [list(split) for split in fingerprint.samplers]
+    return state
 
 
 class _Rule(NamedTuple):
     wanted: str
     holds: Callable[[Any], bool]
+    required: bool = True
 
 
 def _is_count(value: object) -> bool:
@@ -59,6 +66,14 @@ _RULES = {
         "a list of [width, shift] pairs", _list_of(lambda pair: _is_pair(pair, _is_count, 1))
     ),
     State.LAST: _Rule("None or [index, digest]", lambda value: value is None or _is_pair(value, _TEXT.holds)),
+    State.CONTENTS: _Rule(
+        "a list of digests", _list_of(lambda each: each is None or isinstance(each, str)), required=False
+    ),
+    State.SAMPLERS: _Rule(
+        "a list of [ranks, batch size] pairs",
+        _list_of(lambda pair: _is_pair(pair, _is_count, 1)),
+        required=False,
+    ),
 }
 
 
@@ -70,6 +85,8 @@ def parse(state: object) -> tuple[Fingerprint, Position]:
             f"A state is the dict that state_dict() returned, not a {type(state).__name__}.{hint}"
         )
     for field, rule in _RULES.items():
+        if field not in state and not rule.required:
+            continue
         if field not in state:
             raise StateError(f"The state has no {field!r}. Pass the whole dict that state_dict() returned.")
         if not rule.holds(state[field]):
@@ -86,6 +103,8 @@ def parse(state: object) -> tuple[Fingerprint, Position]:
         state[State.PIPELINE],
         [int(length) for length in state[State.LENGTHS]],
         [Steps(int(width), int(shift)) for width, shift in state[State.GROUPS]],
+        list(state.get(State.CONTENTS, ())),
+        [Split(int(ranks), int(size)) for ranks, size in state.get(State.SAMPLERS, ())],
     )
     last = None
     if state[State.LAST] is not None:

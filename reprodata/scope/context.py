@@ -11,7 +11,7 @@ from reprodata.seed import Part, pack_index, tag
 _INTEGER = keys.PartType.INTEGER
 
 
-@attrs.frozen
+@attrs.define
 class StageContext:
     """What all scopes of one stage share during one epoch."""
 
@@ -19,6 +19,7 @@ class StageContext:
     held: dict[int, bytes] = attrs.Factory(dict)  # the label of each adopted generator, by its id
     alive: tuple[object, ...] = ()  # keeps those ids from being reused
     cover: Any = None  # an adapter's care for its framework's generator
+    draws: int = 0  # how many streams its scopes have started
 
 
 class Scope:
@@ -36,6 +37,7 @@ class Scope:
     def path(self) -> bytes:
         """What this scope's streams are derived from."""
         self.used = True
+        self.stage.draws += 1
         return self.prefix if self.index is None else self.prefix + pack_index(_INTEGER, 8, self.index)
 
     def count(self, step: bytes) -> int:
