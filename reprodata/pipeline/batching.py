@@ -82,7 +82,7 @@ class Batch(Group):
         self, evaluator: Evaluator, key: bytes, position: int, elements: Iterable[Element], count: int
     ) -> Element:
         if self.function is None:
-            return key + self.label, position, self._stack(evaluator, elements, count)
+            return key + self.label, position, self.stack(evaluator, elements, count)
         owns_memory = self.inputs[0].owns_memory
         samples = [
             value if owns_memory else snapshot(value) for _, _, value in elements if value is not SKIPPED
@@ -95,7 +95,8 @@ class Batch(Group):
         except Exception as error:
             raise self.failure(None, error) from error
 
-    def _stack(self, evaluator: Evaluator, elements: Iterable[Element], count: int) -> Any:
+    def stack(self, evaluator: Evaluator, elements: Iterable[Element], count: int) -> Any:
+        """The default collate of at most `count` elements."""
         batch, row = None, 0
         for _, index, value in elements:
             if value is not SKIPPED:
@@ -145,23 +146,31 @@ class Bucket(Deciding):
     def call(self, value: Any) -> Any:
         return bisect.bisect_right(self.boundaries, self.function(value)), snapshot(value)
 
-    def _groups(self, evaluator: Evaluator, path: StreamPath) -> Iterator[list[Any]]:
+    def width_of(self, bucket: int) -> int:
+        """How many samples fill a batch of this bucket."""
+        return self.width
+
+    def pad(self, bucket: int, samples: list[Any]) -> Any:
+        """The batch of one bucket's samples."""
+        return collate.pad(samples, self.fill)
+
+    def _groups(self, evaluator: Evaluator, path: StreamPath) -> Iterator[tuple[int, list[Any]]]:
         buckets: list[list[Any]] = [[] for _ in range(len(self.boundaries) + 1)]
         for _, _, outcome in self.outcomes(evaluator, path):
             if outcome is not SKIPPED:
                 which, sample = outcome
                 buckets[which].append(sample)
-                if len(buckets[which]) == self.width:
-                    yield buckets[which]
+                if len(buckets[which]) == self.width_of(which):
+                    yield which, buckets[which]
                     buckets[which] = []
         if not self.drop_last:
-            yield from filter(None, buckets)
+            yield from ((which, samples) for which, samples in enumerate(buckets) if samples)
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         key = path.key() + self.label
-        for position, samples in enumerate(self._groups(evaluator, path)):
+        for position, (bucket, samples) in enumerate(self._groups(evaluator, path)):
             try:
-                batch = collate.pad(samples, self.fill)
+                batch = self.pad(bucket, samples)
             except Exception as error:
                 raise self.failure(None, error) from error
             yield Job(READY, (key, position, batch))

@@ -30,6 +30,10 @@ class Combine(Node):
     def measure(self, sizes: Sequence[int]) -> int | None:
         return min(sum(sizes), ENDLESS)
 
+    def path_of(self, path: StreamPath, which: int) -> StreamPath:
+        """The path that one of its inputs is read under."""
+        return path.child(self.label, which)
+
     def locate(self, evaluator: Evaluator, path: StreamPath, position: int) -> tuple[int, int]:
         """Which child has this position's element, and where."""
         raise NotImplementedError
@@ -39,7 +43,7 @@ class Combine(Node):
         parts = {
             which: evaluator.fetch(
                 self.inputs[which],
-                path.child(self.label, which),
+                self.path_of(path, which),
                 [place for child, place in places if child == which],
             )
             for which in {child for child, _ in places}
@@ -48,9 +52,7 @@ class Combine(Node):
 
     def children(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Iterator[Job]]:
         """The jobs of each input."""
-        return (
-            child.jobs(evaluator, path.child(self.label, which)) for which, child in enumerate(self.inputs)
-        )
+        return (child.jobs(evaluator, self.path_of(path, which)) for which, child in enumerate(self.inputs))
 
 
 class Chain(Combine):
@@ -159,8 +161,7 @@ class Zip(Combine):
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         key = path.key() + self.label
         parts = [
-            evaluator.fetch(child, path.child(self.label, n), positions)
-            for n, child in enumerate(self.inputs)
+            evaluator.fetch(child, self.path_of(path, n), positions) for n, child in enumerate(self.inputs)
         ]
         return (self._join(key, position, map(next, parts)) for position in positions)
 

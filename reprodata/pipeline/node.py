@@ -90,6 +90,9 @@ class Evaluator(Protocol):
     def read(self, node: Node, path: StreamPath) -> Iterator[Element]:
         """The elements of a stream source, read wherever the reader's workers are."""
 
+    def samples(self, jobs: Iterable[Job]) -> list[object]:
+        """Which samples these jobs read, found without running any user code."""
+
     def scope_opener(self, node: Node) -> Callable[[bytes, int], None]:
         """A function that makes `node`'s scope for an element's key and index the current one."""
 

@@ -100,7 +100,8 @@ class Repeat(Reorder):
     def measure(self, sizes: Sequence[int]) -> int:
         return min(sizes[0] * (ENDLESS if self.count is None else self.count), ENDLESS)
 
-    def _path_of_pass(self, path: StreamPath, number: int) -> StreamPath:
+    def path_of_pass(self, path: StreamPath, number: int) -> StreamPath:
+        """The path that one pass is read under."""
         if self.as_epochs and self.count:
             return StreamPath(path.path, path.epoch * self.count + number)
         return path.child(self.label, number) if number else path
@@ -110,13 +111,13 @@ class Repeat(Reorder):
         size = evaluator.size(child)
         for number, same in itertools.groupby(positions, lambda position: position // size):
             yield from evaluator.fetch(
-                child, self._path_of_pass(path, number), [position % size for position in same]
+                child, self.path_of_pass(path, number), [position % size for position in same]
             )
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         for number in range(ENDLESS if self.count is None else self.count):
             job = None
-            for job in self.inputs[0].jobs(evaluator, self._path_of_pass(path, number)):
+            for job in self.inputs[0].jobs(evaluator, self.path_of_pass(path, number)):
                 yield job
             if job is None and self.count is None:  # repeating nothing for ever would hang
                 return
