@@ -87,7 +87,7 @@ class Batch(Group):
         samples = [
             value if owns_memory else snapshot(value) for _, _, value in elements if value is not SKIPPED
         ]
-        if not samples:
+        if count and not samples:  # a sampler's empty batch is the function's to judge
             return key + self.label, position, SKIPPED
         evaluator.scope_opener(self)(key, position)
         try:

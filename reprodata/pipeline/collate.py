@@ -111,7 +111,7 @@ class _Fields:
             if not isinstance(value, Mapping) or value.keys() != self.first.keys():
                 _ragged(self.field, _shape(self.first), value)
             value = [value[key] for key in self.keys]
-        elif not isinstance(value, (tuple, list)) or len(value) != self.size:
+        elif not (isinstance(value, (tuple, list)) or is_sequence(value)) or len(value) != self.size:
             _ragged(self.field, _shape(self.first), value)
         for column, item in zip(self.columns, value):  # noqa: B905 (checked above)
             column.put(row, item)
