@@ -1,23 +1,46 @@
-"""A drop-in for `paddle.io.DataLoader` that runs on reprodata's workers."""
+"""A drop-in for `paddle.io.DataLoader` that runs on reprodata's workers.
 
-from collections.abc import Callable, Iterator, Mapping
+Paddle's own constructor sets the attributes, and programs change them afterwards. So the attributes are the truth:
+the Reader is derived from them, and derived again when one has changed. All such Readers share one position.
+"""
+
+import weakref
+from collections.abc import Callable, Generator
 from typing import Any
 
-import numpy as np
 import paddle
 
-from reprodata.api import Pipeline
 from reprodata.errors import UsageError, warn, whole
-from reprodata.loaders.base import DropIn, rank_of, reader_for
-from reprodata.paddle import private
+from reprodata.loaders.base import DropIn, reader_for
+from reprodata.paddle import private, settings
+from reprodata.paddle.batches import BatchIterator, converted
 from reprodata.paddle.generator_loader import GeneratorLoader
-from reprodata.pipeline.batching import SamplerBatch
-from reprodata.pipeline.sources import sampled
+from reprodata.paddle.settings import Settings
+from reprodata.pipeline.node import Node
+from reprodata.reading.reader import Reader
 from reprodata.seed import SeedLike
 
 
-class DataLoader(DropIn, paddle.io.DataLoader):  # type: ignore[misc]
-    """Paddle's arguments, plus `seed`, `name` and `fixed_epoch`. `dataset` may also be a Reader."""
+class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
+    """Paddle's `DataLoader`, with batches that depend only on the dataset, seed, name and epoch.
+
+    It takes all of Paddle's arguments, with the same meaning. docs/paddle.md lists what differs.
+
+    Args:
+        dataset: A `Dataset`, an `IterableDataset`, any source that `rd.Pipeline` takes, or a Reader.
+        seed: An integer from 0, or a Seed. It is required unless `dataset` is a Reader.
+        name: Loaders that differ in their seed or their name have unrelated streams.
+        fixed_epoch: Gives this epoch on every loop, as validation needs.
+
+    Raises:
+        UsageError: If there is no seed, or an argument cannot be honoured.
+        SampleError: From a loop, if the dataset, the sampler or `collate_fn` raises.
+
+    Example:
+        >>> loader = DataLoader(range(8), batch_size=4, shuffle=True, num_workers=2, seed=2020)
+        >>> [list(batch.shape) for batch in loader]
+        [[4], [4]]
+    """
 
     def __init__(
         self,
@@ -43,42 +66,39 @@ class DataLoader(DropIn, paddle.io.DataLoader):  # type: ignore[misc]
         name: str = "",
         fixed_epoch: int | None = None,
     ) -> None:
-        reader = reader_for(dataset, "paddle", private.cover(), seed, name, fixed_epoch)
-        super().__init__(dataset, feed_list, places, return_list, batch_size=None)
-        if not paddle.in_dynamic_mode() and len(self.places) > 1:
-            raise UsageError("DataLoader feeds one place. For several, use DataLoader.from_generator.")
-        data = Pipeline(reader.spec.root)
-        if batch_size == 1 and data.root.batches:
+        source = settings.source_of(dataset, sampled=batch_sampler is not None)
+        self._origin = reader_for(source, "paddle", private.cover(), seed, name, fixed_epoch)
+        root = self._origin.spec.root
+        if batch_size == 1 and root.batches and batch_sampler is None:
             batch_size = None  # a Reader that has batched already
+        if batch_sampler is not None and (batch_size != 1 or shuffle or drop_last):
+            raise UsageError("A batch_sampler decides batch_size, shuffle and drop_last. Leave those out.")
+        # Paddle's sampler needs a length to shuffle, and there is none without a batch size.
+        sampler_shuffles = bool(shuffle and root.indexed and batch_size is not None)
+        private.initialize(
+            self,
+            dataset=dataset,
+            feed_list=feed_list,
+            places=places,
+            return_list=return_list,
+            batch_size=None if batch_size is None else whole("batch_size", batch_size, 1),
+            shuffle=sampler_shuffles,
+            drop_last=bool(drop_last),
+            batch_sampler=None if isinstance(dataset, paddle.io.IterableDataset) else batch_sampler,
+            collate_fn=collate_fn,
+            use_buffer_reader=use_buffer_reader,
+            worker_init_fn=worker_init_fn,
+            persistent_workers=persistent_workers,
+        )
+        # Paddle would check these with assertions, and allows no workers on macOS. Its 2.6 lacks the last.
+        self.num_workers, self.prefetch_factor, self.timeout = num_workers, prefetch_factor, timeout
+        self.use_shared_memory = use_shared_memory and num_workers != 0
+        self.reader_buffer_size = reader_buffer_size
         if batch_sampler is not None:
-            if batch_size != 1 or shuffle or drop_last:
-                raise UsageError(
-                    "A batch_sampler decides batch_size, shuffle and drop_last. Leave those out."
-                )
-            keys = sampled(data.root, batch_sampler, rank_of(batch_sampler))
-            data = Pipeline(SamplerBatch((keys,), 1, function=collate_fn))
-        else:
-            data = data.shuffle() if shuffle else data
-            if batch_size is not None:
-                if data.root.indexed:
-                    batch_sampler = paddle.io.BatchSampler(
-                        dataset, None, bool(shuffle), batch_size, bool(drop_last)
-                    )
-                data = data.batch(batch_size, drop_last, collate=collate_fn)
-            elif collate_fn is not None:
-                data = data.map(collate_fn)
-        self.batch_sampler, self.batch_size, self.drop_last = batch_sampler, batch_size, drop_last
-        self.collate_fn, self.num_workers = collate_fn, whole("num_workers", num_workers)
-
-        options: dict[str, Any] = {"timeout": timeout} if timeout else {}
-        if num_workers:
-            options |= {"workers": num_workers, "backend": "process", "prefetch": prefetch_factor}
-        plan = {"initializer": worker_init_fn, "persistent": persistent_workers or reader.spec.persistent}
-        self._reader = reader.view(root=data.root, **plan, **options)
-        if timeout and not self._reader.options.workers:
-            warn(
-                "timeout= cannot interrupt the caller's own thread. Pass num_workers=1 or more, or leave it out."
-            )
+            self.batch_sampler = batch_sampler
+        self._given_sampler, self._always_shuffles = batch_sampler, bool(shuffle) and not sampler_shuffles
+        self._readers: weakref.WeakSet[Reader] = weakref.WeakSet()  # a loop may outlast its settings
+        self._adopt(self._settings_now())
 
     @staticmethod
     def from_generator(
@@ -94,10 +114,22 @@ class DataLoader(DropIn, paddle.io.DataLoader):  # type: ignore[misc]
         name: str = "",
         fixed_epoch: int | None = None,
     ) -> GeneratorLoader:
-        """Paddle's generator loader. No seed is needed if the setter is given a Reader."""
-        return_list = (
-            return_list or paddle.in_dynamic_mode()
-        )  # dygraph returns lists, and warns of its own default
+        """Paddle's `paddle.base.reader.DataLoader.from_generator`, with all of its arguments.
+
+        Args:
+            seed: An integer from 0, or a Seed. It is required unless the setter is given a Reader.
+            name: Loaders that differ in their seed or their name have unrelated streams.
+            fixed_epoch: Gives this epoch on every loop, as validation needs.
+
+        Raises:
+            ValueError: If there is no `capacity`, as in Paddle.
+
+        Example:
+            >>> loader = DataLoader.from_generator(capacity=4, seed=2020)
+            >>> len(list(loader.set_batch_generator(lambda: [(np.random.rand(2),)])))
+            1
+        """
+        return_list = return_list or paddle.in_dynamic_mode()  # dygraph warns of its own default
         stock = private.from_generator(
             feed_list, capacity, use_double_buffer, iterable, return_list, False, drop_last
         )
@@ -109,23 +141,45 @@ class DataLoader(DropIn, paddle.io.DataLoader):  # type: ignore[misc]
     def __bool__(self) -> bool:
         return True
 
-    def __iter__(self) -> Iterator[Any]:
-        for batch in self._reader:
-            fields = _tensors(batch, self.places[0])
-            if not paddle.in_dynamic_mode():
-                fields = fields if isinstance(fields, list | dict) else [fields]
-                if not self.return_list:
-                    values = fields.values() if isinstance(fields, dict) else fields
-                    fields = [dict(zip((each.name for each in self.feed_list), values, strict=True))]
-            yield fields
+    def __iter__(self) -> BatchIterator:
+        return BatchIterator(self, self._batches())
 
+    def close(self) -> None:
+        """Stop all loops and workers. The loader can be used again afterwards."""
+        for reader in list(self._readers):
+            reader.close()
 
-def _tensors(value: Any, place: Any) -> Any:
-    """Arrays become tensors and tuples become lists, as with Paddle's loader."""
-    if isinstance(value, np.ndarray):
-        return private.tensor(value, place) if value.dtype.kind not in "OSU" else value
-    if isinstance(value, Mapping):
-        return {key: _tensors(item, place) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        return [_tensors(item, place) for item in value]
-    return value
+    def _batches(self) -> Generator[Any, None, None]:
+        yield from converted(self, self._reader)
+
+    @property
+    def _reader(self) -> Reader:  # type: ignore[override]
+        now = self._settings_now()
+        if not now.same_as(self._settings):
+            if now.dataset is not self._settings.dataset:
+                self._origin = self._origin_of(
+                    settings.source_of(now.dataset, sampled=now.sampler is not None)
+                )
+            self._adopt(now)
+        return self._latest
+
+    def _origin_of(self, source: Node | Reader) -> Reader:
+        """A new dataset goes on with our seed and position, unless it is a Reader and so has its own."""
+        if isinstance(source, Reader):
+            return reader_for(source, "paddle", private.cover(), None, "", None)
+        return self._origin.view(root=source)
+
+    def _settings_now(self) -> Settings:
+        return settings.read(self, self._given_sampler, self._always_shuffles, self._persistent_workers)
+
+    def _adopt(self, now: Settings) -> None:
+        self._latest, self._settings = self._derive(now), now
+        self._readers.add(self._latest)
+
+    def _derive(self, now: Settings) -> Reader:
+        reader = settings.reader_with(self._origin, now)
+        if now.timeout and not reader.options.workers:
+            warn(
+                "timeout= cannot interrupt the caller's own thread. Pass num_workers=1 or more, or leave it out."
+            )
+        return reader

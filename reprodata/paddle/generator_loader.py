@@ -1,4 +1,9 @@
-"""`DataLoader.from_generator`: Paddle's own loader and queue, fed by a Reader."""
+"""`DataLoader.from_generator`: Paddle's own loader and queue, fed by a Reader.
+
+Paddle's thread outlives a loop that is left early, and loses the queued batches when its reader raises. So each epoch
+is a `_Feed`, which makes batches on that thread and keeps their positions and any error for the consumer's thread.
+A feed is always stopped and its thread joined: when its loop ends, on `close()`, or at exit.
+"""
 
 import atexit
 import copy
@@ -27,21 +32,21 @@ _running: "weakref.WeakSet[_Feed]" = weakref.WeakSet()
 class _Feed:
     """One epoch on its way through Paddle's thread and queue."""
 
-    def __init__(self, loop: EpochPass, loader: Any, setter: Setter) -> None:
-        self.loop, self.loader = loop, loader
-        self.places: deque[Position] = deque()  # of the batches that are in the queue
+    def __init__(self, epoch_pass: EpochPass, loader: Any, setter: Setter) -> None:
+        self.epoch_pass, self.loader = epoch_pass, loader
+        self.positions: deque[Position] = deque()  # of the batches that are in the queue
         self.error: BaseException | None = None
         _running.add(self)
         try:
             setter(loader, self._batches)
         except BaseException:
-            loop.close()
+            epoch_pass.close()
             raise
         private.guard_feed(loader, lambda read: functools.partial(self._guarded, read))
 
     def _batches(self) -> Iterator[Any]:
-        for place, batch in self.loop:
-            self.places.append(place)
+        for position, batch in self.epoch_pass:
+            self.positions.append(position)
             yield batch
 
     def _guarded(self, read: Callable[[], Iterable[Any]]) -> Iterator[list[Any]]:
@@ -62,12 +67,12 @@ class _Feed:
     def stop(self) -> None:
         if self in _running:
             _running.discard(self)
-            self.loop.cancel()
+            self.epoch_pass.cancel()
             try:
                 if thread := private.release_thread(self.loader):
                     join_or_warn(thread)
             finally:
-                self.loop.close()
+                self.epoch_pass.close()
 
     def raise_error(self) -> None:
         error, self.error = self.error, None
@@ -82,13 +87,18 @@ def _stop_all() -> None:
         feed.stop()
 
 
-class GeneratorLoader(DropIn):
-    """What `DataLoader.from_generator` returns. Give it a reader with one of the three setters."""
+class GeneratorLoader(DropIn, private.GeneratorLoaderBase):  # type: ignore[misc]
+    """What `DataLoader.from_generator` returns. Give it a reader with one of the three setters.
+
+    Each setter takes a reader function, any other source of `rd.Pipeline`, or a Reader, and returns the loader.
+    It raises a UsageError if there is no seed. `places` is as in Paddle.
+    """
 
     def __init__(
         self, stock: Any, process: bool, seed: SeedLike | None, name: str, fixed_epoch: int | None
     ) -> None:
         self._stock, self._process = stock, process
+        self._feeding = stock  # the stock loader, or the copy of it that the latest loop has
         self._identity = None if seed is None else Seed(seed), name, fixed_epoch
         self._feeds: weakref.WeakSet[_Feed] = weakref.WeakSet()
         self._started: _Feed | None = None
@@ -99,21 +109,32 @@ class GeneratorLoader(DropIn):
             raise UsageError(
                 "This loader has no reader yet. Call set_batch_generator or another setter first."
             )
-        if name in ("iterable", "queue"):
-            return getattr(self._stock, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    @property
+    def iterable(self) -> bool:
+        """Whether it is read with a loop, and not with `start()` and `reset()`."""
+        return bool(self._stock.iterable)
+
+    @property
+    def queue(self) -> Any:
+        """Paddle's queue of the latest epoch."""
+        return self._feeding.queue
 
     def set_sample_generator(
         self, reader: Any, batch_size: int, drop_last: bool = True, places: Any = None
     ) -> "GeneratorLoader":
+        """Read tuples of fields, and stack `batch_size` of them. `drop_last` leaves out a short last batch."""
         samples = self._read(reader)
         batches = Pipeline(samples.spec.root).batch(batch_size, drop_last, collate=list)
         return self._set(samples.view(root=batches.root), "set_sample_list_generator", places)
 
     def set_sample_list_generator(self, reader: Any, places: Any = None) -> "GeneratorLoader":
+        """Read lists of samples, as `paddle.batch` gives them, and stack each list."""
         return self._set(self._read(reader), "set_sample_list_generator", places)
 
     def set_batch_generator(self, reader: Any, places: Any = None) -> "GeneratorLoader":
+        """Read whole batches: tuples or lists of arrays."""
         return self._set(self._read(reader), "set_batch_generator", places)
 
     def _read(self, source: Any) -> Reader:
@@ -128,11 +149,8 @@ class GeneratorLoader(DropIn):
         self._reader = reader
         return self
 
-    def __call__(self) -> "GeneratorLoader":
-        return self
-
     def __iter__(self) -> Iterator[Any]:
-        if not self._stock.iterable:
+        if not self.iterable:
             raise UsageError(
                 "This loader has iterable=False. Call start(), run the program, then call reset()."
             )
@@ -147,24 +165,24 @@ class GeneratorLoader(DropIn):
 
     def _batches(self, reader: Reader) -> Generator[Any, None, None]:
         # A loader for each loop: one that is reused would let an old thread write to its new queue.
-        loader = copy.copy(self._stock)
+        loader = self._feeding = copy.copy(self._stock)
         private.end_quietly(loader)
         feed = _Feed(reader.begin_next(), loader, self._setter)
         self._feeds.add(feed)
         try:
             for batch in loader:
-                for _ in range(min(private.places_of(loader), len(feed.places))):
-                    feed.loop.received(feed.places.popleft())
+                for _ in range(min(private.places_of(loader), len(feed.positions))):
+                    feed.epoch_pass.received(feed.positions.popleft())
                 yield batch
-                feed.loop.require_open()
+                feed.epoch_pass.require_open()
             feed.raise_error()
-            feed.loop.finished()
+            feed.epoch_pass.finished()
         finally:
             feed.stop()
 
     def start(self) -> None:
         """With iterable=False: begin to feed the next epoch."""
-        if self._stock.iterable:
+        if self.iterable:
             raise UsageError("start() is for loaders with iterable=False. Loop over this one.")
         self.reset()
         self._started = _Feed(self._reader.begin_next(), self._stock, self._setter)
@@ -172,16 +190,17 @@ class GeneratorLoader(DropIn):
 
     def reset(self) -> None:
         """With iterable=False: stop feeding. This raises the reader's exception, if one ended the epoch."""
-        if self._stock.iterable:
+        if self.iterable:
             raise UsageError("reset() is for loaders with iterable=False. Leave the loop over this one.")
         feed, self._started = self._started, None
         if feed is not None:
             feed.stop()
             self._stock.reset()
-            feed.loop.finished()
+            feed.epoch_pass.finished()
             feed.raise_error()
 
     def state_dict(self) -> dict[str, Any]:
+        """Where the consumer stands. With iterable=False it is a UsageError between `start()` and `reset()`."""
         if self._started is not None:
             raise UsageError(
                 "With iterable=False the program takes batches where they cannot be counted. Take the state "
@@ -190,6 +209,7 @@ class GeneratorLoader(DropIn):
         return super().state_dict()
 
     def close(self) -> None:
+        """Stop all loops, threads and workers. The loader can be used again afterwards."""
         for feed in list(self._feeds):
             feed.stop()
         if self._started is not None:

@@ -4,14 +4,18 @@ import functools
 import re
 import threading
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import paddle
+from numpy.typing import NDArray
 from paddle.base import core
 from paddle.base.reader import DataLoader as LegacyLoader
 from paddle.base.reader import DataLoaderBase
+from paddle.io import reader as io_reader
+from paddle.io.dataloader import batch_sampler, collate, dataloader_iter, worker
+from paddle.profiler import timer
+from paddle.profiler.utils import in_profiler_mode
 
 from reprodata.errors import warn
 from reprodata.frameworks.seeding import Cover
@@ -21,7 +25,14 @@ from reprodata.scope.context import background, current
 from reprodata.seed import integer
 
 Dense = getattr(core, "DenseTensor", None) or core.LoDTensor
+# Bound here once, since `reprodata run` gives the public names to our loaders.
+StockLoader = io_reader.DataLoader
 from_generator = LegacyLoader.from_generator
+GeneratorLoaderBase = DataLoaderBase
+IteratorBase = dataloader_iter._DataLoaderIterBase
+StreamSampler = batch_sampler._InfiniteIterableSampler
+default_collate = collate.default_collate_fn
+_initialize, _timer = StockLoader.__init__, timer.benchmark()
 
 _RANDOM_OPS = re.compile(
     "(bernoulli|binomial|dirichlet|dropout|exponential|(truncated_)?gaussian|gumbel_softmax|multinomial|poisson"
@@ -64,7 +75,7 @@ class _PaddleCover(Cover):
 
 
 @functools.cache
-def cover() -> Cover:
+def cover() -> Cover:  # noqa: D103
     return _PaddleCover()
 
 
@@ -73,15 +84,29 @@ def _on_host(place: Any) -> bool:
     return not (place.is_gpu_place() or place.is_xpu_place() or place.is_custom_place())
 
 
-def tensor(array: np.ndarray[Any, Any], place: Any) -> Any:
-    """A tensor for `place`. On the CPU it shares the array's memory, and keeps the array alive."""
-    if array.dtype == np.uint16:
-        warn("Paddle reads uint16 arrays as bfloat16. If they hold integers, convert them to int32.")
+def tensor_maker(place: Any) -> Callable[[NDArray[Any]], Any]:
+    """A function that makes a tensor for `place`. On the CPU that shares the array's memory, and keeps it alive."""
+    make: Callable[[NDArray[Any]], Any]
     if not paddle.in_dynamic_mode():
-        return dense(array, place)
-    if _on_host(place):
-        return core.eager.Tensor(value=array, place=core.CPUPlace(), zero_copy=True)
-    return paddle.to_tensor(array, place=place)
+        make = functools.partial(dense, place=place)
+    elif _on_host(place):
+        make = functools.partial(core.eager.Tensor, place=core.CPUPlace(), zero_copy=True)
+    else:
+        make = functools.partial(paddle.to_tensor, place=place)
+
+    def tensor(array: NDArray[Any]) -> Any:
+        if array.dtype.char == "H":
+            warn("Paddle reads uint16 arrays as bfloat16. If they hold integers, convert them to int32.")
+        return make(array)
+
+    return tensor
+
+
+def moved(tensor: Any, place: Any) -> Any:
+    """A tensor that the dataset or `collate_fn` made, on `place` and with no gradient, as from Paddle's queue."""
+    if not paddle.in_dynamic_mode():
+        return dense(tensor, place)
+    return tensor.detach() if _on_host(place) else paddle.to_tensor(tensor, place=place)
 
 
 def dense(value: Any, place: Any = None) -> Any:
@@ -93,7 +118,49 @@ def dense(value: Any, place: Any = None) -> Any:
     return result if place is None or _on_host(place) else result._copy(place)
 
 
+def initialize(loader: Any, **arguments: Any) -> None:
+    """Run Paddle's constructor on `loader`, without the trial epochs that it reads to tune `num_workers`."""
+    tunes, io_reader.USE_AUTOTUNE = io_reader.USE_AUTOTUNE, False
+    try:
+        _initialize(loader, **arguments)
+    finally:
+        io_reader.USE_AUTOTUNE = tunes
+
+
+def samples_in_batch(sampler: Any) -> int:
+    """The width of a stock sampler's batches. Auto-parallel training multiplies it after construction."""
+    width: int = sampler.batch_size * getattr(sampler, "_acc_steps", 1)
+    return width
+
+
+def enter_worker() -> None:
+    """As in Paddle's workers, operators run at once and on the CPU: a forked process cannot use the GPU."""
+    paddle.disable_static()
+    paddle.base.framework._set_expected_place(core.CPUPlace())
+
+
+def set_worker_info(**fields: Any) -> None:
+    """Choose what `paddle.io.get_worker_info` answers in this process. With no fields, None."""
+    worker._worker_info = worker.WorkerInfo(**fields) if fields else None
+
+
+def is_profiling() -> bool:
+    """Whether a `paddle.profiler.Profiler` is running."""
+    return _timer.current_event is not None or in_profiler_mode()
+
+
+def timed_next(iterator: Any, batches: Iterator[Any]) -> Any:
+    """The next batch, with the wait for it booked as `iterator`'s reader cost and traced as a loader's event."""
+    with paddle.profiler.RecordEvent("reprodata.DataLoader", paddle.profiler.TracerEventType.Dataloader):
+        _timer.check_if_need_record(iterator)
+        _timer.before_reader()
+        batch = next(batches)
+        _timer.after_reader()
+    return batch
+
+
 def places_of(loader: Any) -> int:
+    """How many batches a generator loader takes for one step."""
     return len(loader._places or [None])
 
 

@@ -190,12 +190,12 @@ def test_worker_init_fn_runs_in_each_worker_and_changes_no_draw():
 
     def initialize(number):
         np.random.seed(number)
-        started.put((number, paddle.io.get_worker_info()))
+        started.put((number, paddle.io.get_worker_info().id))
 
     assert digests(DataLoader(Noisy(), num_workers=2, worker_init_fn=initialize, seed=1)) == digests(
         DataLoader(Noisy(), seed=1)
     )
-    assert {started.get(), started.get()} == {(0, None), (1, None)}
+    assert {started.get(), started.get()} == {(0, 0), (1, 1)}
 
 
 def test_a_reader_that_batches_passes_through():

@@ -1,0 +1,140 @@
+"""Read what a `DataLoader`'s attributes ask for, and make the Reader that does it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import attrs
+import paddle
+
+from reprodata.api import Pipeline
+from reprodata.errors import whole
+from reprodata.loaders.base import rank_of
+from reprodata.loaders.sources import Keyed, OneShot
+from reprodata.paddle import private
+from reprodata.pipeline.batching import SamplerBatch
+from reprodata.pipeline.builder import root_of
+from reprodata.pipeline.node import Node
+from reprodata.pipeline.sources import length_of, sampled
+from reprodata.reading.reader import Reader
+
+
+class Settings(NamedTuple):
+    """All that decides a loader's Reader. The last four are for a loader whose `sampler` is None."""
+
+    dataset: Any
+    collate_fn: Callable[..., Any] | None
+    num_workers: int
+    prefetch_factor: int
+    timeout: float
+    worker_init_fn: Callable[[int], object] | None
+    persistent: bool
+    sampler: Any = None  # the program's batch sampler
+    batch_size: int | None = None
+    shuffle: bool = False
+    drop_last: bool = False
+
+    def same_as(self, other: "Settings") -> bool:
+        """Whether nothing has been replaced. Objects go by identity, since a dataset may be an array."""
+        return all(
+            one is two or (type(one) in (int, float) and one == two)
+            for one, two in zip(self, other, strict=True)
+        )
+
+
+def source_of(dataset: Any, *, sampled: bool) -> Node | Reader:
+    """What reads `dataset`. Paddle only ever asks a dataset for keys, so it takes more than a Pipeline does."""
+    if isinstance(dataset, Reader):
+        return dataset
+    if isinstance(dataset, dict) and (sampled or 0 in dataset):
+        return Keyed((), dataset)
+    takes_keys = hasattr(dataset, "__getitem__") and not isinstance(dataset, paddle.io.IterableDataset)
+    return Keyed((), dataset) if sampled and takes_keys and length_of(dataset) is None else root_of(dataset)
+
+
+def read(loader: Any, given_sampler: object, always_shuffles: bool, persistent: bool) -> Settings:
+    """The settings as they stand. Like Paddle, this takes the batch size from the sampler and not the loader."""
+    common = Settings(
+        loader.dataset,
+        loader.collate_fn,
+        loader.num_workers,
+        loader.prefetch_factor,
+        loader.timeout,
+        loader.worker_init_fn,
+        bool(persistent),
+        shuffle=always_shuffles,
+    )
+    sampler = loader.batch_sampler
+    if sampler is None or not loader.auto_collate_batch:
+        return common
+    if type(sampler) is private.StreamSampler:
+        return common._replace(batch_size=sampler.batch_size, drop_last=loader.drop_last)
+    if sampler is given_sampler or not _is_plain(sampler, loader.dataset):
+        return common._replace(sampler=sampler)
+    return common._replace(
+        batch_size=private.samples_in_batch(sampler),
+        shuffle=always_shuffles or type(sampler.sampler) is paddle.io.RandomSampler,
+        drop_last=sampler.drop_last,
+    )
+
+
+def _is_plain(batch_sampler: Any, dataset: object) -> bool:
+    """Whether it reads each sample of `dataset` once. Our own shuffle then does its work, and resumes at once."""
+    if type(batch_sampler) is not paddle.io.BatchSampler:
+        return False
+    order = batch_sampler.sampler
+    if type(order) is paddle.io.RandomSampler:
+        if order.replacement or order.generator or order.num_samples != len(order.data_source):
+            return False
+    elif type(order) is not paddle.io.SequenceSampler:
+        return False
+    return order.data_source is dataset
+
+
+def reader_with(origin: Reader, settings: Settings) -> Reader:
+    """A view of `origin`, which reads the dataset, that also batches and has the workers."""
+    options: dict[str, Any] = {"timeout": settings.timeout} if settings.timeout else {}
+    if workers := whole("num_workers", settings.num_workers):
+        options |= {"workers": workers, "backend": "process", "prefetch": settings.prefetch_factor}
+    seed = origin.options.seed.child(origin.options.name).integer(31)
+    return origin.view(
+        root=_stages(origin.spec.root, settings),
+        initializer=_WorkerStart(
+            settings.dataset, settings.worker_init_fn, workers or origin.options.workers, seed
+        ),
+        persistent=settings.persistent or origin.spec.persistent,
+        **options,
+    )
+
+
+def _stages(source: Node, settings: Settings) -> Node:
+    sampler, collate = settings.sampler, settings.collate_fn
+    if sampler is not None:
+        # An iterator whose __iter__ is Python code may well rewind there.
+        one_shot = isinstance(sampler, Iterator) and not hasattr(type(sampler).__iter__, "__code__")
+        keys = sampled(source, OneShot(sampler) if one_shot else sampler, rank_of(sampler))
+        return SamplerBatch((keys,), 1, function=collate)
+    data = Pipeline(source).shuffle() if settings.shuffle else Pipeline(source)
+    if settings.batch_size is not None:
+        return data.batch(settings.batch_size, settings.drop_last, collate=collate).root
+    return (data if collate is None else data.map(collate)).root
+
+
+@attrs.frozen(eq=False)
+class _WorkerStart:
+    """Makes a new worker process look like one of Paddle's, and calls `worker_init_fn` in it."""
+
+    dataset: Any
+    worker_init_fn: Callable[[int], object] | None
+    workers: int
+    seed: int
+
+    def __call__(self, number: int) -> None:
+        private.enter_worker()
+        # One worker reads the whole of a stream. Were it told of others, it would leave out their shares.
+        is_stream = isinstance(self.dataset, paddle.io.IterableDataset)
+        number, workers = (0, 1) if is_stream else (number, self.workers)
+        private.set_worker_info(id=number, num_workers=workers, dataset=self.dataset, seed=self.seed)
+        if self.worker_init_fn is not None:
+            self.worker_init_fn(number)
+        if is_stream:
+            private.set_worker_info()
