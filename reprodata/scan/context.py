@@ -1,24 +1,17 @@
 """What the code around a node is for: loading data, one sample, a test, or a reader that is wrapped.
 
-Nothing in Python marks data code, so this weighs the evidence that a file offers: protocols, base
+Nothing in Python marks data code, so this weighs the evidence that a project offers: protocols, base
 classes, who calls whom, and the words in the names of functions, parameters, classes and folders.
 """
 
 import ast
 import re
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Iterator
 
-from reprodata.scan import project
-from reprodata.scan.libraries import GENERATORS
-from reprodata.scan.tree import Function, spelling, split_words, words
+from reprodata.scan.nodes import Function, spelling, split_words, vocabulary, words
 from reprodata.scan.values import Values
 
-
-def vocabulary(text: str) -> frozenset[str]:
-    """The space-separated words of `text`."""
-    return frozenset(text.split())
-
+_MAX_CALLERS = 60  # Callers further away than these say little, and are slow to find.
 
 _AUGMENTING = vocabulary(
     """aug augs augment augmentation augmentations augmenter augmentor autoaugment randaugment imaug
@@ -40,7 +33,7 @@ _SAMPLES = vocabulary(
 )
 _CHORES = vocabulary(
     """sleep retry backoff delay wait port tmp temp tempfile uuid plot show vis visualize visualization
-    visualizer palette demo benchmark"""
+    visualizer visual palette demo benchmark"""
 )
 _COLOURS = vocabulary("color colors colour colours")
 _MACHINERY = _COLOURS | vocabulary(
@@ -68,32 +61,47 @@ _PIPELINE_CALLS = vocabulary(
     """map imap flat_map map_readers xmap_readers Compose Lambda DataLoader GeneratorDataset from_generator
     set_sample_generator set_sample_list_generator set_batch_generator"""
 )
+_PIPELINE_ARGUMENTS = vocabulary("transform transforms target_transform collate_fn per_batch_map operations")
 
 
-class Module(Values):
-    """One file, as the rules see it."""
+class Context(Values):
+    """Judges what a piece of code is for."""
 
-    def __init__(self, root: ast.Module, path: Path) -> None:
-        """`path` is absolute. Its name and its packages count as evidence too."""
-        super().__init__(root)
-        self.path = path
-        self.notebook = path.suffix.lower() == ".ipynb"
-        place = project.place(path)
-        self.test_file = bool(re.fullmatch(r"test_.*|.*(?<!train)_test|conftest", path.stem))
-        self._place = {word for part in place for word in split_words(part)}
-        self.data_file = (
-            not self.test_file and bool(self._place & _DATA) and _MACHINERY.isdisjoint(split_words(path.stem))
+    def in_data_file(self, node: ast.AST) -> bool:
+        """Whether the names of the node's file and packages speak of data."""
+        tree = self.tree_of(node)
+        return (
+            not tree.is_test
+            and bool(tree.place & _DATA)
+            and _MACHINERY.isdisjoint(split_words(tree.path.stem))
         )
 
-    def callers(self, node: ast.AST) -> list[Function]:
-        """The function that `node` is in, then every function of this file that leads to it."""
+    def callers(self, node: ast.AST) -> Iterator[Function]:
+        """The function that `node` is in, then the functions of the project that lead to it, nearest first."""
         own = self.function(node)
         found: list[Function] = [own] if own else []
         for function in found:
-            found += [
-                f for f in dict.fromkeys(map(self.function, self._uses(function))) if f and f not in found
-            ]
-        return found
+            yield function
+            if len(found) < _MAX_CALLERS:
+                users = dict.fromkeys(map(self.function, self._uses(function)))
+                found += [user for user in users if user and user not in found]
+
+    def _witnesses(self, node: ast.AST) -> Iterator[Function]:
+        """The callers whose names count as evidence. A project is large, so from afar only data code does."""
+        tree = self.tree_of(node)
+        for function in self.callers(node):
+            if self.tree_of(function) is tree or self.in_data_file(function) or self.in_data_class(function):
+                yield function
+
+    def in_data_class(self, node: ast.AST) -> bool:
+        """Whether `node` is in a class whose names surely speak of data, or that has a dataset's methods."""
+        owner = self.owner(node)
+        if owner is None or self.in_model(node):
+            return False
+        named = self.class_words(owner)
+        return bool(named & _SURELY_DATA) or all(
+            self.defines(owner, name) for name in ("__getitem__", "__len__")
+        )
 
     def _uses(self, function: Function) -> list[ast.expr]:
         uses: list[ast.expr] = [function] if isinstance(function, ast.Lambda) else self.references(function)
@@ -116,19 +124,23 @@ class Module(Values):
 
     def defines(self, owner: ast.ClassDef, *methods: str) -> bool:
         """Whether a class has or inherits any of these methods."""
-        return any(self.bound_in(known, method) for known in self.lineage(owner) for method in methods)
+        return any(self.attribute(owner, method) for method in methods)
 
     def in_test(self, node: ast.AST) -> bool:
         """Whether `node` is in a test. A dataset class that a test file defines is not."""
         owner = self.owner(node)
-        if self.test_file:
+        if self.tree_of(node).is_test:
             return not (owner and self.defines(owner, *_PER_SAMPLE))
         return owner is not None and any(spelling(base).endswith("TestCase") for base in owner.bases)
 
     def in_model(self, node: ast.AST) -> bool:
         """Whether `node` is in a network layer."""
         owner = self.owner(node)
-        if owner is None or self.data_file or self.class_words(owner) & {"transform", "augment", "dataset"}:
+        if (
+            owner is None
+            or self.in_data_file(node)
+            or self.class_words(owner) & {"transform", "augment", "dataset"}
+        ):
             return False
         bases = {spelling(base) for known in self.lineage(owner) for base in known.bases}
         return self.defines(owner, "forward", "construct") or bool(bases & {"Layer", "Module", "Cell"})
@@ -148,9 +160,16 @@ class Module(Values):
         targets = getattr(self.statement(node), "targets", [])
         return any(words(n) & _CHORES for n in around) or any(words(t) & _CHORE_VALUES for t in targets)
 
+    def in_chores_file(self, node: ast.AST) -> bool:
+        """Whether the node's file is for plots, demos or benchmarks."""
+        return bool(self.tree_of(node).place & _CHORES)
+
     def beside_the_data(self, node: ast.AST) -> bool:
         """Whether `node` is for a chore, a test or a network."""
-        return self.for_chores(node) or self.in_test(node) or self.in_model(node)
+        if self.for_chores(node) or self.in_test(node) or self.in_model(node):
+            return True
+        among_models = bool(self.tree_of(node).place & {"modeling", "generation"})
+        return among_models and not (self.in_data_file(node) or self.per_sample(node))
 
     def in_machinery(self, node: ast.AST) -> bool:
         """Whether the names around `node` speak of checkpoints, builds, logs and such, and not of data."""
@@ -164,7 +183,11 @@ class Module(Values):
         }
         if any(map(_OTHER_SUFFIX.search, texts)):
             return True
-        if self.data_file or classes & {"dataset", "sampler"} or any(map(_DATA_SUFFIX.search, texts)):
+        if (
+            self.in_data_file(node)
+            or classes & {"dataset", "sampler"}
+            or any(map(_DATA_SUFFIX.search, texts))
+        ):
             return False
         named = {word for outer in around for word in words(outer)}
         if any(words(target) & _COLOURS for target in getattr(statement, "targets", ())):
@@ -174,17 +197,16 @@ class Module(Values):
         parts += [p for outer in around if isinstance(outer, Function) for p in self.parameters(outer)]
         # A sampler has weights and a blur has a kernel, so these two count only in a definition's name.
         named |= {word for part in parts for word in words(part)} - {"weights", "kernel"}
-        return bool(self._place & _MACHINERY_PLACES or named & _MACHINERY)
+        return bool(self.tree_of(node).place & _MACHINERY_PLACES or named & _MACHINERY)
 
     def in_data_code(self, node: ast.AST) -> bool:
         """Whether `node` takes part in choosing, loading or transforming data."""
         if self.beside_the_data(node):
             return False
-        callers = self.callers(node)
-        if self.data_file or any(spelling(function) in _PER_SAMPLE for function in callers):
+        if self.in_data_file(node) or any(spelling(f) in _PER_SAMPLE for f in self._witnesses(node)):
             return True
         return not self.in_machinery(node) and (
-            self.per_sample(node) or any(map(self._handles_data, callers))
+            self.per_sample(node) or any(map(self._handles_data, self._witnesses(node)))
         )
 
     def _handles_data(self, function: Function) -> bool:
@@ -196,7 +218,7 @@ class Module(Values):
 
     def per_sample(self, node: ast.AST) -> bool:
         """Whether `node` runs again for each sample or on each pass over the data."""
-        return not self.in_test(node) and any(map(self._serves_samples, self.callers(node)))
+        return not self.in_test(node) and any(map(self._serves_samples, self._witnesses(node)))
 
     def _serves_samples(self, function: Function) -> bool:
         name, owner = spelling(function), self.owner(function)
@@ -206,26 +228,40 @@ class Module(Values):
             return False
         if self._is_worker_init(function):
             return False
-        if function in self.generator_functions:
+        if function in self.tree_of(function).generator_functions:
             return not getattr(function, "decorator_list", None)  # A fixture or a context manager has one.
         parameters = self.parameters(function)
         if name in ("__call__", "apply", "forward") and owner:
             takes_sample = parameters and words(parameters[0]) & (_SAMPLES | {"data", "results"})
-            return bool(takes_sample or self.data_file or self.class_words(owner) & _DATA)
+            return bool(takes_sample or self.class_words(owner) & _DATA) or self.is_transform(owner)
         if parameters and words(function) & _AUGMENTING and not words(function) & {"build", "create", "make"}:
             return True
-        receivers = [call.func for use in self._uses(function) if (call := self._receiver(use))]
-        return any(spelling(f) in _PIPELINE_CALLS and "map" not in self.dotted(f) for f in receivers)
+        return any(map(self._joins_pipeline, self._uses(function)))
 
-    def _receiver(self, node: ast.AST) -> ast.Call | None:
-        """The call that `node` is an argument of."""
-        holder = self.parent[node]
-        if isinstance(holder, ast.keyword | ast.List):
-            return self._receiver(holder)
-        return holder if isinstance(holder, ast.Call) and holder.func is not node else None
+    def is_transform(self, owner: ast.ClassDef) -> bool:
+        """Whether a callable class is a transform, by its names, its file or what it is handed to."""
+        if self.class_words(owner) & _AUGMENTING or self.in_data_file(owner):
+            return True
+        built = (call for use in self.references(owner) if (call := self.call_of(use)))
+        return any(self._joins_pipeline(call) or self.in_data_class(call) for call in built)
+
+    def _joins_pipeline(self, value: ast.AST, hops: int = 4) -> bool:
+        """Whether a function or an object is handed to a loader, to `.map` or to a dataset as its transform."""
+        match holder := self.parent[value]:
+            case ast.keyword() if holder.arg in _PIPELINE_ARGUMENTS:
+                return True
+            case ast.keyword() | ast.List():
+                return self._joins_pipeline(holder, hops)
+            case ast.Assign(targets=[ast.Name() as target]) if hops:
+                return any(self._joins_pipeline(use, hops - 1) for use in self.references(target))
+            case ast.Call(func=receiver) if receiver is not value:
+                if spelling(receiver) in _PIPELINE_CALLS:
+                    return "map" not in self.dotted(receiver)
+                return any(self.defines(owner, "__getitem__") for owner in self.classes(receiver))
+        return False
 
     def only_in_set_up(self, node: ast.AST) -> bool:
-        """Whether every path in this file to `node` starts in a constructor."""
+        """Whether every path to `node` starts in a constructor."""
         for function in self.callers(node):
             uses = self._uses(function)
             if spelling(function) not in _SET_UP and not (uses and all(map(self.function, uses))):
@@ -237,40 +273,11 @@ class Module(Values):
         tests = (outer.test for outer in self.ancestors(node) if isinstance(outer, ast.If))
         return any(spelling(part) == "__name__" for test in tests for part in ast.walk(test))
 
-    def wrapped(self, node: ast.AST) -> bool:
-        """Whether `node` runs in a reprodata scope, where global and unseeded generators are private."""
-        if "reprodata" not in self.imports:
-            return False
-        if any(outer in self._wrapped for outer in self.ancestors(node)):
-            # A constructor runs before any scope exists. Only a generator that it keeps is adopted later.
-            return spelling(self.function(node)) not in _SET_UP or self.is_call_to(node, GENERATORS)
-        callers = self.callers(node)
-        uses = [use for function in callers for use in self.references(function)]
-        return any(outer in self._wrapped for use in uses for outer in self.ancestors(use))
+    def is_set_up(self, function: Function | None) -> bool:
+        """Whether the function is a constructor."""
+        return spelling(function) in _SET_UP
 
-    @cached_property
-    def _wrapped(self) -> set[ast.AST]:
-        found: set[ast.AST] = set()
-        for block in self.all(ast.With):
-            if any(self._is_reprodata(item.context_expr) for item in block.items):
-                found.add(block)
-        for function in self.all(ast.FunctionDef):
-            if any(map(self._is_reprodata, function.decorator_list)):
-                found.add(function)
-        found.update(part for part in self.given_to_reprodata if isinstance(part, Function | ast.ClassDef))
-        # Indexing or looping over an object runs its class's code, though no method is named.
-        uses = [use for code in found for use in ast.walk(code) if isinstance(use, ast.Name | ast.Attribute)]
-        classes = {part for use in uses for part in self.ingredients(use)} | found
-        return found.union(*(self.lineage(part) for part in classes if isinstance(part, ast.ClassDef)))
-
-    @cached_property
-    def given_to_reprodata(self) -> set[ast.AST]:
-        """Everything that goes into the arguments of a pipeline, a wrapped reader or a reprodata loader."""
-        calls = [call for call in self.all(ast.Call) if self._is_reprodata(call.func)]
-        given = [value for call in calls for value in (*call.args, *call.keywords)]
-        return {part for value in given for part in self.ingredients(value)}
-
-    def _is_reprodata(self, node: ast.AST) -> bool:
-        scoping = ("wrap", "scope", "Pipeline", "interleave", "mix", "chain", "zip", "paddle", "mindspore")
-        prefixes = tuple(f"reprodata.{name}" for name in (*scoping, "files"))
-        return any(name.startswith(prefixes) for name in self.dotted(node))
+    def is_reported(self, node: ast.AST) -> bool:
+        """Whether the value is in a message for people."""
+        calls = (outer for outer in self.ancestors(node) if isinstance(outer, ast.Call))
+        return any(words(call.func) & {"print", "log", "info", "debug", "warning"} for call in calls)

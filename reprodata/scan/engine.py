@@ -3,20 +3,24 @@
 import ast
 import gc
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import attrs
 
 from reprodata.errors import UsageError
-from reprodata.scan import files, source
-from reprodata.scan.context import Module
+from reprodata.scan import files, layout, source
+from reprodata.scan.module import Module
+from reprodata.scan.nodes import Located
+from reprodata.scan.project import Project
 from reprodata.scan.rules import RULES, matching
 from reprodata.scan.rules.base import Rule
 from reprodata.scan.settings import SettingsByFolder
-from reprodata.scan.tree import MAX_DEPTH
+from reprodata.scan.tree import MAX_DEPTH, Tree
 
 
 @attrs.frozen
@@ -62,20 +66,33 @@ def scan(
 ) -> Result:
     """Scan files and folders. `select` replaces pyproject.toml's choice of rules, and `ignore` adds to it."""
     result, settings = Result(), SettingsByFolder()
-    for path in _files(paths, settings, result):
+
+    def choose(path: Path) -> Scanned:
         own = settings[files.absolute(path).parent]
-        codes = (own.select - own.ignore if select is None else select) - ignore
-        if not codes:
-            raise UsageError(f"No rule is left to run on {path}: every selected rule is also ignored.")
+        if codes := (own.select - own.ignore if select is None else select) - ignore:
+            return Scanned(codes, own.baseline)
+        raise UsageError(f"No rule is left to run on {path}: every selected rule is also ignored.")
+
+    for root, members in _by_project(_files(paths, settings, result)).items():
+        listing = partial(files.walk, root.folder, settings, lambda *failure: None, root.enters)
+        with _collector_paused():
+            _scan_project(Project(root.folder, listing), {path: choose(path) for path in members}, result)
+    result.findings.sort(key=lambda finding: finding.path)
+    return result
+
+
+def _scan_project(project: Project, members: dict[Path, Scanned], result: Result) -> None:
+    consulted: dict[Tree, Module] = {}
+    for path, chosen in members.items():
         try:
-            with _collector_paused():
-                _scan_file(path, codes, result)
-            result.scanned[path] = Scanned(codes, own.baseline)
+            module = Module(project.tree(files.absolute(path)), project, consulted)
+            _scan_file(path, module, chosen.codes, result)
+            result.scanned[path] = chosen
         except source.Unreadable as error:
             result.skipped.append(Skipped(path, str(error)))
         except RecursionError:
             result.skipped.append(Skipped(path, f"it is past the nesting limit of {MAX_DEPTH} levels"))
-    return result
+    consulted.clear()  # Its modules refer back to it, and would keep every syntax tree alive.
 
 
 @contextmanager
@@ -90,8 +107,9 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _files(paths: Sequence[Path], settings: SettingsByFolder, result: Result) -> list[Path]:
-    found: dict[Path, Path] = {}
+def _files(paths: Sequence[Path], settings: SettingsByFolder, result: Result) -> dict[Path, Path | None]:
+    """The files to scan, each with the named folder in which it was found."""
+    found: dict[Path, tuple[Path, Path | None]] = {}
     for given in paths:
         if not given.exists():
             raise UsageError(f"{given} does not exist. Give the path of a file or a folder.")
@@ -102,16 +120,35 @@ def _files(paths: Sequence[Path], settings: SettingsByFolder, result: Result) ->
             continue
         below = files.walk(given, settings, lambda *failure: result.skipped.append(Skipped(*failure)))
         for path in below if is_folder else [given]:
-            found.setdefault(files.absolute(path), path)
-    return sorted(found.values())
+            found.setdefault(files.absolute(path), (path, full if is_folder else None))
+    return dict(sorted(found.values()))
 
 
-def _scan_file(path: Path, codes: frozenset[str], result: Result) -> None:
-    code = source.read(path)
+class _Root(NamedTuple):
+    folder: Path
+    enters: Callable[[Path], bool] = bool  # Which of the folders below belong to the project.
+
+
+def _by_project(found: dict[Path, Path | None]) -> dict[_Root, list[Path]]:
+    """The files by project. Where nothing marks a root, the named folder or the file's package stands in."""
+    members = defaultdict(list)
+    marked_root = cache(layout.project_root)
+    for path, named in found.items():
+        folder = files.absolute(path).parent
+        root = marked_root(folder) or (named if named and not layout.is_package(named) else None)
+        # A loose script may lie in a home folder, of which only the packages beside it are its business.
+        members[_Root(root) if root else _Root(layout.import_root(folder), layout.is_package)].append(path)
+    return members
+
+
+def _scan_file(path: Path, module: Module, codes: frozenset[str], result: Result) -> None:
+    code = module.tree.source
     result.skipped += [Skipped(path, problem) for problem in code.problems]
-    module = Module(code.tree, files.absolute(path))
     hits = [(RULES[name], *hit) for name in sorted(codes) for hit in RULES[name].check(module)]
-    comments = code.comments() if hits else {}
+    hits = [hit for hit in hits if module.is_here(hit[1])]
+    # Finding the comments takes longer than parsing, and they seldom matter.
+    commented = any("#" in code.lines[node.lineno - 1] for _, node, _ in hits)
+    comments = code.comments() if commented or (hits and any("reprodata:" in s for s in code.lines)) else {}
     ignored = {line: _ignored_rules(comment) for line, comment in comments.items()}
     for label in sorted({label for labels in ignored.values() for label in labels if not matching(label)}):
         result.notes.append(f"{path}: an ignore comment names {label}, which is no rule")
@@ -133,7 +170,7 @@ def _ignored_rules(comment: str) -> list[str]:
     return list(RULES) if match[1] is None else re.findall(r"[\w-]+", match[1])
 
 
-def _comment_lines(module: Module, node: ast.expr | ast.stmt) -> set[int]:
+def _comment_lines(module: Module, node: Located) -> set[int]:
     """A formatter may move a comment to either end of a statement that it spreads over several lines."""
     lines = set(range(node.lineno, (node.end_lineno or node.lineno) + 1))
     statement = module.statement(node)

@@ -38,8 +38,13 @@ def absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))
 
 
-def walk(root: Path, settings: SettingsByFolder, failed: Callable[[Path, str], None]) -> Iterator[Path]:
-    """The files below `root`, in sorted order. `root` itself is read even if git ignores it."""
+def walk(
+    root: Path,
+    settings: SettingsByFolder,
+    failed: Callable[[Path, str], None],
+    enters: Callable[[Path], bool] = bool,
+) -> Iterator[Path]:
+    """The files below `root`, in the folders that `enters` accepts. `root` itself is read even if git ignores it."""
     pending = [(root, _ignores_above(absolute(root)))]
     while pending:
         folder, ignores = pending.pop()
@@ -52,7 +57,11 @@ def walk(root: Path, settings: SettingsByFolder, failed: Callable[[Path, str], N
             continue
         for entry in entries:
             path, is_folder = full / entry.name, entry.is_dir(follow_symlinks=False)
-            wanted = not _is_foreign(path) if is_folder else entry.name.lower().endswith(_SUFFIXES)
+            wanted = (
+                enters(path) and not _is_foreign(path)
+                if is_folder
+                else entry.name.lower().endswith(_SUFFIXES)
+            )
             if not wanted or _ignored(path, is_folder, ignores) or settings[full].excludes(path, is_folder):
                 continue
             if is_folder:

@@ -72,3 +72,23 @@ VOLATILE = (
 LISTINGS = names("", "os.listdir os.scandir os.walk os.fwalk glob.glob glob.iglob") | names(
     "tensorflow.io.gfile", "glob listdir walk"
 )
+
+# What is given to these, or to a method of what they return, runs in a scope.
+SCOPING = tuple(
+    names("reprodata", "wrap scope Pipeline interleave mix chain zip files blocks pack paddle mindspore")
+)
+ACTIVATORS = names("reprodata", "activate")
+
+# The starts of the full names of the frameworks' own transforms.
+TRANSFORM_PACKAGES = ("mindspore.dataset.", "paddle.vision.transforms.", "torchvision.transforms.")
+
+DISTRIBUTED_SAMPLERS = names("torch.utils.data", "DistributedSampler") | names(
+    "", "paddle.io.DistributedBatchSampler paddlenlp.utils.batch_sampler.DistributedBatchSampler"
+)
+
+# Each joins the process to the other ranks of a job.
+JOINS_RANKS = (
+    names("paddle.distributed", "init_parallel_env fleet.init")
+    | names("mindspore.communication", "init management.init")
+    | names("", "torch.distributed.init_process_group mindspore.mint.distributed.init_process_group")
+)

@@ -1,12 +1,12 @@
 """Whether the order of an unordered collection is used: follow it forward until it is sorted or dropped."""
 
 import ast
-from collections.abc import Iterator
-from enum import IntEnum
+from collections.abc import Iterable, Iterator
+from enum import Enum, IntEnum, auto
 
-from reprodata.scan.context import Module, vocabulary
 from reprodata.scan.libraries import DRAW_METHODS
-from reprodata.scan.tree import Comprehension, Function, end, is_constant, spelling, start, words
+from reprodata.scan.module import Module
+from reprodata.scan.nodes import Comprehension, Function, end, is_constant, spelling, start, vocabulary, words
 
 
 class Use(IntEnum):
@@ -18,6 +18,16 @@ class Use(IntEnum):
     DECIDES = 3  # It is indexed, numbered, paired, shuffled, yielded or written out.
 
 
+class Kind(Enum):
+    """What holds the elements. A sequence that escapes promises an order, and a set or a dict does not."""
+
+    SEQUENCE = auto()
+    SET = auto()
+    DICT = auto()
+
+
+_MAX_STEPS = 300  # A trail that is longer counts as out of sight in other files.
+
 _KEEPS_ORDER = vocabulary(
     """list tuple iter reversed map filter array asarray chain from_iterable tqdm track deque copy deepcopy
     tolist fromkeys concatenate concat stack vstack hstack imap starmap series dataframe"""
@@ -28,26 +38,23 @@ _FORGETS_ORDER = vocabulary(
     format repr str log debug info warn warning error exception critical echo remove rmtree unlink update
     union intersection difference issubset issuperset isdisjoint sort sorted natsorted count"""
 )
-_GROWS = vocabulary("append extend insert appendleft put")
+GROWS = vocabulary("append extend insert appendleft put")
+_SET_METHODS = vocabulary("union difference intersection")
 _WRITES = vocabulary("write writelines writerow writerows")
 
-# A value to follow, and whether it is still a set. A set that escapes promises no order; a list does.
-_Step = tuple[ast.AST, bool] | Use
+# A value to follow and what it is by now, or a use that ends the trail.
+_Step = tuple[ast.AST, Kind] | Use
 
 
-def order_use(module: Module, value: ast.AST, is_set: bool = False) -> Use:
-    """The strongest use that is made of the order of `value`."""
-    flow, strongest = _Flow(module), Use.NONE
-    pending = [(value, is_set)]
-    seen = set(pending)
-    while pending and strongest < Use.DECIDES:
-        for step in flow.after(*pending.pop()):
-            if isinstance(step, Use):
-                strongest = max(strongest, step)
-            elif step not in seen:
-                seen.add(step)
-                pending.append(step)
-    return strongest
+def order_use(module: Module, value: ast.AST, kind: Kind = Kind.SEQUENCE, afar: bool = True) -> Use:
+    """The strongest use that is made of the order of `value`. Without `afar`, it stops at the file's edge."""
+    return _Flow(module).strongest([(value, kind)], afar)
+
+
+def growth_use(module: Module, collection: ast.expr, moment: ast.AST) -> Use:
+    """The strongest use that is made of the order in which a list grows at `moment`."""
+    flow = _Flow(module)
+    return flow.strongest(flow.grown(collection, moment))
 
 
 def sorts(module: Module, use: ast.AST) -> bool:
@@ -64,96 +71,115 @@ class _Flow:
     def __init__(self, module: Module) -> None:
         self.module = module
 
-    def after(self, node: ast.AST, is_set: bool) -> Iterator[_Step]:
+    def strongest(self, first: Iterable[_Step], afar: bool = True) -> Use:
+        """Follow every trail from these steps on."""
+        strongest, pending, seen = Use.NONE, list(first), set()
+        while pending and strongest < Use.DECIDES:
+            if isinstance(step := pending.pop(), Use):
+                strongest = max(strongest, step)
+            elif step not in seen:
+                seen.add(step)
+                node, kind = step
+                if self.module.is_here(node) or (afar and len(seen) < _MAX_STEPS):
+                    pending += self._after(node, kind)
+                elif kind is Kind.SEQUENCE:
+                    pending.append(Use.ESCAPES)
+        return strongest
+
+    def _after(self, node: ast.AST, kind: Kind) -> Iterator[_Step]:
         """Where the value of `node` goes next."""
         module = self.module
         match holder := module.parent[node]:
             case ast.Call() if holder.func is not node:
-                yield from self._argument(holder, node, is_set)
+                yield from self._argument(holder, node, kind)
             case ast.keyword():
-                yield from self._argument(module.parent[holder], node, is_set)
+                yield from self._argument(module.parent[holder], node, kind)
+            case ast.Attribute(attr="items" | "keys" | "values" | "copy") if kind is Kind.DICT:
+                yield module.parent[holder], kind
+            case ast.Attribute() | ast.Subscript() if kind is Kind.DICT:
+                pass  # Looking up a key does not depend on the order.
             case ast.Attribute(attr=method) if method in _DECIDES:
                 yield Use.DECIDES
-            case ast.Attribute(attr=method) if method in _KEEPS_ORDER | {
-                "union",
-                "difference",
-                "intersection",
-            }:
-                yield module.parent[holder], is_set
+            case ast.Attribute(attr=method) if method in _KEEPS_ORDER | _SET_METHODS:
+                yield module.parent[holder], kind
             case ast.Subscript(ctx=ast.Load()) if holder.value is node:
                 yield from self._indexed(holder)
             case ast.Assign() | ast.AnnAssign() | ast.AugAssign() | ast.NamedExpr() if holder.value is node:
                 for target in holder.targets if isinstance(holder, ast.Assign) else [holder.target]:
-                    yield from self._stored(target, holder, is_set)
+                    yield from self._stored(target, holder, kind)
             case ast.AugAssign():
-                yield from self._stored(node, holder, is_set)
+                yield from self._stored(node, holder, kind)
             case ast.withitem(optional_vars=ast.expr() as target):
-                yield from self._stored(target, node, is_set)
+                yield from self._stored(target, node, kind)
             case ast.For() | ast.AsyncFor() if holder.iter is node:
                 yield from self._loop(holder)
             case ast.comprehension() if holder.iter is node:
                 if isinstance(built := module.parent[holder], ast.ListComp | ast.GeneratorExp):
-                    yield built, False
-            case ast.ListComp() | ast.GeneratorExp() if not is_set:
-                yield holder, False
-            case ast.DictComp() if not is_set:
+                    yield built, Kind.SEQUENCE
+                elif isinstance(built, ast.DictComp):
+                    yield built, Kind.DICT
+            case ast.ListComp() | ast.GeneratorExp() if kind is Kind.SEQUENCE:
+                yield holder, Kind.SEQUENCE
+            case ast.DictComp() if kind is Kind.SEQUENCE:
                 yield Use.ESCAPES
             case ast.Starred():
-                yield module.parent[holder], False
+                yield module.parent[holder], Kind.SEQUENCE
             case ast.IfExp() if holder.test is node:
                 pass
             case ast.BinOp(op=ast.Mod()):
                 pass
             case ast.BinOp() | ast.BoolOp() | ast.IfExp() | ast.Await():
-                yield holder, is_set
-            case ast.Tuple() | ast.List() | ast.Dict() | ast.Yield() if not is_set:
+                yield holder, kind
+            case ast.Tuple() | ast.List() | ast.Dict() | ast.Yield() if kind is Kind.SEQUENCE:
                 if not any(isinstance(n, ast.Raise | ast.Assert | ast.BinOp) for n in module.ancestors(node)):
                     yield Use.ESCAPES
             case ast.YieldFrom():
                 yield from self._yielded(holder)
             case ast.Return() | ast.Lambda():
-                yield from self._returned(module.function(node), is_set, Use.ESCAPES)
+                yield from self._returned(module.function(node), kind, Use.ESCAPES)
 
-    def _argument(self, call: ast.AST, node: ast.AST, is_set: bool) -> Iterator[_Step]:
+    def _argument(self, call: ast.AST, node: ast.AST, kind: Kind) -> Iterator[_Step]:
         module = self.module
         if not isinstance(call, ast.Call) or isinstance(module.statement(call), ast.Raise | ast.Assert):
             return
         name = spelling(call.func)
-        if callees := module.callees(call):
-            for function in callees:
-                for parameter in module.parameters(function):
-                    if module.given(call, function, parameter) is node:
-                        yield from self._later_uses(parameter, parameter, is_set)
+        # What a name such as `logger.info` or `tqdm` says is surer than a trail through the code behind it.
+        forgets = bool(words(call.func) & _FORGETS_ORDER)
+        known = forgets or name.lower() in _KEEPS_ORDER
+        parameters = [p for p in module.receiving(call, node) if not known or module.is_here(p)]
+        if parameters:
+            for parameter in parameters:
+                yield from self._later_uses(parameter, parameter, kind)
         elif name == "enumerate":
-            yield Use.DECIDES if self._number_matters(call) else (call, False)
+            yield Use.DECIDES if self._number_matters(call) else (call, Kind.SEQUENCE)
         elif name == "next":
             yield Use.NONE if isinstance(module.parent[call], ast.Compare) else Use.FIRST
         elif name in _DECIDES or name in _WRITES:
             yield Use.DECIDES
         elif name.lower() in _KEEPS_ORDER or name == "join":
-            yield call, is_set and name.endswith("copy")
-        elif name in _GROWS and isinstance(call.func, ast.Attribute):
-            if name == "extend" or not is_set:
-                yield from self._grown(call.func.value, call)
-        elif not is_set and not words(call.func) & _FORGETS_ORDER:
+            yield call, kind if name.endswith("copy") else Kind.SEQUENCE
+        elif name in GROWS and isinstance(call.func, ast.Attribute):
+            if name == "extend" or kind is Kind.SEQUENCE:
+                yield from self.grown(call.func.value, call)
+        elif kind is Kind.SEQUENCE and not forgets:
             yield Use.ESCAPES
 
     def _indexed(self, subscript: ast.Subscript) -> Iterator[_Step]:
         """Taking the only element, or each element in turn, does not depend on the order."""
         index, name = subscript.slice, spelling(subscript.value)
         if isinstance(index, ast.Slice) and not (index.lower or index.upper or index.step):
-            yield subscript, False
+            yield subscript, Kind.SEQUENCE
         elif is_constant(index, 0):
             checks = (
                 c
-                for c in self.module.all(ast.Compare)
+                for c in self.module.tree_of(index).all(ast.Compare)
                 if self.module.function(c) is self.module.function(index)
             )
             if not any(_counts_to_one(check, name) for check in checks):
                 yield Use.FIRST
         elif loop := self._loop_over_positions(index, name):
             yield from self._loop(loop)
-        elif not self._only_reported(subscript):
+        elif not self.module.is_reported(subscript):
             yield Use.DECIDES
 
     def _loop_over_positions(self, index: ast.expr, name: str) -> ast.For | None:
@@ -163,44 +189,41 @@ class _Flow:
                     return loop
         return None
 
-    def _only_reported(self, node: ast.AST) -> bool:
-        calls = (outer for outer in self.module.ancestors(node) if isinstance(outer, ast.Call))
-        return any(words(call.func) & {"print", "log", "info", "debug", "warning"} for call in calls)
-
     def _number_matters(self, enumerated: ast.Call) -> bool:
         """Whether the number from `enumerate` is for more than showing progress."""
         module, loop = self.module, self.module.parent[enumerated]
         if not (isinstance(loop, ast.For | ast.comprehension) and isinstance(loop.target, ast.Tuple)):
             return True
         return any(
-            not self._only_reported(use) and not isinstance(getattr(module.parent[use], "op", None), ast.Mod)
+            not self.module.is_reported(use)
+            and not isinstance(getattr(module.parent[use], "op", None), ast.Mod)
             for number in loop.target.elts[:1]
             for use in module.references(number)
         )
 
-    def _stored(self, target: ast.AST, moment: ast.AST, is_set: bool) -> Iterator[_Step]:
+    def _stored(self, target: ast.AST, moment: ast.AST, kind: Kind) -> Iterator[_Step]:
         if isinstance(target, ast.Name | ast.Attribute):
-            yield from self._later_uses(target, moment, is_set)
+            yield from self._later_uses(target, moment, kind)
         elif isinstance(target, ast.Tuple | ast.List):
             yield Use.DECIDES if len(target.elts) > 1 else Use.NONE
-        elif not is_set:
+        elif kind is Kind.SEQUENCE:
             yield Use.ESCAPES
 
-    def _later_uses(self, binder: ast.AST, moment: ast.AST, is_set: bool) -> Iterator[_Step]:
+    def _later_uses(self, binder: ast.AST, moment: ast.AST, kind: Kind) -> Iterator[_Step]:
         """The uses of a variable from `moment` on, up to where it is sorted."""
-        module, function = self.module, self.module.function(moment)
+        module = self.module
         uses = module.references(binder)
-        here = [use for use in uses if module.function(use) is function and start(use) >= end(moment)]
+        here = [use for use in uses if module.same_body(use, moment) and start(use) >= end(moment)]
         for use in here:
             if sorts(module, use) or self._replaced_by_sorted(use):
                 return
-            yield use, is_set
-        elsewhere = [use for use in uses if module.function(use) is not function]
+            yield use, kind
+        elsewhere = [use for use in uses if not module.same_body(use, moment)]
         if any(sorts(module, use) or self._replaced_by_sorted(use) for use in elsewhere):
             return
-        yield from ((use, is_set) for use in elsewhere)
-        kept = isinstance(binder, ast.Attribute) or next(module.scopes(binder)) is module.root
-        if kept and not uses and not is_set:
+        yield from ((use, kind) for use in elsewhere)
+        kept = isinstance(binder, ast.Attribute) or isinstance(next(module.scopes(binder)), ast.Module)
+        if kept and not uses and kind is Kind.SEQUENCE:
             yield Use.ESCAPES
 
     def _replaced_by_sorted(self, use: ast.AST) -> bool:
@@ -209,22 +232,40 @@ class _Flow:
                 return spelling(target) == spelling(use)
         return False
 
-    def _grown(self, collection: ast.expr, moment: ast.AST) -> Iterator[_Step]:
+    def grown(self, collection: ast.expr, moment: ast.AST) -> Iterator[_Step]:
         """A list that takes elements in the order that is being followed has that order from then on."""
         module = self.module
         if not isinstance(collection, ast.Name | ast.Attribute):
             root = next((n for n in ast.walk(collection) if isinstance(n, ast.Name)), None)
-            later = [n for n in module.calls_named("sort", "sorted") if start(n) > start(moment)]
+            later = [
+                n
+                for n in module.view(module.tree_of(moment)).calls_named("sort", "sorted")
+                if start(n) > start(moment)
+            ]
             if root and not any(module.function(n) is module.function(moment) for n in later):
                 yield Use.ESCAPES
             return
         for binder in module.sources(collection):
             if binder is collection or not module.inside(binder, moment):
-                steps = list(self._later_uses(binder, moment, False))
+                steps = list(self._later_uses(binder, moment, Kind.SEQUENCE))
                 shared = isinstance(binder, ast.Attribute | ast.arg)
                 yield from steps
-                if shared and not any(start(use) >= end(moment) for use in module.references(binder)):
+                uses = (
+                    use for use in module.references(binder) if module.tree_of(use) is module.tree_of(moment)
+                )
+                if shared and not any(start(use) >= end(moment) for use in uses):
                     yield Use.ESCAPES
+            elif isinstance(other := module.assigned(binder), ast.Name) and start(other) < start(collection):
+                yield from self.grown(other, moment)
+
+    def _filled(self, table: ast.expr, loop: ast.AST) -> Iterator[_Step]:
+        """A dict keeps its keys in the order in which a loop adds them."""
+        module = self.module
+        for binder in module.sources(table):
+            made = module.assigned(binder)
+            is_dict = isinstance(made, ast.Dict) or spelling(made) in ("dict", "defaultdict", "OrderedDict")
+            if is_dict and not module.inside(binder, loop):
+                yield from self._later_uses(binder, loop, Kind.DICT)
 
     def _loop(self, loop: ast.For | ast.AsyncFor) -> Iterator[_Step]:
         """A loop that treats each element by itself is harmless. One that builds something in turn is not."""
@@ -233,8 +274,8 @@ class _Flow:
             match node:
                 case ast.Yield() | ast.YieldFrom() if module.function(node) is module.function(loop):
                     yield from self._yielded(node)
-                case ast.Call(func=ast.Attribute(value=target, attr=method)) if method in _GROWS:
-                    yield from self._grown(target, loop)
+                case ast.Call(func=ast.Attribute(value=target, attr=method)) if method in GROWS:
+                    yield from self.grown(target, loop)
                 case ast.Call(func=ast.Attribute(value=ast.Name() as target, attr=method)) if (
                     method in _WRITES
                 ):
@@ -247,16 +288,20 @@ class _Flow:
                 case ast.If(test=ast.Compare(left=left), body=[ast.Break()]) if self._is_tally(left, loop):
                     yield Use.DECIDES
                 case ast.AugAssign(target=target, value=value) if self._is_sequence(value):
-                    yield from self._later_uses(target, loop, False)
+                    yield from self._later_uses(target, loop, Kind.SEQUENCE)
                 case (
                     ast.Assign(targets=[ast.Subscript(value=table)], value=value)
                     | ast.Call(func=ast.Attribute(value=table, attr="setdefault"), args=[_, value])
                 ) if self._is_running_number(value, table, loop):
                     yield Use.DECIDES
-                case ast.Subscript(ctx=ast.Store(), value=table, slice=key) if self._is_running_number(
-                    key, table, loop
+                case (
+                    ast.Subscript(ctx=ast.Store(), value=table, slice=key)
+                    | ast.Call(func=ast.Attribute(value=table, attr="setdefault"), args=[key, _])
                 ):
-                    yield Use.DECIDES
+                    if self._is_running_number(key, table, loop):
+                        yield Use.DECIDES
+                    elif not isinstance(key, ast.Constant):
+                        yield from self._filled(table, loop)
 
     def _draws(self, source: ast.expr, method: str, loop: ast.AST) -> bool:
         """With one generator for the whole loop, the order decides which element gets which draw."""
@@ -284,13 +329,13 @@ class _Flow:
         return any(spelling(length.args[0]) == spelling(table) for length in lengths)
 
     def _yielded(self, node: ast.AST) -> Iterator[_Step]:
-        return self._returned(self.module.function(node), False, Use.DECIDES)
+        return self._returned(self.module.function(node), Kind.SEQUENCE, Use.DECIDES)
 
-    def _returned(self, function: Function | None, is_set: bool, unseen: Use) -> Iterator[_Step]:
-        """Follow the callers in this file. Without any, the order goes to code that is out of sight."""
+    def _returned(self, function: Function | None, kind: Kind, unseen: Use) -> Iterator[_Step]:
+        """Follow the callers in the project. Without any, the order goes to code that is out of sight."""
         calls = self.module.call_sites(function) if function else []
-        yield from ((call, is_set) for call in calls)
-        if not calls and not is_set:
+        yield from ((call, kind) for call in calls)
+        if not calls and kind is Kind.SEQUENCE:
             yield unseen
 
 

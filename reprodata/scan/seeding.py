@@ -3,12 +3,22 @@
 import ast
 from collections.abc import Iterator
 from functools import lru_cache
-from pathlib import Path
 
-from reprodata.scan import libraries, project, source
-from reprodata.scan.context import Module, vocabulary
-from reprodata.scan.tree import Function, argument, is_constant, spelling, split_words, start, words
+from reprodata.scan import layout, libraries
+from reprodata.scan.module import Module
+from reprodata.scan.nodes import (
+    Function,
+    argument,
+    is_constant,
+    spelling,
+    split_words,
+    start,
+    vocabulary,
+    words,
+)
 
+COUNTERS = vocabulary("epoch worker rank")
+_QUALIFIERS = vocabulary("id idx index no num number get local global cur current last")
 _SWITCHES = vocabulary("use fix set has is no with without need needs should enable reset same diff")
 _SEEDING_VERBS = vocabulary("set setup manual fix init everything all reset")
 _PURE_PACKAGES = vocabulary(
@@ -48,10 +58,13 @@ def seed_of(call: ast.Call) -> ast.expr | None:
     return argument(call, 0, *libraries.SEED_KEYWORDS, "a", "x", "key", "bit_generator")
 
 
+def is_helper_name(name: str) -> bool:
+    """Whether a function's name says that it seeds, as `set_seed` and `seed_everything` do."""
+    return "seed" in name and not _SEEDING_VERBS.isdisjoint(split_words(name))
+
+
 def _helper_calls(module: Module) -> list[ast.Call]:
-    """Calls such as `set_seed(...)` and `seed_everything(...)`, whose body may be in another file."""
-    named = [name for name in module.calls_by_name if "seed" in name]
-    return module.calls_named(*(name for name in named if _SEEDING_VERBS.intersection(split_words(name))))
+    return module.calls_named(*filter(is_helper_name, module.calls_by_name))
 
 
 def global_seeds(module: Module) -> dict[ast.Call, str]:
@@ -84,8 +97,10 @@ def seed_values(module: Module) -> Iterator[ast.expr]:
     for call in module.calls_named("add_argument"):
         if _declares(call, "seed") and (default := argument(call, None, "default")):
             yield default
-    named = [node for name, nodes in module.binders.items() if name and is_seed_name(name) for node in nodes]
-    named += [node for name, nodes in module.attributes.items() if is_seed_name(name) for node in nodes]
+    named = [
+        node for name, nodes in module.tree.binders.items() if name and is_seed_name(name) for node in nodes
+    ]
+    named += [node for name, nodes in module.tree.attributes.items() if is_seed_name(name) for node in nodes]
     for key in module.all(ast.Constant):
         if isinstance(key.value, str) and key.value.isidentifier() and is_seed_name(key.value):
             holder = module.parent[key]
@@ -108,6 +123,26 @@ def _declares(add_argument: ast.Call, option: str) -> bool:
     return any(
         is_constant(flag, f"--{option}", f"--{option.replace('_', '-')}") for flag in add_argument.args
     )
+
+
+def restores_state(module: Module, call: ast.Call) -> bool:
+    """Whether the function that seeds a global generator also puts a saved state back."""
+    restores = module.calls_named("set_state", "setstate", "set_rng_state")
+    return any(module.same_body(call, restore) for restore in restores)
+
+
+def is_counter(module: Module, node: ast.AST) -> bool:
+    """Whether `node` is the epoch, the rank, the worker's id or a sample's index."""
+    if is_seed(module, node):
+        return False
+    if isinstance(node, ast.Attribute) and node.attr == "id":
+        return any("worker" in words(part) for part in (node.value, *module.origins(node.value)))
+    if isinstance(node, ast.arg) and (
+        module.starts_worker(node) or spelling(module.function(node)) == "set_epoch"
+    ):
+        return True
+    named = words(node)
+    return bool(named & COUNTERS and named <= COUNTERS | _QUALIFIERS) or spelling(node) in ("idx", "index")
 
 
 def seed_parts(module: Module, seed: ast.expr) -> list[ast.AST]:
@@ -140,7 +175,7 @@ def leaves(module: Module, seed: ast.AST) -> list[ast.AST]:
             case ast.Call(func=ast.Name(id="int" | "abs"), args=[inner]):
                 pending.append(inner)
             case ast.Name(ctx=ast.Load()):
-                binders = module.bindings(node)
+                binders = module.definitions(node)
                 pending += [module.assigned(binder) or binder for binder in binders]
                 found += [] if binders else [node]
             case _:
@@ -155,7 +190,9 @@ def seeded_later(module: Module, call: ast.Call) -> bool:
         holder, ast.Call
     ):
         call = holder
-    for use in (use for setter in setters for use in module.attributes.get(setter, ())):
+    holders = (module.parent[use] for target in module.targets(call) for use in module.references(target))
+    afar = [holder for holder in holders if isinstance(holder, ast.Attribute) and holder.attr in setters]
+    for use in (*afar, *(use for setter in setters for use in module.tree.attributes.get(setter, ()))):
         target = use.value
         if isinstance(target, ast.Attribute) and target.attr == "bit_generator":
             target = target.value
@@ -194,7 +231,7 @@ def _is_tested(module: Module, node: ast.AST) -> bool:
     if not isinstance(node, ast.Name | ast.Attribute) or _is_store(node):
         return False
     name, function = spelling(node), module.function(node)
-    for other in (*module.names.get(name, ()), *module.attributes.get(name, ())):
+    for other in module.tree_of(node).spelled(name):
         holder = module.parent[other]
         tests = isinstance(holder, ast.Compare | ast.If | ast.IfExp | ast.UnaryOp | ast.Assert)
         earlier = start(other) < start(node) or module.statement(other) is module.statement(node)
@@ -214,14 +251,13 @@ def test_is_seeded(module: Module, node: ast.AST) -> bool:
         is_another_test = spelling(function).startswith("test") and function not in callers
         if not is_another_test and module.owner(call) in (None, *_lineage(module, node)):
             return True
-    return any(map(_seeds_every_test, project.conftests(module.path)))
+    return any(
+        _seeds_every_test(module.view(tree))
+        for tree in module.project.readable(layout.conftests(module.tree.path))
+    )
 
 
-def _seeds_every_test(path: Path) -> bool:
-    try:
-        conftest = Module(source.read(path).tree, path)
-    except (source.Unreadable, RecursionError):
-        return False  # It is reported when its own turn comes.
+def _seeds_every_test(conftest: Module) -> bool:
     for call in global_seeds(conftest):
         function = conftest.function(call)
         decorators = [d for caller in conftest.callers(call) for d in getattr(caller, "decorator_list", ())]

@@ -16,11 +16,14 @@ from typing import NamedTuple
 
 import attrs
 
+from reprodata.scan.nodes import Located
+
 MAX_SOURCE_BYTES = 2 * 2**20
 MAX_NOTEBOOK_BYTES = 100 * 2**20  # Most of a notebook is its outputs.
 
 _MAGIC = re.compile(r"(\s*)(?:([\w.]+(?:\s*,\s*\w+)*\s*=\s*)?(?:%{1,2}[A-Za-z]|!(?!=))|\?|[\w.*]+\?\??\s*$)")
 _BARE_MAGIC = re.compile(r"(\s*)(?:pip|conda|cd|ls|cat|mkdir|rm|cp|mv)\s+[^\s=(,]")
+_WORD_BYTES = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)))
 _PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun", "python", "python3")
 
 
@@ -51,7 +54,7 @@ class Source:
     cells: list[_Cell] = attrs.Factory(list)
     problems: list[str] = attrs.Factory(list)
 
-    def locate(self, node: ast.expr | ast.stmt) -> Position:
+    def locate(self, node: Located) -> Position:
         """Where `node` starts, in characters. The parser counts columns in UTF-8 bytes."""
         column = len(self.lines[node.lineno - 1].encode()[: node.col_offset].decode(errors="ignore")) + 1
         if not self.cells:
@@ -71,18 +74,34 @@ class Source:
         return found
 
 
-def read(path: Path) -> Source:
-    """Parse a file. Raises `Unreadable`, or `RecursionError` for code that is nested too deeply."""
-    notebook = path.suffix.lower() == ".ipynb"
+def is_notebook(path: Path) -> bool:
+    """Whether the file is a Jupyter notebook, going by its suffix in any case."""
+    return path.suffix.lower() == ".ipynb"
+
+
+def _content(path: Path) -> bytes:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise Unreadable("it is not a regular file")
-        _check_size(status.st_size, MAX_NOTEBOOK_BYTES if notebook else MAX_SOURCE_BYTES)
-        content = path.read_bytes()
+        _check_size(status.st_size, MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_SOURCE_BYTES)
+        return path.read_bytes()
     except OSError as error:
         raise Unreadable(error.strerror) from error
-    if notebook:
+
+
+def words(path: Path) -> set[bytes]:
+    """Every run of letters, digits and underscores in a file's code, found without parsing it."""
+    content = _content(path)
+    if is_notebook(path):
+        content = "\n".join(text for _, text in _code_cells(content)).encode(errors="replace")
+    return set(content.translate(_WORD_BYTES).split())
+
+
+def read(path: Path) -> Source:
+    """Parse a file. Raises `Unreadable`, or `RecursionError` for code that is nested too deeply."""
+    content = _content(path)
+    if is_notebook(path):
         return _notebook(content)
     try:
         text = _decode(content)

@@ -1,20 +1,18 @@
-"""An index of one syntax tree: parents, scopes, and which binding a name refers to."""
+"""An index of one file: its nodes by type and by name, and which binding a name refers to."""
 
 import ast
-import re
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from functools import cached_property, lru_cache
-from operator import attrgetter
+from functools import cached_property
+from pathlib import Path
 from typing import TypeVar, cast
+
+from reprodata.scan import layout
+from reprodata.scan.nodes import Comprehension, Function, Nesting, split_words, start
+from reprodata.scan.source import Source
 
 MAX_DEPTH = 500
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-_Scope = Function | Comprehension | ast.ClassDef | ast.Module
-_Node = TypeVar("_Node", bound=ast.AST)
+Node = TypeVar("Node", bound=ast.AST)
 
 # Operators and contexts are a third of all nodes, and no rule needs to find one.
 _NOT_CHILDREN = {"ctx", "op", "ops", "id", "attr", "arg", "type_comment", "kind", "level"}
@@ -25,68 +23,28 @@ _CHILDREN = {
 }
 
 
-_NAME_FIELDS: dict[type, str] = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}
-_NAME_FIELDS |= dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef), "name")
+def _grouped(nodes: list[Node], field: str) -> dict[str, list[Node]]:
+    found = defaultdict(list)
+    for node in nodes:
+        found[getattr(node, field)].append(node)
+    return dict(found)
 
 
-def spelling(node: ast.AST | None) -> str:
-    """The last name in `a.b.name`, `config["name"]`, `config.get("name")`, `name()` or a definition."""
-    if field := _NAME_FIELDS.get(type(node)):
-        return str(getattr(node, field))
-    if type(node) is not ast.Call and type(node) is not ast.Subscript:
-        return ""
-    match node:
-        case (
-            ast.Subscript(slice=ast.Constant(value=str(key)))
-            | ast.Call(func=ast.Attribute(attr="get" | "pop"), args=[ast.Constant(value=str(key)), *_])
-            | ast.Call(func=ast.Name(id="getattr"), args=[_, ast.Constant(value=str(key)), *_])
-        ):
-            return key if key.isidentifier() else ""
-    return spelling(node.func if isinstance(node, ast.Call) else node.value)
+def bound_name(alias: ast.alias) -> str:
+    """The name that an import gives a value."""
+    return alias.asname or alias.name.partition(".")[0]
 
 
-@lru_cache(maxsize=8192)
-def split_words(name: str) -> tuple[str, ...]:
-    """`RandomCrop2D` and `random_crop_2d` both give random, crop, d."""
-    return tuple(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name))
-
-
-def words(node: ast.AST | None) -> set[str]:
-    """The words in the spelling of `node`."""
-    return set(split_words(spelling(node)))
-
-
-def argument(call: ast.Call, position: int | None, *keywords: str) -> ast.expr | None:
-    """The argument given by position or by one of the keywords, or the `*` or `**` that may hold it."""
-    for keyword in call.keywords:
-        if keyword.arg in keywords:
-            return keyword.value
-    if position is not None:
-        for index, given in enumerate(call.args):
-            if index == position or isinstance(given, ast.Starred):
-                return given
-    return next((keyword.value for keyword in call.keywords if keyword.arg is None), None)
-
-
-def is_constant(node: ast.AST | None, *values: object) -> bool:
-    """Whether `node` is a literal with one of these values. 0 is not False here."""
-    return isinstance(node, ast.Constant) and any(repr(node.value) == repr(value) for value in values)
-
-
-# The line and column at which a node starts, and ends.
-start: Callable[[ast.AST], tuple[int, int]] = attrgetter("lineno", "col_offset")
-end: Callable[[ast.AST], tuple[int, int]] = attrgetter("end_lineno", "end_col_offset")
-
-
-class Tree:
+class Tree(Nesting):
     """One pass records every node's parent and type. The rest is worked out when a rule asks."""
 
-    def __init__(self, root: ast.Module) -> None:
-        """Raises `RecursionError` for a tree that is deeper than MAX_DEPTH."""
-        self.root = root
-        parent: dict[ast.AST, ast.AST] = {}
+    def __init__(self, path: Path, source: Source, parent: dict[ast.AST, ast.AST]) -> None:
+        """`path` is absolute. Raises `RecursionError` for a tree that is deeper than MAX_DEPTH."""
+        super().__init__(parent)
+        self.path, self.source, self.root = path, source, source.tree
+        self.folder, self.is_test = path.parent, layout.is_test(path)
         by_type: dict[type, list[ast.AST]] = defaultdict(list)
-        level: list[ast.AST] = [root]
+        level: list[ast.AST] = [self.root]
         for _ in range(MAX_DEPTH):
             below = []
             for node in level:
@@ -107,51 +65,18 @@ class Tree:
                 break
         else:
             raise RecursionError
-        self.parent, self._by_type = parent, by_type
+        self._by_type = by_type
+        self._bindings: dict[ast.Name, list[ast.AST]] = {}
         self._scoped: dict[str, dict[ast.AST, list[ast.AST]]] = {}
 
-    def all(self, kind: type[_Node]) -> list[_Node]:
+    def all(self, kind: type[Node]) -> list[Node]:
         """Every node of exactly this type."""
-        return cast("list[_Node]", self._by_type.get(kind, []))
+        return cast("list[Node]", self._by_type.get(kind, []))
 
-    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        """The nodes around `node`, innermost first."""
-        while node is not self.root:
-            node = self.parent[node]
-            yield node
-
-    def inside(self, node: ast.AST, outer: ast.AST) -> bool:
-        """Whether `node` is `outer` or a part of it."""
-        return node is outer or outer in self.ancestors(node)
-
-    def statement(self, node: ast.AST) -> ast.AST:
-        """The innermost statement that `node` is, or is in."""
-        return next((n for n in (node, *self.ancestors(node)) if isinstance(n, ast.stmt)), node)
-
-    def scopes(self, node: ast.AST) -> Iterator[ast.AST]:
-        """The scopes that `node` runs in, innermost first. Defaults and decorators run outside theirs."""
-        previous, child = node, node
-        for outer in self.ancestors(node):
-            if isinstance(outer, _Scope):
-                if isinstance(outer, Comprehension):
-                    runs_inside = previous is not outer.generators[0].iter
-                elif isinstance(outer, ast.Lambda):
-                    runs_inside = child is outer.body or isinstance(node, ast.arg)
-                elif isinstance(outer, ast.Module):
-                    runs_inside = True
-                else:
-                    runs_inside = isinstance(child, ast.stmt) or isinstance(node, ast.arg)
-                if runs_inside:
-                    yield outer
-            previous, child = child, outer
-
-    def function(self, node: ast.AST) -> Function | None:
-        """The innermost function that `node` runs in."""
-        return next((scope for scope in self.scopes(node) if isinstance(scope, Function)), None)
-
-    def owner(self, node: ast.AST) -> ast.ClassDef | None:
-        """The innermost class that `node` is in."""
-        return next((outer for outer in self.ancestors(node) if isinstance(outer, ast.ClassDef)), None)
+    @cached_property
+    def place(self) -> set[str]:
+        """The words in the names of the file and its packages."""
+        return {word for part in layout.place(self.path) for word in split_words(part)}
 
     @cached_property
     def generator_functions(self) -> set[Function | None]:
@@ -170,18 +95,26 @@ class Tree:
     @cached_property
     def names(self) -> dict[str, list[ast.Name]]:
         """Every variable, read or written, by name."""
-        found = defaultdict(list)
-        for node in self.all(ast.Name):
-            found[node.id].append(node)
-        return dict(found)
+        return _grouped(self.all(ast.Name), "id")
 
     @cached_property
     def attributes(self) -> dict[str, list[ast.Attribute]]:
         """Every attribute, read or written, by name."""
-        found = defaultdict(list)
-        for node in self.all(ast.Attribute):
-            found[node.attr].append(node)
-        return dict(found)
+        return _grouped(self.all(ast.Attribute), "attr")
+
+    @cached_property
+    def stores(self) -> dict[str, list[ast.Attribute]]:
+        """Every attribute that is assigned to, by name."""
+        return _grouped([node for node in self.all(ast.Attribute) if type(node.ctx) is ast.Store], "attr")
+
+    @cached_property
+    def renamings(self) -> dict[str, list[ast.alias]]:
+        """Every `import ... as`, by the name that it replaces."""
+        return _grouped([alias for alias in self.all(ast.alias) if alias.asname], "name")
+
+    def spelled(self, name: str) -> list[ast.Name | ast.Attribute]:
+        """The variables and attributes that have this name."""
+        return [*self.names.get(name, ()), *self.attributes.get(name, ())]
 
     @cached_property
     def binders(self) -> dict[str, list[ast.AST]]:
@@ -193,7 +126,7 @@ class Tree:
         for parameter in self.all(ast.arg):
             found[parameter.arg].append(parameter)
         for alias in self.all(ast.alias):
-            found[alias.asname or alias.name.partition(".")[0]].append(alias)
+            found[bound_name(alias)].append(alias)
         for kind in (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs):
             for node in self._by_type.get(kind, ()):
                 found[vars(node)["name"]].append(node)
@@ -218,19 +151,13 @@ class Tree:
             return next(scopes)
         return scope
 
-    def takes_effect(self, binder: ast.AST) -> tuple[int, int]:
-        """In `x = f(x)` the new `x` comes into being after the old one is read."""
-        holder = self.parent[binder]
-        while isinstance(holder, ast.Tuple | ast.List | ast.Starred):
-            holder = self.parent[holder]
-        if isinstance(holder, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.NamedExpr):
-            return end(holder)
-        return end(holder.iter) if isinstance(holder, ast.For) and binder is holder.target else start(binder)
-
     def bindings(self, use: ast.Name) -> list[ast.AST]:
         """The binders whose value `use` may see. A builtin has none."""
-        if use.id not in self.binders:
-            return []
+        if use not in self._bindings:
+            self._bindings[use] = self._look_up(use) if use.id in self.binders else []
+        return self._bindings[use]
+
+    def _look_up(self, use: ast.Name) -> list[ast.AST]:
         deferred = False
         for depth, scope in enumerate(self.scopes(use)):
             binders = [] if depth and isinstance(scope, ast.ClassDef) else self.bound_in(scope, use.id)
@@ -244,25 +171,3 @@ class Tree:
                 return earlier or binders
             deferred = deferred or isinstance(scope, Function)
         return []
-
-    def reaching(self, binders: list[ast.AST], use: ast.AST, position: tuple[int, int]) -> list[ast.AST]:
-        """Those of the ordered `binders` before `position` that no later one is sure to overwrite."""
-        found = []
-        for index in reversed(range(bisect_right(binders, position, key=self.takes_effect))):
-            found.append(binders[index])
-            if self.always_before(binders[index], use):
-                break
-        return found
-
-    def always_before(self, first: ast.AST, then: ast.AST) -> bool:
-        """Whether `first`, which is earlier in the file, lies on every path to `then`."""
-        statement = self.statement(first)
-        path = {then, *self.ancestors(then)}
-        if statement in path:
-            return True
-        while isinstance(block := self.parent[statement], ast.With):
-            statement = block
-        if not isinstance(block, ast.If | ast.Try):
-            return block in path
-        branches = (block.body, block.orelse, getattr(block, "finalbody", []))
-        return block in path and any(statement in b and not path.isdisjoint(b) for b in branches)

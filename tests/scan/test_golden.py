@@ -58,3 +58,16 @@ def without_advice(log):
 def test_sarif_keeps_its_fields_and_each_rule_its_code_name_and_level(project):
     log = json.loads(project.run(*RELEASED, "--format", "sarif").stdout)
     assert without_advice(log) == without_advice(SARIF)
+
+
+def test_later_rules_keep_their_codes_names_and_levels(project):
+    rules = json.loads(project.run("--format", "sarif").stdout)["runs"][0]["tool"]["driver"]["rules"]
+    assert [
+        (r["id"], r["name"], r["defaultConfiguration"]["level"]) for r in rules if r["id"] not in CODES
+    ] == [
+        ("RD205", "hard-coded-seed", "warning"),
+        ("RD206", "seed-not-passed", "warning"),
+        ("RD207", "same-across-ranks", "warning"),
+        ("RD307", "sample-history", "warning"),
+        ("RD308", "source-mutated", "error"),
+    ]

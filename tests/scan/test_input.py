@@ -72,6 +72,38 @@ def test_a_pipe_or_a_broken_link_is_named_and_not_waited_for(project):
     assert [skipped["path"] for skipped in project.report()["skipped"]] == ["link.py", "pipe.py"]
 
 
+def test_a_suffix_in_any_case_is_read_as_its_kind(project):
+    project.write("A.PY")
+    project.write("b.Pyw")
+    project.notebook("C.IPYNB", HAZARD)
+    expected = [("A.PY", None), ("C.IPYNB", 2), ("b.Pyw", None)]
+    assert project.found(fields=("path", "cell")) == expected
+    assert project.found("A.PY", "b.Pyw", "C.IPYNB", fields=("path", "cell")) == expected
+
+
+HELPER = "import random\ndef offset():\n    return random.random()\n"
+CALLER = "from lib.helper import offset\nclass FaceDataset:\n    def __getitem__(self, i): return offset()\n"
+
+
+def test_a_caller_counts_in_a_notebook_and_not_where_the_project_ignores_it(project):
+    project.write("lib/helper.py", HELPER)
+    project.write(".gitignore", "old.py\n")
+    project.write("old.py", CALLER)
+    project.write("broken.py", CALLER + "def (")
+    assert project.report("lib") == {"findings": [], "skipped": []}
+    project.notebook("a.ipynb", CALLER)
+    assert project.found("lib") == ["lib/helper.py"]
+
+
+def test_a_folder_without_a_root_mark_is_a_project_too(project):
+    os.rmdir(".git")
+    project.write("lib/helper.py", HELPER)
+    project.write("faces.py", CALLER)
+    assert project.found(".") == ["lib/helper.py"]
+    project.write("lib/__init__.py", "")
+    assert project.found("lib/helper.py") == ["lib/helper.py"]
+
+
 def test_a_missing_path_exits_2(project):
     assert "nowhere does not exist" in project.refusal(".", "nowhere")
 

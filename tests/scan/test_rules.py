@@ -1,4 +1,7 @@
-"""Each case in cases/ is a small file. A comment names the rules that must fire on its line; no other may."""
+"""Each case in cases/ is a small project. A comment names the rules that must fire on its line; no other may.
+
+A case starts with `--- title`. It is one file, or several that each start with `=== path`.
+"""
 
 import re
 from pathlib import Path
@@ -10,6 +13,7 @@ from reprodata.scan import engine, rules
 IMPORTS = (
     "import glob, os, random, time, unittest, numpy as np, paddle, pytest, torch; from pathlib import Path\n"
 )
+PLACE = ("path", "line", "code")
 CASES = dict(
     block.split("\n", 1)
     for file in sorted(Path(__file__).with_name("cases").glob("*.txt"))
@@ -28,11 +32,19 @@ def found(folder, code, name="module.py"):
 
 
 @pytest.mark.parametrize("title", CASES)
-def test_hazards_are_found_and_look_alikes_stay_quiet(title, tmp_path):
-    lines = enumerate(CASES[title].split("\n"), 1)
-    expected = [(number, code) for number, line in lines for code in re.findall(r"RD\d+", line)]
+def test_hazards_are_found_and_look_alikes_stay_quiet(title, project):
+    case = CASES[title] if CASES[title].startswith("===") else "=== module.py\n" + CASES[title]
+    files = dict(block.split("\n", 1) for block in re.split(r"^=== ", case, flags=re.MULTILINE)[1:])
+    expected = []
+    for name, text in sorted(files.items()):
+        project.write(name, ("\n" if name.endswith("__init__.py") else IMPORTS) + text)
+        lines = enumerate(text.split("\n"), 2)
+        expected += [(name, number, code) for number, line in lines for code in re.findall(r"RD\d+", line)]
     assert bool(expected) != title.startswith("quiet")
-    assert found(tmp_path, CASES[title]) == expected
+    assert project.report()["skipped"] == []
+    assert sorted(project.found(fields=PLACE)) == expected
+    # pre-commit names single files, and has to see in each what a scan of the whole project sees.
+    assert sorted(row for name in files for row in project.found(name, fields=PLACE)) == expected
 
 
 def test_every_rule_has_a_case():

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from reprodata.errors import UsageError
-from reprodata.scan.rules import draws, order, seeds, state
+from reprodata.scan.rules import draws, history, mutation, order, reach, seeds, state
 from reprodata.scan.rules.base import Rule
 
-_FOUND = [r for module in (draws, seeds, state, order) for r in vars(module).values() if isinstance(r, Rule)]
+_MODULES = (draws, seeds, reach, state, history, mutation, order)
+_FOUND = [r for module in _MODULES for r in vars(module).values() if isinstance(r, Rule)]
 RULES = {rule.code: rule for rule in sorted(_FOUND, key=lambda rule: rule.code)}
 
 

@@ -1,15 +1,15 @@
 """A rule is a function that yields nodes with messages, and the text that explains it."""
 
-import ast
 import inspect
 from collections.abc import Callable, Iterator
 
 import attrs
 
-from reprodata.scan.context import Module
 from reprodata.scan.keys import RuleKey
+from reprodata.scan.module import Module
+from reprodata.scan.nodes import Located
 
-Hits = Iterator[tuple[ast.expr | ast.stmt, str]]
+Hits = Iterator[tuple[Located, str]]
 Check = Callable[[Module], Hits]
 
 

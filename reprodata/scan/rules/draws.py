@@ -4,13 +4,14 @@ import ast
 from collections.abc import Iterator
 
 from reprodata.scan import keys, libraries, seeding
-from reprodata.scan.context import Module, vocabulary
+from reprodata.scan.module import Module
+from reprodata.scan.nodes import argument, is_constant, spelling, split_words, start, vocabulary, words
 from reprodata.scan.rules.base import Hits, rule
-from reprodata.scan.tree import argument, is_constant, spelling, split_words, start, words
 
 _REORDERS = ("shuffle", "permutation", "sample")
 _DATA_VERBS = vocabulary("load read mask mix resize scale pad")
 _FIXED_STEPS = vocabulary("resize size pad center normalize gray float tensor params")
+_RANDOM_STEPS = vocabulary("random jitter augment cut mix")
 _TOLERANT = vocabulary(
     """allclose isclose approx assert_allclose assert_close assert_almost_equal assert_array_almost_equal
     assert_approx_equal assertAlmostEqual assertAllClose"""
@@ -22,7 +23,8 @@ def _has_seed(call: ast.Call) -> bool:
     return seed is not None and not is_constant(seed, None)
 
 
-def _global_draws(module: Module) -> dict[ast.Call, str]:
+def global_draws(module: Module) -> dict[ast.Call, str]:
+    """The calls that draw from numpy's or Python's global generator, each with its name."""
     found = module.calls_to(libraries.GLOBAL_DRAWS | {"paddle.reader.shuffle"})
     for call in module.calls_named("rvs"):
         ours = module.callees(call) or not (module.dotted(call.func) or "scipy" in module.imports)
@@ -60,12 +62,12 @@ def _seeded_script(module: Module, call: ast.Call, name: str) -> bool:
     scipy's `.rvs()` or pandas' `.sample()`, under any name. Each draw then depends on every draw before
     it, so the data changes with the number of workers, with prefetching, and with whatever else the
     program draws.""",
-    fix="""Run the code under `rd.wrap(reader, seed=...)` or in an `rd.Pipeline`, which needs no other edit,
-    or pass in a generator and draw from that.""",
+    fix="""Run the code under `rd.wrap(reader, seed=...)` or in an `rd.Pipeline`, or start the script with
+    `reprodata run train.py`. Neither needs another edit. Or pass in a generator and draw from that.""",
 )
 def global_draw(module: Module) -> Hits:
     """Each draw from a global generator that is in data code and outside a scope."""
-    for call, name in _global_draws(module).items():
+    for call, name in global_draws(module).items():
         if module.beside_the_data(call) or module.wrapped(call) or _seeded_script(module, call, name):
             continue
         function = module.function(call)
@@ -122,7 +124,12 @@ def _augmenters(module: Module) -> Iterator[tuple[ast.Call, str]]:
     """The outermost augmenter of each pipeline, which is the one that takes the seed."""
     found = {}
     if module.imports & {"albumentations", "imgaug"}:
-        seeded = {name.partition(".")[0] for name in module.calls_to(libraries.GLOBAL_SEEDERS).values()}
+        seeders = (
+            name
+            for m in module.neighbours("imgaug")
+            for name in m.calls_to(libraries.GLOBAL_SEEDERS).values()
+        )
+        seeded = {name.partition(".")[0] for name in seeders}
         for call in module.all(ast.Call):
             for name in sorted(name for name in module.dotted(call.func) if "(" not in name):
                 composes = name.startswith("albumentations.") and name.endswith("Compose")
@@ -130,24 +137,41 @@ def _augmenters(module: Module) -> Iterator[tuple[ast.Call, str]]:
                     found[call] = name
     inner = {part for call in found for part in module.ingredients(call) if part is not call}
     for call, name in found.items():
-        parts = [part for part in ast.walk(call) if isinstance(part, ast.Call) and part is not call]
+        # A list of steps that is built elsewhere may have grown since.
+        listed = call.args[0] if call.args and isinstance(call.args[0], ast.Name) else call
+        parts = [part for part in ast.walk(listed) if isinstance(part, ast.Call) and part is not call]
         fixed = parts and all(words(part) & _FIXED_STEPS and "random" not in words(part) for part in parts)
         if call not in inner and not fixed and not seeding.seeded_later(module, call):
             yield call, name
 
 
-def _direct_transforms(module: Module) -> dict[ast.Call, str]:
-    """Random transforms that are called one by one, outside the pipeline that would seed them."""
+def _is_random_transform(name: str) -> bool:
+    package, _, last = name.rpartition(".")
+    named = set(split_words(last))
+    if name.startswith("albumentations."):
+        return "random" in named or not named & (_FIXED_STEPS | {"compose"})
+    draws = bool(named & _RANDOM_STEPS) and "sampler" not in named and last[0].isupper()
+    return draws and name.startswith(libraries.TRANSFORM_PACKAGES) and "(" not in package
+
+
+def _has_no_range(transform: ast.AST) -> bool:
+    """`RandomRotation(degrees=(d, d))` is how MindSpore spells a fixed rotation."""
+    ranges = [part.elts for part in ast.walk(transform) if isinstance(part, ast.Tuple) and part.elts[1:]]
+    sized = bool(words(transform) & {"crop", "resize", "resized", "erasing"})
+    return bool(ranges) and not sized and all(ast.dump(ends[-2]) == ast.dump(ends[-1]) for ends in ranges)
+
+
+def _transforms(module: Module, called: bool) -> dict[ast.Call, str]:
+    """Where random transforms are built, or where they are called outside a pipeline that would seed them."""
     found = {}
-    for last in (last for last in module.calls_by_name if last.endswith("()")):
-        named = set(split_words(last))
-        for call in module.calls_named(last):
-            for name in sorted(name for name in module.dotted(call.func) if name.endswith(last)):
-                draws = "random" in named or (
-                    name.startswith("albu") and not named & (_FIXED_STEPS | {"compose"})
-                )
-                if draws and name.startswith(("mindspore.dataset.", "albumentations.")):
-                    found[call] = name.removesuffix("()")
+    for last in module.calls_by_name:
+        likely = _RANDOM_STEPS.intersection(split_words(last)) or "albumentations" in module.imports
+        if likely and last.endswith("()") == called:
+            for call in module.calls_named(last):
+                for name in sorted(filter(_is_random_transform, module.dotted(call.func))):
+                    built = module.origins(call.func) if called else [call]
+                    if name.endswith("()") == called and not any(map(_has_no_range, built)):
+                        found[call] = name.removesuffix("()")
     return found
 
 
@@ -162,19 +186,29 @@ def _library_draws(module: Module) -> Iterator[tuple[ast.Call, str]]:
     for call, name in module.calls_to(libraries.names("torch.utils.data", "random_split")).items():
         if len(call.args) < 3 and not seeding.global_seeds(module):
             yield call, name
-    for call, name in (module.calls_to(libraries.FRAMEWORK_DRAWS) | _direct_transforms(module)).items():
+    reported: set[ast.AST] = set()
+    for call, name in (module.calls_to(libraries.FRAMEWORK_DRAWS) | _transforms(module, called=True)).items():
+        if module.beside_the_data(call):
+            continue
         repeated = module.per_sample(call) or module.in_dataset(call) or name.endswith("randperm")
         if repeated and module.in_data_code(call):
+            reported.update(map(module.statement, module.origins(call.func)))
+            yield call, name
+    # A list of transforms needs one fix, so it gets one finding. An albumentations one has it at its Compose.
+    for call, name in sorted(_transforms(module, called=False).items(), key=lambda item: start(item[0])):
+        if not (module.statement(call) in reported or name.startswith("albu") or module.handed_over(call)):
+            reported.add(module.statement(call))
             yield call, name
 
 
 @rule(
     keys.UNSEEDED_LIBRARY,
     why="""A library draws for the data with a generator that was given no seed: an albumentations or imgaug
-    pipeline, a scikit-learn split, or a random op of Paddle, MindSpore, PyTorch, TensorFlow or OpenCV in
-    data code. Seeding numpy at the start does not reach all of these, and workers copy or share them.""",
-    fix="""Pass `seed=`, `random_state=` or `generator=`. For a framework op, draw with a seeded numpy
-    generator and convert the result.""",
+    pipeline, a scikit-learn split, a random transform of Paddle, MindSpore or torchvision, or a random op of
+    a framework or OpenCV in data code. Seeding numpy at the start does not reach all of these. Workers copy
+    or share them, so even after the framework is seeded the data changes with the number of workers.""",
+    fix="""Pass `seed=`, `random_state=` or `generator=`. For a framework's transforms and ops, load the data
+    with `reprodata.paddle` or `reprodata.mindspore`, or start the script with `reprodata run`.""",
 )
 def unseeded_library(module: Module) -> Hits:
     """Each random operation of a library that has no seed."""
@@ -210,7 +244,7 @@ def flaky_tolerance(module: Module) -> Hits:
         return
     own = {call for call, _ in _unseeded_generators(module)}
     shared = {
-        c for c in _global_draws(module) | module.calls_to(libraries.FRAMEWORK_DRAWS) if not _has_seed(c)
+        c for c in global_draws(module) | module.calls_to(libraries.FRAMEWORK_DRAWS) if not _has_seed(c)
     }
     reported = set()
     for check in sorted(checks, key=start):

@@ -1,13 +1,14 @@
 """RD4xx: an order that nobody chose decides the data."""
 
 import ast
+import itertools
 from collections.abc import Iterator
 
 from reprodata.scan import keys, libraries
-from reprodata.scan.context import Module, vocabulary
-from reprodata.scan.ordering import Use, order_use, sorts
+from reprodata.scan.module import Module
+from reprodata.scan.nodes import Function, argument, is_constant, spelling, split_words, start, vocabulary
+from reprodata.scan.ordering import GROWS, Kind, Use, growth_use, order_use, sorts
 from reprodata.scan.rules.base import Hits, rule
-from reprodata.scan.tree import argument, is_constant, spelling, split_words, start
 
 _NUMBER_WORDS = vocabulary(
     """id ids idx idxs index indexes indices inds rank ranks size sizes len lens length lengths shape shapes
@@ -55,11 +56,13 @@ def _walk_use(module: Module, walk: ast.Call) -> Use:
     differs between machines and between copies of a folder. Here that order is used, so it can decide
     the samples' order, the label numbers or a split, even after a seeded shuffle.""",
     fix="""Wrap the listing in `sorted(...)`, or use `rd.files(pattern)`. With `os.walk`, sort the collected
-    paths.""",
+    paths. `reprodata run train.py` sorts every listing of a script that you cannot edit.""",
 )
 def listing_order(module: Module) -> Hits:
     """Each unsorted listing whose order is used."""
     for call, name in _listings(module):
+        if module.activated:
+            return
         use = _walk_use(module, call) if name.endswith("walk") else order_use(module, call)
         if not use or module.in_machinery(call) or (use < Use.DECIDES and module.beside_the_data(call)):
             continue
@@ -106,7 +109,7 @@ def _holds(module: Module, collection: ast.AST) -> str:
         last = (split_words(spelling(part)) or ("",))[-1]
         if isinstance(part, ast.Constant):
             kinds.add("text" if isinstance(part.value, str | bytes) else "numbers")
-        elif last in _NUMBER_WORDS:
+        elif last in _NUMBER_WORDS or spelling(part).startswith("num_"):
             kinds.add("numbers")
         elif last in _DATA_WORDS:
             kinds.add("data")
@@ -135,13 +138,16 @@ def set_order(module: Module) -> Hits:
         if module.statement(value) in reported or module.in_machinery(value) or module.beside_the_data(value):
             continue
         whole = module.parent[value] if isinstance(module.parent[value], ast.BinOp) else value
-        use, holds = order_use(module, value, is_set=True), _holds(module, whole)
-        if use <= Use.FIRST or holds == "numbers":
+        if (holds := _holds(module, whole)) == "numbers":
             continue
+        # Unless the set surely holds data, its use has to be in this file as well.
+        use = Use.DECIDES if holds == "data" else order_use(module, value, Kind.SET, afar=False)
+        if use > Use.FIRST:
+            use = min(use, order_use(module, value, Kind.SET))
         # With nothing that speaks of data, only a set that is put in order on the spot is reported.
         at_once = isinstance(module.parent[whole], ast.Call | ast.Starred | ast.For | ast.comprehension)
         plain = at_once and (holds == "text" or use == Use.DECIDES)
-        if plain or holds == "data" or module.in_data_code(value):
+        if use > Use.FIRST and (plain or holds == "data" or module.in_data_code(value)):
             reported.add(module.statement(value))
             yield value, "the order of a set is used, and it changes with PYTHONHASHSEED"
 
@@ -161,14 +167,84 @@ def _unordered_calls(module: Module) -> Iterator[ast.Call]:
             yield call
 
 
+def _starters(module: Module, function: Function) -> list[ast.Call]:
+    """The calls that each start a worker which runs `function`."""
+    if spelling(function) == "run" and (owner := module.owner(function)):
+        return [call for use in module.references(owner) if (call := module.call_of(use))]
+    return [launch.call for launch in module.launches(function)]
+
+
+def _queues(module: Module, *values: ast.AST) -> list[ast.Call]:
+    """The calls that made the queues among these values."""
+    made = (origin for value in values for origin in module.origins(value) if isinstance(origin, ast.Call))
+    return [call for call in made if spelling(call) in ("Queue", "SimpleQueue", "JoinableQueue")]
+
+
+def _has_several_producers(module: Module, queue: ast.Call) -> bool:
+    starters: set[ast.Call] = set()
+    for neighbour in module.neighbours("put", "put_nowait"):
+        for put in neighbour.calls_named("put", "put_nowait"):
+            if isinstance(put.func, ast.Attribute) and queue in module.origins(put.func.value):
+                starters.update(call for f in module.callers(put) for call in _starters(module, f))
+    # One function may serve several queues, and then a starter counts for the one that it passes.
+    starters = {call for call in starters if queue in (_queues(module, *ast.walk(call)) or [queue])}
+    in_loop = any(not module.inside(queue, loop) for call in starters for loop in module.loops(call))
+    # Two starters on different branches, or in different functions, may never run together.
+    pairs = itertools.permutations(starters, 2)
+    return in_loop or any(module.same_body(a, b) and module.always_before(a, b) for a, b in pairs)
+
+
+def _keeps_arrival_order(module: Module, get: ast.Call) -> bool:
+    """Whether what comes off a queue is passed on in turn, and not put back in order by a tag."""
+    function = module.function(get)
+    body = list(ast.walk(function or module.tree.root))
+
+    def holds_item(value: ast.AST) -> bool:
+        return get in module.ingredients(value, lambda part: part is not get and module.same_body(part, get))
+
+    tagged = (n.slice for n in body if isinstance(n, ast.Subscript) and isinstance(n.ctx, ast.Store))
+    if any(map(holds_item, tagged)) or any(spelling(node) == "heappush" for node in body):
+        return False
+    for node in body:
+        match node:
+            case ast.Yield(value=ast.expr() as item) | ast.YieldFrom(value=item) if holds_item(item):
+                return True
+            case ast.Return(value=ast.expr() as item) if (
+                holds_item(item) and spelling(function) == "__next__"
+            ):
+                return True
+            case ast.ListComp() if holds_item(node.elt) and order_use(module, node):
+                return True
+            case ast.Call(func=ast.Attribute(value=grown, attr=method), args=[item]) if method in GROWS:
+                if holds_item(item) and growth_use(module, grown, next(module.loops(node), node)):
+                    return True
+    return False
+
+
+def _shared_queue_reads(module: Module) -> Iterator[ast.Call]:
+    for get in module.calls_named("get", "get_nowait"):
+        match get:
+            # A dict's `get` has a key, and a queue's at most a flag and a timeout.
+            case ast.Call(func=ast.Attribute(value=source), args=[] | [ast.Constant(value=bool()), *_]):
+                queues = _queues(module, source)
+                in_turn = queues and _keeps_arrival_order(module, get)
+                if in_turn and any(_has_several_producers(module, queue) for queue in queues):
+                    yield get
+
+
 @rule(
     keys.ARRIVAL_ORDER,
     why="""Results are taken as the workers finish them, so timing decides their order: Paddle's
-    `xmap_readers` without `order=True`, its `multiprocess_reader`, `imap_unordered` and `as_completed`.""",
+    `xmap_readers` without `order=True`, its `multiprocess_reader`, `imap_unordered`, `as_completed`, and
+    a queue that several processes or threads fill.""",
     fix="""Use the ordered form (`imap`, `executor.map`, `order=True`), sort the results, or import
-    `xmap_readers` and `multiprocess_reader` from `reprodata.paddle`.""",
+    `xmap_readers` and `multiprocess_reader` from `reprodata.paddle`. With a queue, send each result with its
+    index and put them back in order, or let `rd.Pipeline` run the workers.""",
 )
 def arrival_order(module: Module) -> Hits:
     """Each place that takes results as they finish and uses their order."""
     for call in _unordered_calls(module):
         yield call, f"{spelling(call)}() gives results in the order in which workers finish"
+    for get in _shared_queue_reads(module):
+        if not (module.in_test(get) or module.in_machinery(get)):
+            yield get, "several workers fill this queue, so timing decides the order of its items"

@@ -4,13 +4,11 @@ import ast
 from collections.abc import Iterator
 
 from reprodata.scan import keys, libraries, seeding
-from reprodata.scan.context import Module, vocabulary
+from reprodata.scan.module import Module
+from reprodata.scan.nodes import is_constant, spelling, vocabulary, words
 from reprodata.scan.rules.base import Hits, rule
-from reprodata.scan.tree import is_constant, spelling, words
 
-_COUNTERS = vocabulary("epoch worker rank")
-_QUALIFIERS = vocabulary("id idx index no num number get local global cur current last")
-_INTEGERS = _COUNTERS | vocabulary("seed idx index i step")
+_INTEGERS = seeding.COUNTERS | vocabulary("seed idx index i step")
 _MIXING = ast.Add | ast.Sub | ast.Mult | ast.BitXor
 
 
@@ -29,13 +27,11 @@ def _hashes_numbers(module: Module, call: ast.Call) -> bool:
 )
 def volatile_seed(module: Module) -> Hits:
     """Each seed that is computed from something volatile."""
-    volatile = module.calls_to(libraries.VOLATILE)
-    for seed in seeding.seed_values(module) if volatile else ():
-        for part in seeding.seed_parts(module, seed):
-            if not isinstance(part, ast.Call) or part not in volatile:
-                continue
-            if volatile[part] != "hash" or not _hashes_numbers(module, part):
-                yield seed, f"the seed comes from {volatile[part]}(), which differs from run to run"
+    for seed in seeding.seed_values(module):
+        for call in (part for part in seeding.seed_parts(module, seed) if isinstance(part, ast.Call)):
+            name = min(module.dotted(call.func) & libraries.VOLATILE, default=None)
+            if name and (name != "hash" or not _hashes_numbers(module, call)):
+                yield seed, f"the seed comes from {name}(), which differs from run to run"
                 break
 
 
@@ -50,17 +46,19 @@ def _mixes_a_seed(module: Module, node: ast.AST) -> bool:
     return any(seeding.is_seed(module, side) for side in sides)
 
 
-def _seed_sums(module: Module) -> Iterator[ast.BinOp | ast.AugAssign]:
+def _seed_sums(module: Module) -> Iterator[ast.expr | ast.AugAssign]:
     for seed in seeding.seed_values(module):
         mixed = [part for part in seeding.seed_parts(module, seed) if _mixes_a_seed(module, part)]
-        if mixed and isinstance(mixed[0], ast.BinOp):
+        if mixed and isinstance(mixed[0], ast.expr) and module.is_here(mixed[0]):
             yield mixed[0]
+        elif mixed and not any(seeding.is_seed_name(spelling(part)) for part in ast.walk(seed)):
+            yield seed  # Under a seed's name, the sum is reported in the file that makes it.
     for _, seed in seeding.seeding_calls(module):
         if isinstance(seed, ast.BinOp) and isinstance(seed.op, ast.Add):
             variables = [
                 leaf for leaf in seeding.leaves(module, seed) if isinstance(leaf, ast.arg | ast.Attribute)
             ]
-            if {_is_counter(module, variable) for variable in variables} == {True, False}:
+            if {seeding.is_counter(module, variable) for variable in variables} == {True, False}:
                 yield seed
     for step in module.all(ast.AugAssign):
         if isinstance(step.op, _MIXING) and seeding.is_seed_name(spelling(step.target)):
@@ -81,20 +79,6 @@ def seed_arithmetic(module: Module) -> Hits:
             yield node, "arithmetic on a seed makes different seeds share streams"
 
 
-def _is_counter(module: Module, node: ast.AST) -> bool:
-    if seeding.is_seed(module, node):
-        return False
-    if isinstance(node, ast.Attribute) and node.attr == "id":
-        return any("worker" in words(part) for part in (node.value, *module.origins(node.value)))
-    if isinstance(node, ast.arg) and (
-        module.starts_worker(node) or spelling(module.function(node)) == "set_epoch"
-    ):
-        return True
-
-    named = words(node)
-    return bool(named & _COUNTERS and named <= _COUNTERS | _QUALIFIERS) or spelling(node) in ("idx", "index")
-
-
 @rule(
     keys.COUNTER_SEED,
     why="""The seed is the epoch, the rank, the worker id or the sample's index, and nothing that the user
@@ -110,7 +94,7 @@ def counter_seed(module: Module) -> Hits:
         has_base = len(variables) < len(leaves) and any(seeding.is_seed_name(part.id) for part in parts)
         if (
             variables
-            and all(_is_counter(module, v) for v in variables)
+            and all(seeding.is_counter(module, v) for v in variables)
             and not (has_base or module.in_test(call))
         ):
             yield call, f"the seed is made from `{spelling(variables[0])}` alone, without the run's seed"

@@ -1,22 +1,20 @@
 """RD3xx: random state that is reset too often, or kept too long."""
 
 import ast
+from collections.abc import Iterator
 
 from reprodata.scan import keys, libraries, seeding
-from reprodata.scan.context import Module
+from reprodata.scan.module import Module
+from reprodata.scan.nodes import Function, argument, is_constant, spelling, words
 from reprodata.scan.rules.base import Hits, rule
-from reprodata.scan.tree import Function, argument, is_constant, spelling, words
-
-_SAMPLERS = libraries.names("torch.utils.data", "DistributedSampler") | libraries.names(
-    "", "paddle.io.DistributedBatchSampler paddlenlp.utils.batch_sampler.DistributedBatchSampler"
-)
+from reprodata.scan.source import is_notebook
 
 
 def _is_script(module: Module) -> bool:
     """Whether the file does its work as it is loaded, so that nobody would import it."""
     parses = any(module.function(call) is None for call in module.calls_named("parse_args"))
-    loops = any(isinstance(n, ast.For) and words(n.target) & {"epoch", "step"} for n in module.root.body)
-    return module.notebook or parses or loops
+    loops = any(isinstance(n, ast.For) and words(n.target) & {"epoch", "step"} for n in module.tree.root.body)
+    return is_notebook(module.tree.path) or parses or loops
 
 
 @rule(
@@ -30,8 +28,8 @@ def import_time_seed(module: Module) -> Hits:
     """Each global seeding at the top level of a module that others import."""
     for call, name in seeding.global_seeds(module).items():
         at_import = module.function(call) is None and not module.under_main_guard(call)
-        starts_program = name not in libraries.GLOBAL_SEEDERS and not module.data_file
-        if at_import and not (starts_program or module.test_file or _is_script(module)):
+        starts_program = name not in libraries.GLOBAL_SEEDERS and not module.in_data_file(call)
+        if at_import and not (starts_program or module.tree.is_test or _is_script(module)):
             yield call, f"{name}() reseeds the global generator on import"
 
 
@@ -45,13 +43,14 @@ def import_time_seed(module: Module) -> Hits:
 )
 def data_code_reseed(module: Module) -> Hits:
     """Each global seeding in a dataset, a reader, a worker or an epoch loop."""
-    restored = {
-        module.function(call) for call in module.calls_named("set_state", "setstate", "set_rng_state")
-    }
     for call, name in seeding.global_seeds(module).items():
         function, fixed = module.function(call), _is_fixed(module, seeding.seed_of(call) or call)
-        # A call of this file's own helper is reported in the helper, where the generator is named.
-        if module.callees(call) or function in restored or (module.wrapped(call) and not fixed):
+        # A helper's seeding is reported in the helper if its caller is in the same file, else at the call.
+        if any(map(module.is_here, module.callees(call))) or seeding.restores_state(module, call):
+            continue
+        if seeding.is_helper_name(spelling(function)) and not _reseeds_here(module, call):
+            continue
+        if module.wrapped(call) and not fixed:
             continue
         if fixed and module.starts_worker(call):
             yield call, f"{name}() gives every worker the same seed"
@@ -61,6 +60,11 @@ def data_code_reseed(module: Module) -> Hits:
             yield call, f"{name}() reseeds the global generator for each sample or epoch"
         elif function and module.in_dataset(call) and not words(function) & {"worker", "seed"}:
             yield call, f"{name}() in a dataset reseeds the global generator for the whole program"
+
+
+def _reseeds_here(module: Module, call: ast.Call) -> bool:
+    """Whether the seeding helper around `call` is a worker's set-up, or has a caller in its own file."""
+    return module.starts_worker(call) or any(map(module.is_here, list(module.callers(call))[1:]))
 
 
 def _is_fixed(module: Module, seed: ast.expr) -> bool:
@@ -80,9 +84,7 @@ def _repeats(module: Module, call: ast.Call) -> bool:
     """Whether `call` is in a loop over the data or the epochs, or in a function that one calls."""
     function = module.function(call)
     for site in (call, *(module.call_sites(function) if function else ())):
-        for outer in module.ancestors(site):
-            if isinstance(outer, Function):
-                break
+        for outer in module.loops(site):
             if isinstance(outer, ast.For) and (module.in_data_code(site) or "epoch" in words(outer.target)):
                 return True
     return False
@@ -94,7 +96,7 @@ def _built_once(module: Module, call: ast.Call) -> bool:
     if isinstance(statement, ast.Assign) and isinstance(module.parent[statement], ast.If):
         return any(isinstance(target, ast.Attribute) for target in statement.targets)
     endless = (loop for loop in module.all(ast.While) if is_constant(loop.test, True, 1))
-    return function in module.generator_functions and any(
+    return function in module.tree.generator_functions and any(
         module.function(loop) is function and not module.inside(call, loop) for loop in endless
     )
 
@@ -124,7 +126,8 @@ def _kept_generators(module: Module) -> dict[ast.expr, list[ast.expr]]:
     )
     kept: dict[ast.expr, list[ast.expr]] = {call: [] for call in built if not module.per_sample(call)}
     uses: list[ast.expr] = [*module.all(ast.Attribute), *module.all(ast.Name)] if kept else []
-    for use in uses:
+    uses += [use for call in kept for target in module.targets(call) for use in module.references(target)]
+    for use in dict.fromkeys(uses):
         for origin in kept.keys() & module.origins(use):
             kept[origin].append(use)
     for draw in module.calls_named(*sorted(libraries.DRAW_METHODS)):
@@ -202,33 +205,84 @@ def in_place_shuffle(module: Module) -> Hits:
 
 @rule(
     keys.MISSING_SET_EPOCH,
-    why="""A distributed sampler shuffles by its epoch number, and nothing tells it the epoch. PyTorch's
+    why="""A sampler shuffles by its epoch number, and nothing in the project tells it the epoch. PyTorch's
     then gives the same order in every epoch. Paddle's counts passes by itself, so it starts again from
     epoch 0 after a resume.""",
-    fix="Call `sampler.set_epoch(epoch)` at the start of each epoch.",
+    fix="""Call `sampler.set_epoch(epoch)` at the start of each epoch, or use a reprodata loader, which
+    counts the epochs for the sampler and saves the count with its state.""",
 )
 def missing_set_epoch(module: Module) -> Hits:
     """Each shuffling sampler that nothing calls `set_epoch` on."""
-    for call, name in module.calls_to(_SAMPLERS).items():
-        shuffle = argument(call, 3 if name.startswith("torch") else 4, "shuffle")
-        if is_constant(shuffle, False) or (shuffle is None and not name.startswith("torch")):
-            continue
-        told = [
-            use.value
-            for use in module.attributes.get("set_epoch", ())
-            if call in (parts := set(module.ingredients(use.value)))
-            or not any(module.is_call_to(part, _SAMPLERS) for part in parts)
-        ]
-        loops = [loop for loop in module.all(ast.For) if _runs_epochs(module, loop, call)]
-        function = module.function(call)
+    for call in _shuffling_samplers(module):
         # A function that hands the loader back leaves the epochs to a caller, who may be in another file.
-        handed_on = function in module.returns or module.owner(call) or module.calls_named("fit")
-        if not told and (loops or not handed_on) and call not in module.given_to_reprodata:
+        handed_on = module.function(call) in module.tree.returns or module.owner(call) is not None
+        if any(_runs_epochs(module, loop, call) for loop in module.all(ast.For)):
+            handed_on = False
+        elif module.calls_named("fit") or (handed_on and not _trains(module)):
+            continue
+        users = module.neighbours("set_epoch")
+        receivers = [use.value for user in users for use in user.tree.attributes.get("set_epoch", ())]
+        told = any(
+            _may_be(module, value, call, unseen=handed_on or module.is_here(value)) for value in receivers
+        )
+        if not (told or module.handed_over(call)):
             yield call, f"{spelling(call)} never gets set_epoch(), so its order ignores the epoch"
 
 
+def _shuffling_samplers(module: Module) -> Iterator[ast.Call]:
+    for call, name in module.calls_to(libraries.DISTRIBUTED_SAMPLERS).items():
+        shuffle = argument(call, 3 if name.startswith("torch") else 4, "shuffle")
+        if not is_constant(shuffle, False) and (shuffle or name.startswith("torch")):
+            yield call
+    for call in module.calls_named(*(name for name in module.calls_by_name if name.endswith("Sampler"))):
+        owner = module.class_of(call)
+        if owner is None or module.is_call_to(call, libraries.DISTRIBUTED_SAMPLERS):
+            continue
+        tried_out = module.is_here(owner) and module.under_main_guard(call) and module.in_data_file(call)
+        if _has_epoch(module, owner) and not (tried_out or module.in_test(call)):
+            options = [
+                (f, p) for f in module.callees(call) for p in module.parameters(f) if p.arg == "shuffle"
+            ]
+            given = [module.given(call, f, p) or module.default(p) for f, p in options]
+            if not any(is_constant(value, False) for value in (*given, argument(call, None, "shuffle"))):
+                yield call
+
+
+def _has_epoch(module: Module, sampler: ast.ClassDef) -> bool:
+    """Whether the order of one of the project's own samplers follows what `set_epoch` gives it."""
+    stock = (module.dotted(base) for known in module.lineage(sampler) for base in known.bases)
+    settable = module.defines(sampler, "set_epoch") or any(
+        names & libraries.DISTRIBUTED_SAMPLERS for names in stock
+    )
+    code = [part for method in module.attribute(sampler, "__iter__") for part in ast.walk(method)]
+    return settable and any("epoch" in words(part) for part in code)
+
+
+def _may_be(module: Module, receiver: ast.expr, sampler: ast.Call, unseen: bool) -> bool:
+    """Whether `receiver.set_epoch()` may reach the sampler. `unseen` is the answer if its value is out of sight."""
+    if words(receiver) & {"dataset", "model"} and "sampler" not in words(receiver):
+        return False
+    parts = set(module.ingredients(receiver))
+    return sampler in parts or (
+        unseen and not any(module.is_call_to(p, libraries.DISTRIBUTED_SAMPLERS) for p in parts)
+    )
+
+
+def _trains(module: Module) -> bool:
+    """Whether the project itself goes through the epochs, with a program that loads this file."""
+    for trainer in module.neighbours("epoch", "epochs", "epoch_id", "epoch_size"):
+        counts = [given for call in trainer.calls_named("train") for given in (*call.args, *call.keywords)]
+        headers = [*counts, *(part for loop in trainer.all(ast.For) for part in (loop.target, loop.iter))]
+        if any(map(_speaks_of_epochs, headers)) and module.tree in trainer.program:
+            return True
+    return False
+
+
+def _speaks_of_epochs(node: ast.AST) -> bool:
+    return any(words(part) & {"epoch", "epochs"} for part in ast.walk(node))
+
+
 def _runs_epochs(module: Module, loop: ast.For, sampler: ast.Call) -> bool:
-    header = [*ast.walk(loop.target), *ast.walk(loop.iter)]
-    named = any(words(part) & {"epoch", "epochs"} for part in header)
     nested = any(isinstance(outer, ast.For | ast.While) for outer in module.ancestors(loop))
+    named = _speaks_of_epochs(loop.target) or _speaks_of_epochs(loop.iter)
     return named or (nested and sampler in module.ingredients(loop.iter))

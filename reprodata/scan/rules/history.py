@@ -1,0 +1,147 @@
+"""RD307: a dataset or a transform remembers the samples that it has served."""
+
+import ast
+from collections.abc import Iterator
+
+from reprodata.scan import keys
+from reprodata.scan.module import Module
+from reprodata.scan.nodes import Function, is_read, spelling, start, vocabulary, words
+from reprodata.scan.rules.base import Hits, rule
+
+MUTATORS = vocabulary("append appendleft extend insert pop popleft remove reverse")
+BOOKKEEPING = vocabulary(
+    """cache cached caches lru memo hits misses time times timer stats errors failed failures warned
+    warnings handles envs pid lock"""
+)
+_MEMORIES = vocabulary("last prev previous recent memory history buffer partner")
+
+
+def serves_items(module: Module, node: ast.AST) -> bool:
+    """Whether `node` runs for single samples, in whichever order and worker they are asked for."""
+    owner = module.owner(node)
+
+    def is_entry(function: Function) -> bool:
+        entered = module.owner(function)
+        if entered is None or not (
+            owner is None or owner in module.lineage(entered) or entered in module.lineage(owner)
+        ):
+            return False
+        if spelling(function) == "__getitem__":
+            return module.in_data_class(function)
+        return spelling(function) in ("__call__", "apply") and module.is_transform(entered)
+
+    # An iterator is meant to move on with each call.
+    if spelling(module.function(node)) in ("", "__iter__", "__next__") or module.beside_the_data(node):
+        return False
+    return any(map(is_entry, module.callers(node)))
+
+
+def is_guarded(module: Module, node: ast.AST, name: str | None = None) -> bool:
+    """Whether `node` runs only if `name`, or anything, is found unset, as in lazy set-up and caches."""
+    for outer in module.ancestors(node):
+        for test in ast.walk(outer.test) if isinstance(outer, ast.If) else ():
+            unset = isinstance(test, ast.UnaryOp) or spelling(test) in ("isinstance", "hasattr")
+            unset |= isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Is | ast.NotIn)
+            spelled = (
+                word for part in ast.walk(test) for word in (spelling(part), getattr(part, "value", ""))
+            )
+            if unset and (name is None or name in spelled):
+                return True
+    return False
+
+
+def starts_afresh(module: Module, use: ast.Attribute) -> bool:
+    """Whether each call gives the attribute a new value before it comes to `use`."""
+    callers = list(module.callers(use))
+    for store in module.members(use):
+        value, function = module.assigned(store), module.function(store)
+        if value is None or store is use or function not in callers or module.is_set_up(function):
+            continue
+        if function is callers[0]:
+            first = start(store) < start(use) and module.always_before(store, use)
+        else:
+            first = module.parent[module.statement(store)] is function
+        if first and use.attr not in map(spelling, ast.walk(value)):
+            return True
+    return False
+
+
+def _builds_on_itself(module: Module, store: ast.Attribute) -> bool:
+    """`self.n = self.n + 1`, `if n > self.n: self.n = n`, or `self.last = sample` after the last is used."""
+    match module.assigned(store):
+        case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mod()) as value:
+            return store.attr in map(spelling, ast.walk(value))
+        case ast.Constant() | None:
+            return False
+    match module.parent[module.statement(store)]:
+        case ast.If(test=ast.Compare(ops=[ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()]) as test):
+            sizes = [
+                arg for part in ast.walk(test) if spelling(part) == "len" for arg in getattr(part, "args", ())
+            ]
+            return any(spelling(part) == store.attr and part not in sizes for part in ast.walk(test))
+    reads = (use for use in module.tree.attributes[store.attr] if is_read(use) and start(use) < start(store))
+    return bool(words(store) & _MEMORIES) and any(module.same_body(use, store) for use in reads)
+
+
+def _changes(module: Module) -> Iterator[ast.Name | ast.Attribute]:
+    """The attributes of `self` and the globals whose new value depends on their last one."""
+    declared = {name for statement in module.all(ast.Global) for name in statement.names}
+    changed: list[ast.expr] = [step.target for step in module.all(ast.AugAssign)]
+    changed += [call.args[0] for call in module.calls_named("next") if call.args]
+    changed += [call.value for name in MUTATORS for call in module.tree.attributes.get(name, ())]
+    changed += [s for stores in module.tree.stores.values() for s in stores if _builds_on_itself(module, s)]
+    for node in sorted(changed, key=start):
+        match node:
+            case ast.Attribute(value=ast.Name(id="self")) if owner := module.owner(node):
+                if module.defines(owner, "__getitem__", "__call__"):
+                    yield node
+            case ast.Name(id=name, ctx=ast.Store()) if name in declared:
+                yield node
+
+
+def _shapes_sample(module: Module, use: ast.expr) -> bool:
+    """Whether this read of a changing value is for more than changing it, a message or housekeeping."""
+    name = spelling(use)
+
+    def matters(statement: ast.AST) -> bool:
+        match statement:
+            case ast.If():
+                return any(map(matters, (*statement.body, *statement.orelse)))
+            case ast.Expr(value=ast.Call(func=function)):
+                own = spelling(getattr(function, "value", None)) == name
+                return not (
+                    own or module.is_reported(function) or words(function) & {"pop", "close", "collect"}
+                )
+            case ast.AugAssign(target=target) | ast.Assign(targets=[target]):
+                return spelling(target) != name
+        return not isinstance(statement, ast.Delete | ast.Assert | ast.Raise | ast.Pass)
+
+    return is_read(use) and matters(module.statement(use)) and serves_items(module, use)
+
+
+@rule(
+    keys.SAMPLE_HISTORY,
+    why="""A dataset or a transform counts its calls, or keeps recent samples, and what it returns depends
+    on that. Each worker has its own count and sees other samples, so the data changes with the number of
+    workers and after a resume.""",
+    fix="""Compute the sample from its index and the epoch, which `set_epoch` can give the dataset. Pick
+    partners for a mosaic or a mixup by index, from the whole dataset.""",
+)
+def sample_history(module: Module) -> Hits:
+    """The first change of each value that one sample leaves behind for the next."""
+    reported = set()
+    for node in _changes(module):
+        name, owner = spelling(node), module.owner(node)
+        if (owner, name) in reported or words(node) & BOOKKEEPING or is_guarded(module, node, name):
+            continue
+        if not serves_items(module, node):
+            continue
+        if isinstance(node, ast.Name):
+            uses: list[ast.expr] = [*module.tree.names[name]]
+        elif starts_afresh(module, node):
+            continue
+        else:
+            uses = [use for store in module.members(node) for use in module.references(store)]
+        if any(_shapes_sample(module, use) for use in uses):
+            reported.add((owner, name))
+            yield node, f"`{name}` changes with each sample that is read, and later samples depend on it"
