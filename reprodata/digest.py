@@ -11,7 +11,6 @@ import enum
 import fractions
 import pathlib
 import re
-import sys
 import types
 import uuid
 from collections import deque
@@ -23,6 +22,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from reprodata.errors import UsageError
+from reprodata.frameworks.tables import is_instance
+from reprodata.frameworks.tensors import is_bfloat16, is_tensor, to_numpy
 
 _PLAIN_KEY = re.compile(r"[^.\[\]{}]+")
 _SCALARS = (bool, int, float, complex, str, bytes, np.number, np.bool_)
@@ -128,7 +129,9 @@ def _leaf(value: Any) -> Field | None:
         return _text(next(kind.__name__ for kind in _SPELLED if isinstance(value, kind)), str(value))
     if isinstance(value, Set):
         return _text("set", sorted(map(digest, value)))
-    return _tensor(value)
+    if not is_tensor(value):
+        return None
+    return Field("bfloat16", to_numpy(value)) if is_bfloat16(value) else _array(to_numpy(value))
 
 
 def _column(values: Sequence[Any]) -> Field:
@@ -162,29 +165,6 @@ def _array(array: NDArray[Any]) -> Field | None:
     return None
 
 
-def _tensor(value: Any) -> Field | None:
-    """A framework's tensor. Its module is looked up, never imported: some cannot load side by side."""
-    if _is(value, "torch", "Tensor"):
-        value = value.detach().cpu().to_dense().resolve_conj().resolve_neg()
-        if str(value.dtype) == "torch.bfloat16":
-            return Field("bfloat16", value.float().numpy())
-        return _array(value.numpy())
-    if _is(value, "paddle", "Tensor"):
-        if str(value.dtype).lower().endswith(("bfloat16", "bf16")):
-            return Field("bfloat16", (value.numpy().astype(np.uint32) << np.uint32(16)).view(np.float32))
-        return _array(value.numpy())
-    if _is(value, "mindspore", "Tensor"):
-        if str(value.dtype) == "BFloat16":
-            return Field("bfloat16", value.float().asnumpy())
-        return _array(np.asarray(value.asnumpy()))
-    return None
-
-
-def _is(value: object, module: str, name: str) -> bool:
-    kind = getattr(sys.modules.get(module), name, None)
-    return isinstance(kind, type) and isinstance(value, kind)
-
-
 def _parts(value: Any) -> Mapping[Any, Any] | None:
     """The members of a value whose members have names."""
     if isinstance(value, Mapping):
@@ -201,12 +181,12 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if hasattr(type(value), "__attrs_attrs__"):
         return {field.name: getattr(value, field.name) for field in value.__attrs_attrs__}
-    if _is(value, "pandas", "DataFrame"):
+    if is_instance(value, "pandas", "DataFrame"):
         columns = [column.to_numpy() for _, column in value.items()]
         if value.columns.is_unique:
             return dict(zip(value.columns, columns, strict=True))
         return {"names": list(value.columns), "columns": columns}
-    if _is(value, "scipy.sparse", "spmatrix") or _is(value, "scipy.sparse", "sparray"):
+    if is_instance(value, "scipy.sparse", "spmatrix") or is_instance(value, "scipy.sparse", "sparray"):
         table = value.tocoo(copy=True)
         table.sum_duplicates()
         places = np.array([table.row, table.col], dtype=np.int64)

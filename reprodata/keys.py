@@ -47,7 +47,11 @@ class Stream:
     ENTROPY: Final = "entropy"
     RESEED: Final = "reseed"
     PADDLE: Final = "paddle"
-    MINDSPORE: Final = "mindspore"
+    MINDSPORE: Final = "mindspore"  # the seed of its transforms
+    MINDSPORE_OPERATORS: Final = "mindspore operators"
+    MINDSPORE_DEFAULT: Final = "mindspore generator"
+    TORCH: Final = "torch"
+    OPENCV: Final = "opencv"
 
 
 class Member:
@@ -140,3 +144,4 @@ class Plugin:
     FIXTURE: Final = "fixture"
     TEARDOWN: Final = "teardown"
     COLLECT: Final = "collect"
+    SEED_BITS: Final = {Stream.PADDLE: 64, Stream.MINDSPORE_DEFAULT: 63}  # other generators get 31

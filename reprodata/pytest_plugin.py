@@ -7,23 +7,19 @@ paths below a root seed are a stored format: see docs/testing.md.
 from __future__ import annotations
 
 import contextlib
-import copy
-import importlib
 import os
 import secrets
 import shlex
-import sys
 import unittest
 from collections.abc import Generator, Iterator
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pytest
 from _pytest.runner import runtestprotocol
 
-from reprodata.frameworks import seeding
+from reprodata.frameworks import tables
+from reprodata.frameworks.imports import when_imported
 from reprodata.keys import Plugin
 from reprodata.scope import scope
 from reprodata.seed import Seed
@@ -63,8 +59,6 @@ def pytest_configure(config: pytest.Config) -> None:
         if not sweep.isdecimal() or int(sweep) < 1:
             raise pytest.UsageError(f"--reprodata-sweep takes a number of seeds, such as 50, not {sweep!r}.")
         config.pluginmanager.register(_Sweep(run, range(run.root, run.root + int(sweep))))
-    sys.meta_path.insert(0, run.streams)
-    config.add_cleanup(lambda: sys.meta_path.remove(run.streams))
 
 
 def _root(config: pytest.Config) -> int | None:
@@ -111,66 +105,47 @@ def _id(node: pytest.Item | pytest.Collector) -> str:
 
 
 class _Streams:
-    """Makes the global generators follow a seed. As an import hook, it seeds a framework that comes late."""
+    """Makes the global generators follow a seed, also those of a framework that is imported late."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: pytest.Config) -> None:
         self.seed: Seed | None = None
+        for name in _FRAMEWORKS:
+            # What the import draws would shift only the test that happens to come first.
+            cancel = when_imported(
+                name, lambda module: self.seed_framework(module.__name__), around=lambda: scope(0)
+            )
+            config.add_cleanup(cancel)
 
     @contextlib.contextmanager
     def following(self, seed: Seed) -> Iterator[None]:
-        outer, loaded = self.seed, [name for name in _FRAMEWORKS if sys.modules.get(name)]
-        seeds = _mindspore().seeds_preserved() if "mindspore" in loaded else contextlib.nullcontext()
+        outer, loaded = self.seed, tables.imported(_FRAMEWORKS)
+        saved = {each: each.get_state() for table in loaded.values() for each in table.GENERATORS}
         try:
-            with seeding.preserved(), seeds, scope(seed):
+            with scope(seed):
                 self.seed = seed
                 for name in loaded:
                     self.seed_framework(name)
                 yield
         finally:
             self.seed = outer
-            for name in _FRAMEWORKS:
-                if name not in loaded:
-                    self.seed_framework(name)
+            for generator, state in saved.items():
+                generator.set_state(state)
+            for name in tables.imported(_FRAMEWORKS).keys() - loaded:
+                self.seed_framework(name)
 
     def seed_framework(self, name: str) -> None:
-        if self.seed is None or not (framework := sys.modules.get(name)):
-            return
-        if name == "paddle":
-            framework.seed(self.seed.child(name).integer(64))
-            return
-        seeding.call_apart(framework.set_seed, seeding.small_seed(self.seed.child(name).path))
-        _mindspore().seed_default_generator(self.seed.child(name).integer(63))
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in _FRAMEWORKS:
-            return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        if spec is None or spec.loader is None:
-            return spec
-        loader = spec.loader
-
-        def exec_module(module: ModuleType) -> None:
-            spec.loader = module.__loader__ = loader
-            with scope(0):  # what the import draws would shift only the test that happens to come first
-                loader.exec_module(module)
-            self.seed_framework(name)
-
-        spec.loader = copy.copy(loader)
-        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec
-
-
-def _mindspore() -> Any:
-    """Our module for MindSpore's private state. It imports MindSpore, so it waits until a test has."""
-    return importlib.import_module("reprodata.mindspore.private")
+        if self.seed is not None:
+            seed = self.seed.child(name)
+            for generator in tables.table(name).GENERATORS:
+                bits = Plugin.SEED_BITS.get(generator.word)
+                generator.seed(seed.integer(bits) if bits else generator.seed_of(seed.path))
 
 
 class _Run:
     """The hooks of a seeded run."""
 
     def __init__(self, config: pytest.Config, root: int) -> None:
-        self.config, self.root, self.streams = config, root, _Streams()
+        self.config, self.root, self.streams = config, root, _Streams(config)
         self.failed = False
         self.replays: dict[str, str] = {}
 

@@ -23,6 +23,7 @@ from tblib import pickling_support
 
 from reprodata.errors import UsageError
 from reprodata.execution.settings import reduce_variable
+from reprodata.frameworks.tensors import reduce_tensor
 from reprodata.scope import numpy_generators, python_generators
 
 InBand = Callable[[pickle.PickleBuffer], bool]
@@ -50,8 +51,8 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
             return pickling_support.pickle_traceback(value)
         if isinstance(value, ContextVar):
             return reduce_variable(value)
-        if (paddle := sys.modules.get("paddle")) and isinstance(value, paddle.Tensor):  # not picklable in 2.6
-            return paddle.to_tensor, (value.numpy(),)
+        if reduced := reduce_tensor(value):
+            return reduced
         # A copy of a global generator, as `from numpy.random import rand` would drag along, is no longer global.
         if value is numpy_generators.GLOBAL or value is python_generators.GLOBAL:
             return _global_generator, ("numpy" if value is numpy_generators.GLOBAL else "python",)

@@ -8,7 +8,6 @@ import attrs
 from reprodata.errors import UsageError, one_of, whole
 from reprodata.execution.epoch_calls import Call
 from reprodata.execution.settings import Settings
-from reprodata.frameworks.seeding import Cover
 from reprodata.pipeline.node import Node, measure
 
 
@@ -19,7 +18,6 @@ class WorkerSpec:
     root: Node
     adopt: bool = True
     reseed: tuple[Callable[[int], object], ...] = ()
-    cover: Cover | None = None
     persistent: bool = False
     initializer: Callable[[int], object] | None = None  # called in each new worker process, with its number
     drop_in: str | None = None  # the framework whose loader this reader stands in for

@@ -8,7 +8,6 @@ import attrs
 
 from reprodata.api import Pipeline
 from reprodata.errors import FrameworkError, UsageError
-from reprodata.frameworks.seeding import Cover
 from reprodata.reading.reader import Reader
 from reprodata.reading.shard import Shard
 from reprodata.seed import Seed, SeedLike
@@ -24,7 +23,7 @@ def require(framework: str) -> None:
 
 
 def reader_for(
-    source: object, framework: str, cover: Cover, seed: SeedLike | None, name: str, fixed_epoch: int | None
+    source: object, framework: str, seed: SeedLike | None, name: str, fixed_epoch: int | None
 ) -> Reader:
     """A reader of `source`. If that is a Reader already, the two share one position."""
     if not isinstance(source, Reader):
@@ -38,8 +37,7 @@ def reader_for(
         )
     if fixed_epoch is not None and fixed_epoch != options.fixed_epoch:
         source = Reader(source.spec, attrs.evolve(options, fixed_epoch=fixed_epoch))
-    # A reader that reseeds has said itself how its process-wide generators are seeded.
-    return source.view(drop_in=framework, cover=None if source.spec.reseed else cover)
+    return source.view(drop_in=framework)
 
 
 def rank_of(sampler: object) -> int:

@@ -11,6 +11,7 @@ import mindspore.dataset as ds
 
 from reprodata.api import Pipeline
 from reprodata.errors import StateError, UsageError, warn, whole
+from reprodata.frameworks.tables.mindspore import Transform
 from reprodata.keys import Step, Text
 from reprodata.loaders.base import DropIn, rank_of, reader_for
 from reprodata.mindspore import private, rows, samplers
@@ -60,7 +61,7 @@ class GeneratorDataset(DropIn, Chained):
         # MindSpore checks the arguments on a stand-in: it would start the real source, outside any scope.
         super().__init__([0], column_names, None, None, num_samples, 1, shuffle, None, num_shards, shard_id)
         source = list(source) if isinstance(source, zip) else source
-        reader = reader_for(source, "mindspore", private.cover(), seed, name, fixed_epoch)
+        reader = reader_for(source, "mindspore", seed, name, fixed_epoch)
         self.source = self.dataset = source
         self.batch_sampler, self._unordered = batch_sampler, reader.spec.root
         types = [mindspore.dtype_to_nptype(dtype) for dtype in column_types or ()]
@@ -98,7 +99,7 @@ class GeneratorDataset(DropIn, Chained):
         options = self._reader.options
         asked = 1 if workers is None else whole("num_parallel_workers", workers, 1)
         count, backend = max(options.workers, asked if asked > 1 else 0), options.backend
-        if any(isinstance(function, private.Transform) for function in functions):
+        if any(isinstance(function, Transform) for function in functions):
             backend = "process"  # threads would share the seed of these
         elif count and backend == "process" and any(map(private.runs_operators, functions)):
             warn(

@@ -8,7 +8,7 @@ import mindspore
 import numpy as np
 
 from reprodata.errors import UsageError
-from reprodata.mindspore import private
+from reprodata.frameworks.tables.mindspore import Transform, in_turn
 from reprodata.pipeline import collate
 from reprodata.pipeline.copying import snapshot
 from reprodata.scope.context import current
@@ -99,9 +99,9 @@ class Operations:
 
     def __call__(self, row: Row) -> Row:
         values = tuple(row[place] for place in self.columns.places)
-        if not isinstance(self.__wrapped__[0], private.Transform):
+        if not isinstance(self.__wrapped__[0], Transform):
             values = snapshot(values)  # MindSpore hands functions a copy, and they write to it
-        return self.columns.merge(row, [column(value) for value in private.in_turn(self.__wrapped__, values)])
+        return self.columns.merge(row, [column(value) for value in in_turn(self.__wrapped__, values)])
 
 
 class Predicate:
@@ -143,7 +143,7 @@ class PerBatch:
         if self.to_row is None:
             scope: Any = current.get()
             arguments.append(BatchInfo(scope.index, scope.stage.epoch))
-        merged = self.columns.merge(lists, private.in_turn([self.__wrapped__], tuple(arguments)))
+        merged = self.columns.merge(lists, in_turn([self.__wrapped__], tuple(arguments)))
         return tuple(
             collate.stack([column(value) for value in values]) if isinstance(values, list) else column(values)
             for values in merged

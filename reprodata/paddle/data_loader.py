@@ -67,7 +67,7 @@ class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
         fixed_epoch: int | None = None,
     ) -> None:
         source = settings.source_of(dataset, sampled=batch_sampler is not None)
-        self._origin = reader_for(source, "paddle", private.cover(), seed, name, fixed_epoch)
+        self._origin = reader_for(source, "paddle", seed, name, fixed_epoch)
         root = self._origin.spec.root
         if batch_size == 1 and root.batches and batch_sampler is None:
             batch_size = None  # a Reader that has batched already
@@ -166,7 +166,7 @@ class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
     def _origin_of(self, source: Node | Reader) -> Reader:
         """A new dataset goes on with our seed and position, unless it is a Reader and so has its own."""
         if isinstance(source, Reader):
-            return reader_for(source, "paddle", private.cover(), None, "", None)
+            return reader_for(source, "paddle", None, "", None)
         return self._origin.view(root=source)
 
     def _settings_now(self) -> Settings:

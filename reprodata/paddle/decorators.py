@@ -54,9 +54,7 @@ def _decorated(
     source: Any, stages: Callable[[Pipeline], Pipeline], seed: SeedLike | None, **options: Any
 ) -> PaddleReader:
     seeded = seed is not None or isinstance(source, Reader)
-    reader = reader_for(
-        private.copying_samples(source), "paddle", private.cover(), seed if seeded else 0, "", None
-    )
+    reader = reader_for(private.copying_samples(source), "paddle", seed if seeded else 0, "", None)
     reader = reader.view(root=stages(Pipeline(reader.spec.root)).root, **options)
     return reader if seeded else _Unseeded(reader)
 

@@ -138,7 +138,7 @@ class GeneratorLoader(DropIn, private.GeneratorLoaderBase):  # type: ignore[misc
         return self._set(self._read(reader), "set_batch_generator", places)
 
     def _read(self, source: Any) -> Reader:
-        reader = reader_for(private.copying_samples(source), "paddle", private.cover(), *self._identity)
+        reader = reader_for(private.copying_samples(source), "paddle", *self._identity)
         if self._process or reader.spec.reseed:  # reseeding is not safe on Paddle's thread
             return reader.view(workers=reader.options.workers or 1, backend="process")
         return reader

@@ -1,7 +1,5 @@
 """Everything that touches Paddle's private APIs. Checked against 2.6.2 and 3.3."""
 
-import functools
-import re
 import threading
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -18,11 +16,7 @@ from paddle.profiler import timer
 from paddle.profiler.utils import in_profiler_mode
 
 from reprodata.errors import warn
-from reprodata.frameworks.seeding import Cover
-from reprodata.keys import Stream
 from reprodata.pipeline.copying import snapshot
-from reprodata.scope.context import background, current
-from reprodata.seed import integer
 
 Dense = getattr(core, "DenseTensor", None) or core.LoDTensor
 # Bound here once, since `reprodata run` gives the public names to our loaders.
@@ -33,50 +27,6 @@ IteratorBase = dataloader_iter._DataLoaderIterBase
 StreamSampler = batch_sampler._InfiniteIterableSampler
 default_collate = collate.default_collate_fn
 _initialize, _timer = StockLoader.__init__, timer.benchmark()
-
-_RANDOM_OPS = re.compile(
-    "(bernoulli|binomial|dirichlet|dropout|exponential|(truncated_)?gaussian|gumbel_softmax|multinomial|poisson"
-    "|rand(int|om|perm)|rrelu|shuffle_batch|standard_gamma|uniform)(_random)?(_inplace|_batch_size_like)?_?"
-)
-_AWAITING = 0x5EED_5EED_5EED_5EED  # the seed of a generator that this sample has not drawn from yet
-
-
-class _PaddleCover(Cover):
-    """Seeds Paddle's generator at a sample's first random operator. Seeding for every sample would take 4 µs."""
-
-    def __init__(self) -> None:
-        self.generator, self.begin_sample = core.default_cpu_generator(), self._await_draw
-        for module in (paddle._C_ops, paddle._legacy_C_ops):
-            for name in filter(_RANDOM_OPS.fullmatch, dir(module)):
-                setattr(module, name, self._watching(getattr(module, name)))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return cover, ()
-
-    def _await_draw(self) -> None:
-        if self.generator.initial_seed() != _AWAITING:
-            self.generator.manual_seed(_AWAITING)
-
-    def _watching(self, operator: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(operator)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            scope = current.get()
-            if scope is not None and scope.stage.cover is self:
-                if background.get():
-                    warn(
-                        "A reader draws from Paddle's generator on a background thread. The model shares that "
-                        "generator, so neither can be repeated. Pass use_multiprocess=True or use worker processes."
-                    )
-                elif self.generator.initial_seed() == _AWAITING:
-                    paddle.seed(integer(scope.next_path(Stream.PADDLE), 63))
-            return operator(*args, **kwargs)
-
-        return call
-
-
-@functools.cache
-def cover() -> Cover:  # noqa: D103
-    return _PaddleCover()
 
 
 def _on_host(place: Any) -> bool:

@@ -17,6 +17,7 @@ from reprodata.execution.executor import Dispatcher, Executor
 from reprodata.execution.inline import Inline
 from reprodata.execution.spec import EpochSpec, WorkerSpec
 from reprodata.execution.workers import Workers
+from reprodata.frameworks.seeding import drop_in_of
 from reprodata.keys import Stage
 from reprodata.pipeline.dealing import Dealt
 from reprodata.pipeline.node import SKIPPED, Job, StreamPath
@@ -55,8 +56,8 @@ class EpochPass:
         *,
         tracked: bool,
     ) -> None:
-        if (outer := enclosing()) is not None and spec.cover is None and not spec.reseed:
-            spec = attrs.evolve(spec, cover=outer.stage.cover)
+        if (outer := enclosing()) is not None and spec.drop_in is None:
+            spec = attrs.evolve(spec, drop_in=drop_in_of(outer))
         self._root, self._start, self._tracker = spec.root, start.position, tracker
         self._path, self._dealer = StreamPath(path, start.position.epoch), dealer_of(options.shard)
         self._skips = 0  # since the last batch

@@ -7,7 +7,7 @@ import numpy as np
 
 from reprodata.errors import UsageError
 from reprodata.scope import children, entropy, numpy_generators, python_generators
-from reprodata.scope.context import Scope, StageContext, current
+from reprodata.scope.context import InnerScope, Scope, StageContext, current
 from reprodata.seed import GENERATOR, Seed, SeedLike, generator
 
 _NO_READER = StageContext()
@@ -38,7 +38,7 @@ class _Block:
         install()
         outer = current.get()
         self.outers.append(outer)
-        current.set(Scope(self.path, None, outer.stage if outer else _NO_READER))
+        current.set(InnerScope(self.path, outer) if outer else Scope(self.path, None, _NO_READER))
 
     def __exit__(self, *error: object) -> None:
         current.set(self.outers.pop())

@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+from collections.abc import Callable
 
 from reprodata import keys
 from reprodata.errors import warn
@@ -17,6 +18,8 @@ _POOLS = {
     ("paddle.reader.decorator", "order_handle_worker"),
 }
 _FORK = tag(keys.Step.FORK)
+
+on_reader_thread: list[Callable[[], object]] = []  # called first on each thread that a source or stage starts
 
 
 class _PoolScope(Scope):
@@ -44,7 +47,10 @@ def _adopt_thread(thread: threading.Thread, scope: Scope) -> None:
     def run_in_scope() -> None:
         del thread.run
         current.set(child)
-        background.set(child.stage.epoch is not None)
+        if child.stage.epoch is not None:
+            background.set(True)
+            for prepare in on_reader_thread:
+                prepare()
         run()
 
     thread.run = run_in_scope  # type: ignore[method-assign]

@@ -18,7 +18,7 @@ class StageContext:
     epoch: int | None = None  # None for a scope that no reader opened
     held: dict[int, bytes] = attrs.Factory(dict)  # the label of each adopted generator, by its id
     alive: tuple[object, ...] = ()  # keeps those ids from being reused
-    cover: Any = None  # an adapter's care for its framework's generator
+    seeder: object = None  # the reader's frameworks.seeding.FrameworkSeeder
     draws: int = 0  # how many streams its scopes have started
 
 
@@ -33,6 +33,11 @@ class Scope:
         self.stage = stage
         self.streams: dict[object, Any] = {}
         self.used = False  # until something depends on this scope, the next sample may have the same object
+
+    @property
+    def sample(self) -> "Scope":
+        """The scope that a reader opened, if this one is a block inside it. Otherwise this one."""
+        return self
 
     def path(self) -> bytes:
         """What this scope's streams are derived from."""
@@ -50,6 +55,20 @@ class Scope:
     def next_path(self, word: str, *parts: Part) -> bytes:
         """A path below this one that differs with each call."""
         return self.path() + tag(word, *parts, self.count(tag(word, *parts)))
+
+
+class InnerScope(Scope):
+    """A block with streams of its own inside another scope."""
+
+    __slots__ = ("outer",)
+
+    def __init__(self, path: bytes, outer: Scope) -> None:
+        super().__init__(path, None, outer.stage)
+        self.outer = outer
+
+    @property
+    def sample(self) -> Scope:
+        return self.outer.sample
 
 
 current: ContextVar[Scope | None] = ContextVar("reprodata.scope", default=None)

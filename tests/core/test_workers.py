@@ -261,7 +261,7 @@ def test_albumentations_and_opencv_give_the_same_bytes_on_any_workers():
             return [digest(each) for each in pipeline.reader(1, **{"reseed": [cv2.setRNGSeed], **options}).epoch(epoch)]
         assert run() == run(workers=1) == run(workers=3)
         assert len({*run(), *run(1)}) == 16
-        assert run(adopt=False) != run(adopt=False) and run(reseed=[]) != run(reseed=[], workers=3)
+        assert run(adopt=False) != run(adopt=False) and run(reseed=[]) == run(reseed=[], workers=3) != run()
         """,
         env={**os.environ, "NO_ALBUMENTATIONS_UPDATE": "1"},
     )

@@ -1,0 +1,35 @@
+"""Two ways for a table to see the calls of a framework's function. Neither changes what a call does."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+
+def precede(owner: object, name: str, report: Callable[[], object]) -> None:
+    """Call `report()` before each call of `owner.name`, which callers look up there each time."""
+    stock = getattr(owner, name)
+
+    @functools.wraps(stock)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        report()
+        return stock(*args, **kwargs)
+
+    setattr(owner, name, call)
+
+
+def _trampoline(*args: Any, _report: Any, _stock: Any, **kwargs: Any) -> Any:
+    _report()
+    return _stock(*args, **kwargs)
+
+
+def precede_everywhere(function: types.FunctionType, report: Callable[[], object]) -> None:
+    """Call `report()` before each call of a Python function with no closure, under whatever name it was imported.
+
+    The function keeps its identity, signature and source, by which the frameworks' compilers know it.
+    """
+    stock = types.FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
+    stock.__kwdefaults__, stock.__annotations__ = function.__kwdefaults__, function.__annotations__
+    function.__wrapped__ = stock  # type: ignore[attr-defined]
+    function.__kwdefaults__ = {"_report": report, "_stock": stock}
+    function.__code__ = _trampoline.__code__.replace(co_name=function.__name__)

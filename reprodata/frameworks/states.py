@@ -1,0 +1,41 @@
+"""Seed, save and restore the generators of the imported frameworks, as the program itself would."""
+
+import functools
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+from reprodata.frameworks import tables
+from reprodata.frameworks.generator import NO_SEED
+from reprodata.frameworks.imports import when_imported
+
+Saved = dict[str, dict[str, Any]]  # by framework, and then by the generator's word
+
+
+def seed(framework: str, value: int) -> None:
+    """Seed each generator of an imported framework with a `value` below 2**31. numpy's and Python's stay."""
+    for generator in tables.table(framework).GENERATORS:
+        generator.seed(value + (value == NO_SEED))
+
+
+def save() -> Saved:
+    """Where the generators stand, in types that JSON has. OpenCV's cannot be read, and is left out."""
+    saved: Saved = {}
+    for name, table in tables.imported().items():
+        for generator in table.GENERATORS:
+            if (state := generator.get_state()) is not None:
+                saved.setdefault(name, {})[generator.word] = generator.to_json(state)
+    return saved
+
+
+def restore(saved: Mapping[str, Mapping[str, Any]]) -> None:
+    """Put back what `save` gave. A framework that is not imported yet gets its state when it is."""
+    for name in tables.NAMES:
+        if name in saved:
+            when_imported(name, functools.partial(_restore, saved[name]))
+
+
+def _restore(states: Mapping[str, Any], framework: ModuleType) -> None:
+    for generator in tables.table(framework.__name__).GENERATORS:
+        if generator.word in states:
+            generator.set_state(generator.from_json(states[generator.word]))

@@ -1,0 +1,101 @@
+"""Change what a built-in function does, under every name that it has.
+
+After `from random import random` or `from cv2 import randu`, a program holds a C function object, perhaps in a local
+variable, an iterator, or a module that `gc.freeze()` hides from any search. So the aliases are left alone, and the
+object itself is pointed at another C function, one of Python's own that calls back into Python code.
+
+The invariant: the object changes in one write, under the GIL, and whatever it then points to lives for ever.
+"""
+
+import ctypes
+import functools
+import struct
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+_VARARGS_AND_KEYWORDS, _NO_ARGUMENTS, _ONE_ARGUMENT = 3, 4, 8  # CPython's METH_ flags
+_FIELDS = struct.Struct("5P")
+_immortal: list[object] = []
+
+
+class _Fields(NamedTuple):
+    """The addresses in a PyCFunctionObject."""
+
+    definition: int
+    owner: int
+    module: int
+    weak_references: int
+    vectorcall: int
+
+
+class _Definition(ctypes.Structure):
+    """A PyMethodDef."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def memory(address: int, size: int) -> memoryview:
+    """The bytes at an address, to read and write."""
+    return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
+
+
+def _memory_of(builtin: object) -> memoryview:
+    return memory(id(builtin) + object.__basicsize__, _FIELDS.size)
+
+
+def _fields_of(builtin: object) -> _Fields:
+    return _Fields(*_FIELDS.unpack(_memory_of(builtin)))
+
+
+@functools.cache
+def _definition_like(address: int, function: str, flags: int) -> int:
+    """The address of a copy of a definition, with a function of Python's C API in place of its own."""
+    stock = _Definition.from_address(address)
+    pointer = ctypes.cast(getattr(ctypes.pythonapi, function), ctypes.c_void_p)
+    _immortal.append(definition := _Definition(stock.name, pointer, flags, stock.doc))
+    return ctypes.addressof(definition)
+
+
+def redirect_method(method: types.BuiltinMethodType) -> None:
+    """Make `method()` do `~method.__self__`, or `method(x)` do `method.__self__ << x`, whichever it takes.
+
+    Those are the C functions that have the signature of a method and lead to the owner's class. So the method keeps
+    its owner, its repr and the way that it pickles.
+    """
+    fields = _fields_of(method)
+    flags = _Definition.from_address(fields.definition).flags
+    function = {_NO_ARGUMENTS: "PyNumber_Invert", _ONE_ARGUMENT: "PyNumber_Lshift"}[flags]
+    struct.pack_into("P", _memory_of(method), 0, _definition_like(fields.definition, function, flags))
+
+
+class _Target(types.ModuleType):
+    """What a redirected function calls. It is a module, so that the function goes on pickling by its name."""
+
+    call: Callable[..., Any]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.call(*args, **kwargs)
+
+
+def redirect_function(function: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """Make `function(...)` do `wrapper(stock, ...)`, and return `stock`, which does what `function` did."""
+    fields, address = _fields_of(function), ctypes.c_void_p
+    copy = ctypes.PYFUNCTYPE(ctypes.py_object, address, address, address)(
+        ("PyCFunction_NewEx", ctypes.pythonapi)
+    )
+    stock: Callable[..., Any] = copy(fields.definition, fields.owner, fields.module)
+    target = _Target(__name__)
+    target.call = functools.partial(wrapper, stock)
+    _immortal.extend([function, target])
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(target))  # the function's reference to its owner
+    definition = _definition_like(fields.definition, "PyObject_Call", _VARARGS_AND_KEYWORDS)
+    _memory_of(function)[:] = _FIELDS.pack(
+        *fields._replace(definition=definition, owner=id(target), vectorcall=0)
+    )
+    return stock
