@@ -1,5 +1,6 @@
 """Everything that touches Paddle's private APIs. Checked against 2.6.2 and 3.3."""
 
+import functools
 import threading
 import types
 from collections.abc import Callable, Iterable, Iterator
