@@ -6,6 +6,15 @@ import multiprocessing
 
 import numpy as np
 
+# Imported before the clock starts, as a training script would have them.
+IMPORTS = {
+    "reprodata": ["reprodata.api"],
+    "pytorch": ["torch.utils.data"],
+    "grain": ["grain"],
+    **{name: ["reprodata.paddle"] for name in ("paddle", "reprodata_paddle")},
+    **{name: ["reprodata.mindspore"] for name in ("mindspore", "reprodata_mindspore")},
+}
+
 
 def reprodata(data, workers):
     import reprodata as rd

@@ -6,6 +6,8 @@ result is the median of the rounds' ratios. Each measurement is a process of its
 
 import argparse
 import contextlib
+import importlib
+import itertools
 import os
 import pathlib
 import signal
@@ -13,6 +15,7 @@ import statistics
 import subprocess
 import sys
 import time
+from typing import NamedTuple
 
 import loaders
 import psutil
@@ -25,24 +28,47 @@ PATIENCE = 3.0  # seconds; a loader that needs longer for its warm-up epoch is j
 MEASURED = 2.0  # seconds of whole epochs after that one
 
 
+class Result(NamedTuple):
+    rate: float  # samples a second
+    first: float  # seconds from making the loader to its first batch
+    memory: float  # MB that the loader has added to its process and its workers, at the peak of an epoch
+
+
+def memory():
+    """Proportional set size, so that a page that several of the processes share counts once."""
+    total = 0
+    for each in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with contextlib.suppress(psutil.Error):
+            total += each.memory_full_info().pss
+    return total / 1e6
+
+
 def measure(loader, workload, workers):
+    for name in loaders.IMPORTS.get(loader, ()):
+        importlib.import_module(name)
     data = WORKLOADS[workload]()
+    before, began = memory(), time.perf_counter()
     epoch = getattr(loaders, loader)(data, workers)
-    seen, began = 0, None
-    for x, _ in epoch():
-        if began is None:
-            began = time.perf_counter()  # leaves start-up out
-        else:
-            seen += x.shape[0]
+
+    def batches():
+        for x, _ in epoch():
+            data.train(x)
+            yield x.shape[0]
+
+    warm_up = batches()
+    next(warm_up)
+    first, began, seen, seconds = time.perf_counter() - began, time.perf_counter(), 0, []
+    for size in warm_up:
+        seen += size
         if (elapsed := time.perf_counter() - began) > PATIENCE:
-            return seen / elapsed
-    seconds = []
+            return Result(seen / elapsed, first, memory() - before)
     while sum(seconds) < MEASURED:
         began = time.perf_counter()
-        seen = sum(x.shape[0] for x, _ in epoch())
+        seen = sum(batches())
         seconds.append(time.perf_counter() - began)
         assert seen == len(data), seen
-    return len(data) / statistics.median(seconds)
+    peak = max(memory() for step, _ in enumerate(batches()) if step % (len(data) // data.batch // 6) == 0)
+    return Result(len(data) / statistics.median(seconds), first, peak - before)
 
 
 def shared_files(pid):
@@ -55,10 +81,14 @@ def shared_files(pid):
     return {path for path in paths if path.parent == SHARED}
 
 
-def rate(loader, workload, workers):
+def run(loader, workload, workers):
     command = [sys.executable, __file__, "--one", loader, workload, str(workers)]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
     ) as child:
         line = next(line for line in child.stdout if line.startswith(b"rate "))
         os.killpg(child.pid, signal.SIGSTOP)
@@ -66,7 +96,7 @@ def rate(loader, workload, workers):
         os.killpg(child.pid, signal.SIGKILL)  # its own group: some peers take many seconds to shut down
     for path in left:
         path.unlink(missing_ok=True)
-    return float(line.split()[1])
+    return Result(*map(float, line.split()[1:]))
 
 
 def check_same_output(workload):
@@ -82,15 +112,21 @@ def check_same_output(workload):
 def best_workers(loader, workload):
     """Each count is tried twice, so that one slow moment of the machine does not decide."""
     counts = [1, 2] if loader == "mindspore" else WORKERS  # it takes 1 up to the number of cores
-    return max(counts * 2, key=lambda workers: rate(loader, workload, workers))
+    return max(counts * 2, key=lambda workers: run(loader, workload, workers).rate)
 
 
 def compare(workload, counts, rounds):
-    rates = [{name: rate(name, workload, workers) for name, workers in counts.items()} for _ in range(rounds)]
+    results = [
+        {name: run(name, workload, workers) for name, workers in counts.items()} for _ in range(rounds)
+    ]
     for name, workers in counts.items():
-        median = statistics.median(each[name] for each in rates)
-        print(f"  {name:20} {workers} workers {median:9,.0f} samples/s", flush=True)
-    return rates
+        rate, first, added = map(statistics.median, zip(*(each[name] for each in results), strict=True))
+        print(
+            f"  {name:20} {workers} workers {rate:9,.0f} samples/s, first batch {first * 1e3:5.0f} ms, "
+            f"peak {added:4.0f} MB",
+            flush=True,
+        )
+    return [{name: result.rate for name, result in each.items()} for each in results]
 
 
 def report(what, ratios):
@@ -122,13 +158,23 @@ def main():
     parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--plot", type=pathlib.Path, help="write a bar chart here")
+    parser.add_argument(
+        "--drop-ins", action="store_true", help="only compare the drop-ins with the stock loaders"
+    )
     parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.one:
-        print("rate", measure(*options.one[:2], int(options.one[2])), flush=True)
+        print("rate", *measure(*options.one[:2], int(options.one[2])), flush=True)
         return
     results = {}
     for workload in options.workloads:
+        for stock, workers in itertools.product(("paddle", "mindspore"), (0, 2)):
+            print(f"{workload}: the drop-in and stock {stock}", flush=True)
+            ours = f"reprodata_{stock}"
+            rates = compare(workload, {ours: workers, stock: workers}, options.rounds)
+            report("the drop-in to stock", [each[ours] / each[stock] for each in rates])
+        if workload == "busy" or options.drop_ins:  # it is about loading with no workers
+            continue
         check_same_output(workload)
         print(f"{workload}: the same bytes on {WORKERS} workers", flush=True)
         best = {name: best_workers(name, workload) for name in ["reprodata", *PEERS]}
@@ -139,10 +185,6 @@ def main():
         report(
             "the ceiling to the fastest peer", [each["ceiling"] / max(map(each.get, PEERS)) for each in rates]
         )
-        for stock in ("paddle", "mindspore"):
-            ours = f"reprodata_{stock}"
-            rates = compare(workload, {ours: 2, stock: 2}, options.rounds)
-            report(f"the adapter to stock {stock}", [each[ours] / each[stock] for each in rates])
     if options.plot:
         plot(results, options.plot)
 

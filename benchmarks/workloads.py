@@ -1,4 +1,4 @@
-"""Three ordinary datasets that draw from global numpy, each limited by something else."""
+"""Ordinary datasets that draw from global numpy, each limited by something else."""
 
 import io
 
@@ -12,6 +12,9 @@ class Workload:
 
     def __len__(self):
         return self.size
+
+    def train(self, batch):
+        """What the consumer does with each batch."""
 
 
 class Large(Workload):
@@ -66,4 +69,19 @@ class Tiny(Workload):
         return self.stored[index] + noise, self.labels[index]
 
 
-WORKLOADS = {"large": Large, "jpeg": Jpeg, "tiny": Tiny}
+class Busy(Jpeg):
+    """The JPEGs, for a consumer whose step takes about as long as loading a batch: dense layers on one core."""
+
+    size = 768
+
+    def __init__(self):
+        super().__init__()
+        self.weights = np.random.RandomState(0).rand(768, 768).astype(np.float32) / 384
+
+    def train(self, batch):
+        hidden = self.weights
+        for _ in range(4):
+            hidden = np.tanh(hidden @ self.weights)
+
+
+WORKLOADS = {"large": Large, "jpeg": Jpeg, "tiny": Tiny, "busy": Busy}

@@ -1,11 +1,26 @@
 """What a reader learns of its own work, over all its epochs and from all its workers."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
+from time import perf_counter
+
+import attrs
 
 from reprodata.errors import warn
+from reprodata.execution.timing import Profile
 from reprodata.pipeline.node import Node
 
 _INSPECTED = (0, 2)  # which of a stage's jobs, or of a stream's passes, are checked for purity
+
+
+@attrs.define(eq=False)
+class Progress:
+    """What one loop has been given. The loop's own code keeps it up to date."""
+
+    began: float = attrs.Factory(perf_counter)
+    delivered: int = 0  # batches, or unbatched samples
+    waited: float = 0.0
+    reading: Callable[[], float] = float  # more seconds of waiting, where a profile has counted them already
 
 
 class Monitor:
@@ -17,6 +32,33 @@ class Monitor:
         self.writes = False  # whether user code has been seen to write to its own objects
         self.warned: set[str] = set()
         self._jobs: Counter[bytes] = Counter()
+        self.profiles: dict[tuple[str, ...], Profile] = {}  # by the names of the stages, as views may differ
+        self._loops: list[Progress] = []  # under way
+        self._ended, self._ended_seconds = Progress(), 0.0  # the sum of the others
+
+    def profile_of(self, nodes: Sequence[Node]) -> Profile:
+        """Where the time of this pipeline is counted."""
+        return self.profiles.setdefault(tuple(map(str, nodes)), Profile())
+
+    def begin_loop(self, progress: Progress) -> None:
+        """Count a loop from now on."""
+        self._loops.append(progress)
+
+    def end_loop(self, progress: Progress) -> None:
+        """The loop is over."""
+        self._loops.remove(progress)
+        self._ended.delivered += progress.delivered
+        self._ended.waited += progress.waited + progress.reading()
+        self._ended_seconds += perf_counter() - progress.began
+
+    def seconds(self) -> float:
+        """How long all loops have run."""
+        return self._ended_seconds + sum(perf_counter() - each.began for each in self._loops)
+
+    def deliveries(self) -> tuple[int, float]:
+        """How many elements they have been given, and how long they have waited for those."""
+        loops = [self._ended, *self._loops]
+        return sum(each.delivered for each in loops), sum(each.waited + each.reading() for each in loops)
 
     def warn_once(self, message: str) -> None:
         """Warn, unless this reader has said the same before."""

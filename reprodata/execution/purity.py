@@ -10,15 +10,18 @@ Thread workers share the user's objects, so the second run waits until the other
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 from reprodata.digest import digest
 from reprodata.errors import UsageError
 from reprodata.execution.executor import Executor
 from reprodata.execution.stores import Change, Stores
+from reprodata.execution.timing import Profile
 from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.node import READY, Element, Job, Node
+from reprodata.pipeline.sources import Indexed, Stream
+from reprodata.reach import is_library
 
 STREAM_SAMPLES = 4  # how much of a stream is read again
 
@@ -48,13 +51,17 @@ class Inspection:
                 return
             for stores in self.stores.values():
                 stores.note()
-            skips, self.executor.skips = self.executor.skips, []
+            counted, self.executor.skips, self.executor.profile = (
+                (self.executor.skips, self.executor.profile),
+                [],
+                Profile(),
+            )
             try:
                 same = gives_the_same()
             except Exception:
                 same = True  # the real run will meet this error, or nobody will
             finally:
-                again, self.executor.skips = self.changes(), skips
+                again, (self.executor.skips, self.executor.profile) = self.changes(), counted
                 for stores in self.stores.values():
                     stores.restore()
         if not same:
@@ -79,12 +86,19 @@ def _digest(value: Any) -> str | None:
     return None
 
 
+def _may_write(node: Node) -> bool:
+    if isinstance(node, Stream) or (
+        isinstance(node, Indexed) and node.stores_rows and is_library(type(node.source))
+    ):
+        return False  # a stream has a check of its own, and a list or an array runs no code
+    return node.user_code() is not None
+
+
 def inspected_result(executor: Executor, job: Job) -> Element:
     """`executor.result(job)`, and a check that it is pure."""
-    if job.node == READY:
+    stages = [] if job.node == READY else list(filter(_may_write, executor.nodes[job.node].walk()))
+    if not stages:
         return executor.result(job)
-    nodes = list(executor.nodes[job.node].walk())
-    stages = [node for node in nodes if node.inputs or node.indexed]  # a stream has a check of its own
     inspection, twin = Inspection(executor, stages, executor.samples([job])), snapshot(job)
     warmed_up, executor.warmed_up, draws = executor.warmed_up, True, executor.draws()
     element = executor.result(job)
@@ -101,19 +115,21 @@ def inspected_result(executor: Executor, job: Job) -> Element:
 
 
 def inspected_stream(
-    executor: Executor, node: Node, read: Callable[[], Iterator[Element]]
-) -> Iterator[Element]:
-    """The elements of `read()`. After the last, a check that another pass would begin as this one did."""
-    inspection, elements = Inspection(executor, [node], range(STREAM_SAMPLES)), read()
+    executor: Executor, node: Node, read: Callable[[], Generator[Any, None, None]]
+) -> Iterator[Any]:
+    """The values of `read()`. After the last, a check that another pass would begin as this one did."""
+    inspection, values = Inspection(executor, [node], range(STREAM_SAMPLES)), read()
     digests = []
-    for element in itertools.islice(elements, STREAM_SAMPLES):
-        digests.append(_digest(element[2]))
-        yield element
-    yield from elements
+    for value in itertools.islice(values, STREAM_SAMPLES):
+        digests.append(_digest(value))
+        yield value
+    yield from values
+    if executor.cancelled:  # the pass was closed, and has not ended
+        return
 
     def gives_the_same() -> bool:
-        with contextlib.closing(read()) as again:  # type: ignore[type-var]
-            return [_digest(value) for _, _, value in itertools.islice(again, STREAM_SAMPLES)] == digests
+        with contextlib.closing(read()) as again:
+            return list(map(_digest, itertools.islice(again, STREAM_SAMPLES))) == digests
 
     # To read from a queue or an iterator again would take samples away from the next epoch.
     consumes = any(stores.holds_resources for stores in inspection.stores.values())

@@ -51,10 +51,14 @@ class Change(NamedTuple):
 
 
 class Stores:
-    """The stores that `root` can reach. `rows` are the indices or keys of the samples that matter."""
+    """The stores that `root` can reach. `rows` are the indices or keys of the samples that matter.
 
-    def __init__(self, root: object, rows: Sequence[object] = ()) -> None:
+    With `light`, only variables and small containers count, so that a comparison is quick enough for each batch.
+    """
+
+    def __init__(self, root: object, rows: Sequence[object] = (), *, light: bool = False) -> None:
         self._rows, self._bytes = rows, 0
+        self._most_items, self._whole_bytes = (reach.LONG, 4096) if light else (_MOST_ITEMS, _WHOLE_BYTES)
         self.holds_resources = False  # files, iterators, queues: their state can be neither seen nor put back
         self._stores = list(self._find(root, (), _MOST_OBJECTS))
         self.note()
@@ -99,7 +103,7 @@ class Stores:
                 yield from self._of_array(path, thing)
             elif (
                 issubclass(kind, list | dict | set | collections.deque | bytearray)
-                and len(thing) <= _MOST_ITEMS
+                and len(thing) <= self._most_items
             ):
                 yield _of_container(path, thing)
             elif issubclass(kind, np.random.BitGenerator):
@@ -126,7 +130,7 @@ class Stores:
         if not array.flags.writeable or not array.size:
             return
         size = array.nbytes
-        if size > _WHOLE_BYTES:
+        if size > self._whole_bytes:
             rows = [row for row in self._rows if isinstance(row, int | np.integer) and 0 <= row < len(array)]
             where, size = np.array(rows, np.intp), len(rows) * size // len(array)  # type: ignore[assignment]
         if size and self._bytes + size <= _MOST_BYTES:

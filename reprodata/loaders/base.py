@@ -10,6 +10,7 @@ from reprodata.api import Pipeline
 from reprodata.errors import FrameworkError, UsageError
 from reprodata.reading.reader import Reader
 from reprodata.reading.shard import Shard
+from reprodata.reading.stats import Stats
 from reprodata.seed import Seed, SeedLike
 
 
@@ -64,6 +65,10 @@ class DropIn:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop go on where `state` was taken."""
         self._reader.load_state_dict(state)
+
+    def stats(self) -> Stats:
+        """Where the time has gone, as `Reader.stats` gives it."""
+        return self._reader.stats()
 
     def close(self) -> None:
         """Stop all loops and workers. The loader can be used again afterwards."""

@@ -59,7 +59,11 @@ class Batch(Group):
         for position in positions:
             start = position * self.width + shift
             rows = range(start, min(start + self.width, evaluator.size(child)))
-            yield self._collate(evaluator, key, position, evaluator.fetch(child, path, rows), len(rows))
+            if self.function is None and child.gathers and evaluator.in_bulk:
+                evaluator.count(len(rows))
+                yield key + self.label, position, child.gather(evaluator, path, rows)
+            else:
+                yield self._collate(evaluator, key, position, evaluator.fetch(child, path, rows), len(rows))
 
     def groups(self, evaluator: Evaluator, path: StreamPath) -> Iterator[list[Job]]:
         """If not indexed: the jobs of each batch."""
@@ -76,7 +80,7 @@ class Batch(Group):
 
     def finish(self, evaluator: Evaluator, payload: tuple[bytes, int, list[Job]]) -> Element:
         key, position, jobs = payload
-        return self._collate(evaluator, key, position, map(evaluator.do, jobs), len(jobs))
+        return self._collate(evaluator, key, position, evaluator.do_all(jobs), len(jobs))
 
     def _collate(
         self, evaluator: Evaluator, key: bytes, position: int, elements: Iterable[Element], count: int
@@ -87,6 +91,7 @@ class Batch(Group):
         samples = [
             value if owns_memory else snapshot(value) for _, _, value in elements if value is not SKIPPED
         ]
+        self._count(evaluator, len(samples))
         if count and not samples:  # a sampler's empty batch is the function's to judge
             return key + self.label, position, SKIPPED
         evaluator.scope_opener(self)(key, position)
@@ -108,7 +113,12 @@ class Batch(Group):
                     raise self.failure(index, error) from error
                 row += 1
             del value
+        self._count(evaluator, row)
         return SKIPPED if batch is None else batch.done(row)
+
+    def _count(self, evaluator: Evaluator, elements: int) -> None:
+        if not self.inputs[0].batches:
+            evaluator.count(elements)
 
 
 class SamplerBatch(Batch):
@@ -117,8 +127,18 @@ class SamplerBatch(Batch):
     def arguments(self) -> list[str]:
         return [Text.BATCH_SAMPLER]
 
-    def groups(self, evaluator: Evaluator, path: StreamPath) -> Iterator[list[Job]]:
-        return cast(Sampled, self.inputs[0]).groups(evaluator, path)
+    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
+        number, key, runs = (
+            evaluator.number(self),
+            path.key(),
+            cast(Sampled, self.inputs[0]).runs(evaluator, path),
+        )
+        return (Job(number, (key, position, run)) for position, run in enumerate(runs))
+
+    def finish(self, evaluator: Evaluator, payload: tuple[bytes, int, Any]) -> Element:
+        key, position, run = payload
+        elements = cast(Sampled, self.inputs[0]).look_up(evaluator, run)
+        return self._collate(evaluator, key, position, elements, len(run.names))
 
 
 def first_length(sample: Any) -> int:
@@ -173,4 +193,5 @@ class Bucket(Deciding):
                 batch = self.pad(bucket, samples)
             except Exception as error:
                 raise self.failure(None, error) from error
+            evaluator.count(len(samples))
             yield Job(READY, (key, position, batch))

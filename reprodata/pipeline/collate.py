@@ -11,6 +11,7 @@ from reprodata.nested import is_container, keys_of, rebuild
 from reprodata.pipeline.copying import snapshot
 
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
+_ndarray = np.ndarray
 _NUMBERS = (int, float, complex, np.number, np.bool_, np.datetime64)
 
 
@@ -51,7 +52,7 @@ class _Arrays:
         self.pending: list[bytes] | None = [] if short else None
 
     def put(self, row: int, value: Any) -> None:
-        if type(value) is not np.ndarray or value.shape != self.shape or value.dtype is not self.dtype:
+        if type(value) is not _ndarray or value.shape != self.shape or value.dtype is not self.dtype:
             if value is None or (array := np.asarray(value)).shape != self.shape:
                 _ragged(self.field, f"shape {self.shape}", value)
             value = array
@@ -84,10 +85,12 @@ class _Values:
     def __init__(self, first: Any, field: str) -> None:
         self.first, self.field = first, field
         self.values: list[Any] = []
+        self.scalar = type(first) if isinstance(first, (*_NUMBERS, str, bytes)) else None  # needs no copy
 
     def put(self, row: int, value: Any) -> None:
-        other_kind = type(value) is not type(self.first) and isinstance(self.first, _NUMBERS)
-        if other_kind and (is_array(value) or isinstance(value, tuple | list)):
+        if type(value) is self.scalar:
+            return self.values.append(value)
+        if isinstance(self.first, _NUMBERS) and (is_array(value) or isinstance(value, tuple | list)):
             if np.shape(value):
                 _ragged(self.field, "shape ()", value)
             value = np.asarray(value)[()]
@@ -103,21 +106,26 @@ class _Fields:
 
     def __init__(self, first: Any, count: int, field: str, allocate: Allocate) -> None:
         self.first, self.field, self.size = rebuild(first, [None] * len(first)), field, len(first)
-        self.keys = list(first) if isinstance(first, Mapping) else None
-        self.columns = [column(first[key], count, f"{field}[{key!r}]", allocate) for key in keys_of(first)]
+        self.keys = set(first) if isinstance(first, Mapping) else None
+        self.columns = {
+            key: column(first[key], count, f"{field}[{key!r}]", allocate) for key in keys_of(first)
+        }
+        self.puts = [(key, each.put) for key, each in self.columns.items()]
 
     def put(self, row: int, value: Any) -> None:
-        if self.keys is not None:
-            if not isinstance(value, Mapping) or value.keys() != self.first.keys():
-                _ragged(self.field, _shape(self.first), value)
-            value = [value[key] for key in self.keys]
-        elif not (isinstance(value, (tuple, list)) or is_sequence(value)) or len(value) != self.size:
+        if self.keys is None:
+            fits = (type(value) is tuple or isinstance(value, (tuple, list)) or is_sequence(value)) and len(
+                value
+            ) == self.size
+        else:
+            fits = (type(value) is dict or isinstance(value, Mapping)) and value.keys() == self.keys
+        if not fits:
             _ragged(self.field, _shape(self.first), value)
-        for column, item in zip(self.columns, value):  # noqa: B905 (checked above)
-            column.put(row, item)
+        for key, put in self.puts:
+            put(row, value[key])
 
     def done(self, count: int) -> Any:
-        return rebuild(self.first, [each.done(count) for each in self.columns])
+        return rebuild(self.first, [each.done(count) for each in self.columns.values()])
 
 
 def column(first: Any, count: int, field: str, allocate: Allocate) -> _Arrays | _Values | _Fields:
@@ -135,6 +143,18 @@ def stack(samples: Sequence[Any]) -> Any:
     for row, sample in enumerate(samples):
         batch.put(row, sample)
     return batch.done(len(samples))
+
+
+def concatenate(batches: Sequence[Any]) -> Any:
+    """One batch of the samples of several, which have the same fields and dtypes."""
+    first = batches[0]
+    if len(batches) == 1:
+        return first
+    if isinstance(first, np.ndarray):
+        return np.concatenate(batches, dtype=first.dtype)
+    if isinstance(first, list):  # of strings
+        return [value for batch in batches for value in batch]
+    return rebuild(first, [concatenate([batch[key] for batch in batches]) for key in keys_of(first)])
 
 
 def is_sequence(value: object) -> bool:

@@ -6,13 +6,15 @@ import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from functools import cached_property
+from typing import Any
 
 import attrs
 
 from reprodata.keys import Stage, Step, Text
 from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.node import ENDLESS, SKIPPED, Element, Evaluator, Job, Node, StreamPath, listed
-from reprodata.pipeline.permutation import table
+from reprodata.pipeline.permutation import Positions, table
 from reprodata.seed import tag
 
 BLOCK = 256  # shares are met exactly after each block of this many draws
@@ -149,6 +151,11 @@ class Mix(Combine):
             yield job
 
 
+@functools.lru_cache(maxsize=64)
+def _paths_of_inputs(path: StreamPath, label: bytes, count: int) -> list[StreamPath]:
+    return [path.child(label, which) for which in range(count)]
+
+
 class Zip(Combine):
     """Tuples of one element from each child, until one runs out."""
 
@@ -157,6 +164,19 @@ class Zip(Combine):
 
     def measure(self, sizes: Sequence[int]) -> int:
         return min(sizes)
+
+    @cached_property
+    def gathers(self) -> bool:
+        return all(child.gathers for child in self.inputs)
+
+    def gather(self, evaluator: Evaluator, path: StreamPath, positions: Positions) -> tuple[Any, ...]:
+        paths = _paths_of_inputs(path, self.label, len(self.inputs))
+        return tuple(
+            [
+                child.gather(evaluator, below, positions)
+                for child, below in zip(self.inputs, paths, strict=True)
+            ]
+        )
 
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         key = path.key() + self.label

@@ -1,7 +1,7 @@
 """Deal items to ranks in turn: at each step, rank r takes the r-th of the next `ranks` items."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, Literal, TypeVar
 
 import attrs
@@ -38,10 +38,11 @@ class Dealer:
         """Our item at `step` of a deal that begins at item `start`. Past the end, the first items come again."""
         return (start + step * self.ranks + self.rank) % size
 
-    def deal_range(self, size: int, start: int) -> Iterator[Dealt[None]]:
-        """Our share of the indices from `start` up to `size`."""
+    def deal_range(self, size: int, start: int, item_at: Callable[[int], T]) -> Iterator[Dealt[T]]:
+        """Our share of the items from `start` up to `size`."""
         for step in range(self.steps(size - start)):
-            yield Dealt(start + (step + 1) * self.ranks, self.index(step, start, size), None)
+            index = self.index(step, start, size)
+            yield Dealt(start + (step + 1) * self.ranks, index, item_at(index))
 
     def deal_stream(self, items: Iterable[T], start: int) -> Iterator[Dealt[T]]:
         """The same share of items whose number is not known beforehand. A step is dealt once it is complete."""

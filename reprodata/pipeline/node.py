@@ -8,6 +8,7 @@ shards, resume and retries only ever choose which jobs to do, and where.
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -17,6 +18,8 @@ import attrs
 from reprodata.errors import SampleError
 from reprodata.keys import Step, Text
 from reprodata.pipeline.collate import Allocate
+from reprodata.pipeline.permutation import Positions
+from reprodata.scope.context import Scope
 from reprodata.seed import Part, tag
 
 # (key, index, value): the key and index decide the value's draws in every later stage. There is one of these for each
@@ -53,17 +56,28 @@ class StreamPath(NamedTuple):
 
     def child(self, label: bytes, *parts: Part) -> StreamPath:
         """The path of one input, or one pass, of the stage that has `label`."""
-        return StreamPath(self.path + label + tag(Step.CHILD, *parts), self.epoch)
+        return StreamPath(self.path + label + _child_step(*parts), self.epoch)
 
     def key(self) -> bytes:
         """The key of the elements that a node makes in this pass."""
-        return self.path + tag(Step.EPOCH, self.epoch)
+        return self.path + _epoch_step(self.epoch)
+
+
+@functools.lru_cache(maxsize=64)
+def _epoch_step(epoch: int) -> bytes:
+    return tag(Step.EPOCH, epoch)
+
+
+@functools.lru_cache(maxsize=256)
+def _child_step(*parts: Part) -> bytes:
+    return tag(Step.CHILD, *parts)
 
 
 class Evaluator(Protocol):
     """What a node may ask of whatever runs it. `execution.executor.Executor` is the one implementation."""
 
     allocate: Allocate  # np.empty, in memory that is cheap to hand to the consumer
+    in_bulk: bool  # False if something has to happen for each sample, so that none may be gathered
     named_samples: list[object] | None  # while this is a list, sources only add their samples' names to it
     memo: dict[
         object, Any
@@ -81,8 +95,14 @@ class Evaluator(Protocol):
     def fetch(self, node: Node, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         """The elements of an indexed input, each computed here when it is asked for."""
 
+    def timed(self, node: Node, elements: Iterator[Element]) -> Iterator[Element]:
+        """`elements`, whose time counts as `node`'s in the reader's stats. `fetch` and `do` see to this themselves."""
+
     def do(self, job: Job) -> Element:
         """The element of an input's job, computed here."""
+
+    def do_all(self, jobs: Sequence[Job]) -> Iterator[Element]:
+        """The same for several jobs, each computed when it is asked for. It is quicker than `do` on each."""
 
     def results(self, node: Node, jobs: Iterable[Job]) -> Iterator[Element]:
         """The elements of `node`'s jobs in order, computed wherever the reader's workers are."""
@@ -93,8 +113,11 @@ class Evaluator(Protocol):
     def samples(self, jobs: Iterable[Job]) -> list[object]:
         """Which samples these jobs read, found without running any user code."""
 
-    def scope_opener(self, node: Node) -> Callable[[bytes, int], None]:
+    def scope_opener(self, node: Node) -> Callable[[bytes, int], Scope]:
         """A function that makes `node`'s scope for an element's key and index the current one."""
+
+    def count(self, samples: int) -> None:
+        """Report how many samples have gone into a batch."""
 
     def skip(self, reason: str) -> None:
         """Report a sample that on_error="skip" has dropped."""
@@ -157,6 +180,11 @@ class Node:
         """Whether its values share no memory with anything that user code could write to later."""
         return False
 
+    @cached_property
+    def gathers(self) -> bool:
+        """Whether it has a `gather`."""
+        return False
+
     def user_code(self) -> object:
         """The source or function that it calls, which is searched for held generators."""
         return None
@@ -176,6 +204,10 @@ class Node:
         """If indexed: compute these elements, each only when it is asked for."""
         raise NotImplementedError
 
+    def gather(self, evaluator: Evaluator, path: StreamPath, positions: Positions) -> Any:
+        """What the default collate would make of these elements, with no work for each and no user code."""
+        raise NotImplementedError
+
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         """If not indexed: list the jobs in order."""
         raise NotImplementedError
@@ -183,6 +215,10 @@ class Node:
     def finish(self, evaluator: Evaluator, payload: Any) -> Element:
         """Do a job that `stream_jobs` gave this node's number."""
         raise NotImplementedError
+
+    def finish_all(self, evaluator: Evaluator, payloads: Sequence[Any]) -> Iterator[Element]:
+        """Do several of its jobs, each only when it is asked for."""
+        return (self.finish(evaluator, payload) for payload in payloads)
 
     def jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         """One job for each of its elements, in order."""

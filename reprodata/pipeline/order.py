@@ -3,14 +3,17 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import attrs
+import numpy as np
 
 from reprodata.keys import Stage, Text
+from reprodata.pipeline.collate import concatenate
 from reprodata.pipeline.combine import Mix, Zip
 from reprodata.pipeline.dealing import Dealer
 from reprodata.pipeline.node import ENDLESS, Element, Evaluator, Group, Job, Node, StreamPath
-from reprodata.pipeline.permutation import permute
+from reprodata.pipeline.permutation import Positions, permute, permute_array
 from reprodata.seed import raw_bits
 
 
@@ -27,6 +30,14 @@ class Reorder(Node):
 
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         return evaluator.fetch(self.inputs[0], path, self.places(evaluator, path, positions))
+
+    @cached_property
+    def gathers(self) -> bool:
+        return self.indexed and self.inputs[0].gathers
+
+    def gather(self, evaluator: Evaluator, path: StreamPath, positions: Positions) -> Any:
+        listed = positions.tolist() if isinstance(positions, np.ndarray) else positions
+        return self.inputs[0].gather(evaluator, path, self.places(evaluator, path, listed))
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
@@ -46,6 +57,10 @@ class Shuffle(Reorder):
 
     def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
         return permute(path.key() + self.label, evaluator.size(self), positions)
+
+    def gather(self, evaluator: Evaluator, path: StreamPath, positions: Positions) -> Any:
+        places = permute_array(path.key() + self.label, evaluator.size(self), positions)
+        return self.inputs[0].gather(evaluator, path, places)
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         bits = raw_bits(path.key() + self.label)
@@ -80,6 +95,8 @@ class Take(Reorder):
         return self.count if sizes[0] == ENDLESS else min(max(sizes[0] - self.start, 0), self.count)
 
     def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
+        if isinstance(positions, range):  # a run of positions is quicker to permute and to read
+            return range(self.start + positions.start, self.start + positions.stop, positions.step)
         return [self.start + position for position in positions]
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
@@ -107,12 +124,32 @@ class Repeat(Reorder):
         return path.child(self.label, number) if number else path
 
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
-        child = self.inputs[0]
-        size = evaluator.size(child)
+        for part_path, places in self._passes(evaluator, path, positions):
+            yield from evaluator.fetch(self.inputs[0], part_path, places)
+
+    def gather(self, evaluator: Evaluator, path: StreamPath, positions: Positions) -> Any:
+        passes = self._passes(
+            evaluator, path, positions.tolist() if isinstance(positions, np.ndarray) else positions
+        )
+        return concatenate(
+            [self.inputs[0].gather(evaluator, part_path, places) for part_path, places in passes]
+        )
+
+    def _passes(
+        self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]
+    ) -> Iterator[tuple[StreamPath, Sequence[int]]]:
+        """The positions, cut where one pass ends and another begins."""
+        size = evaluator.size(self.inputs[0])
+        if isinstance(positions, range) and positions.step == 1 and positions:
+            for number in range(positions[0] // size, positions[-1] // size + 1):
+                start = number * size
+                yield (
+                    self.path_of_pass(path, number),
+                    range(max(positions.start - start, 0), min(positions.stop - start, size)),
+                )
+            return
         for number, same in itertools.groupby(positions, lambda position: position // size):
-            yield from evaluator.fetch(
-                child, self.path_of_pass(path, number), [position % size for position in same]
-            )
+            yield self.path_of_pass(path, number), [position % size for position in same]
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         for number in range(ENDLESS if self.count is None else self.count):

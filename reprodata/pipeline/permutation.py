@@ -1,4 +1,8 @@
-"""Seeded permutations in constant memory, built from raw bits so that no numpy release can change them."""
+"""Seeded permutations in little memory, built from raw bits so that no numpy release can change them.
+
+A small one is a table. A large one is a Feistel network over the smallest square that holds it: a position that
+lands outside is sent through again until it is inside.
+"""
 
 import functools
 import math
@@ -7,46 +11,54 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reprodata.seed import hashed, raw_bits
 
+Positions = Sequence[int] | NDArray[np.int64]
+
 _TABLE = 4096  # a Feistel network is measurably biased on few elements; sorting random keys is not
-_BLOCK = 2048
 _ROUNDS = 8
 _MASK = (1 << 64) - 1
+_BLOCK = 8192  # batches ask for one run of positions after another, and numpy's calls cost more than its sums
+_FEW = 24  # fewer positions than this do not pay for numpy's calls
+_TABULATED = 1 << 14  # up to this width, each round's function is worked out beforehand
 
 
-def permute(path: bytes, size: int, positions: Sequence[int]) -> list[int]:
+def permute(path: bytes, size: int, positions: Positions) -> list[int]:
     """Where the permutation of range(size) that `path` names sends each position."""
     if size <= _TABLE:
         order = table(path, size)
         return [order[position] for position in positions]
-    if isinstance(positions, range) and len(positions) > 1 and positions.step == 1:
+    if len(positions) < _FEW and not _is_run(positions):
+        network = _network(path, size)
+        return [network.one(int(position)) for position in positions]
+    return permute_array(path, size, positions).tolist()  # type: ignore[no-any-return]
+
+
+def permute_array(path: bytes, size: int, positions: Positions) -> NDArray[np.int64]:
+    """The same as an array, which must not be written to."""
+    if isinstance(positions, range) and _is_run(positions):
         block, start = divmod(positions.start, _BLOCK)
-        if start + len(positions) <= _BLOCK:
-            return _block(path, size, block)[start : start + len(positions)]
-    return _compute(path, size, positions)
+        places = _block(path, size, block)[start : start + len(positions)]
+        if len(places) < len(positions):
+            return np.concatenate([places, permute_array(path, size, positions[len(places) :])])
+        return places
+    indices = np.asarray(positions, np.int64)
+    return _block(path, size, 0)[indices] if size <= _BLOCK else _network(path, size).many(indices)
+
+
+def _is_run(positions: Positions) -> bool:
+    return type(positions) is range and positions.step == 1
 
 
 @functools.lru_cache(maxsize=32)
-def _block(path: bytes, size: int, block: int) -> list[int]:
-    """Batches ask for one run of positions after another, and numpy's calls cost more than its sums."""
-    return _compute(path, size, np.arange(block * _BLOCK, min((block + 1) * _BLOCK, size)))
-
-
-def _compute(path: bytes, size: int, positions: Any) -> list[int]:
-    keys = struct.unpack(f"<{_ROUNDS}Q", hashed(path, 8 * _ROUNDS))
-    width = math.isqrt(size - 1) + 1
-    if len(positions) < 24:  # too few to pay for numpy's calls
-        places = [_feistel(position, keys, width) for position in positions]
-    else:
-        places = _feistel(
-            np.array(positions, np.uint64), np.array(keys, np.uint64), np.uint64(width)
-        ).tolist()
-    for number, place in enumerate(places):
-        while place >= size:  # the square is a little too large: walk on until we are back inside
-            place = places[number] = _feistel(place, keys, width)
-    return places
+def _block(path: bytes, size: int, block: int) -> NDArray[np.int64]:
+    if size <= _TABLE:
+        return np.array(table(path, size), np.int64)
+    return _network(path, size).many(
+        np.arange(block * _BLOCK, min((block + 1) * _BLOCK, size), dtype=np.int64)
+    )
 
 
 @functools.lru_cache(maxsize=32)
@@ -56,11 +68,49 @@ def table(path: bytes, size: int) -> list[int]:
     return order
 
 
-def _feistel(value: Any, keys: Any, width: Any) -> Any:
-    """A permutation of range(width**2), of one int or a uint64 array. The multipliers are SplitMix64's."""
-    left, right = divmod(value, width)
-    for key in keys:
-        mixed = ((right ^ key) * 0xBF58476D1CE4E5B9) & _MASK
-        mixed = ((mixed ^ (mixed >> 31)) * 0x94D049BB133111EB) & _MASK
-        left, right = right, (left + (mixed >> 8)) % width
-    return left * width + right
+def _mix(right: Any, key: Any, width: Any) -> Any:
+    """One round's function, of an int or a uint64 array. The multipliers are SplitMix64's."""
+    mixed = ((right ^ key) * 0xBF58476D1CE4E5B9) & _MASK
+    mixed = ((mixed ^ (mixed >> 31)) * 0x94D049BB133111EB) & _MASK
+    return (mixed >> 8) % width
+
+
+class _Network:
+    def __init__(self, path: bytes, size: int) -> None:
+        self.size, self.width = size, math.isqrt(size - 1) + 1
+        self.keys = struct.unpack(f"<{_ROUNDS}Q", hashed(path, 8 * _ROUNDS))
+
+    def one(self, place: int) -> int:
+        while True:
+            left, right = divmod(place, self.width)
+            for key in self.keys:
+                left, right = right, (left + _mix(right, key, self.width)) % self.width
+            if (place := left * self.width + right) < self.size:
+                return place
+
+    @functools.cached_property
+    def _tables(self) -> NDArray[np.uint32]:
+        rights, keys = np.arange(self.width, dtype=np.uint64), np.array(self.keys, np.uint64)
+        return _mix(rights, keys[:, None], np.uint64(self.width)).astype(np.uint32)  # type: ignore[no-any-return]
+
+    def many(self, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+        tabulated = self.width <= _TABULATED
+        word: Any = np.uint32 if tabulated else np.uint64
+        width, values = word(self.width), positions.astype(word)
+        left = values // width
+        right = values - left * width
+        for number, key in enumerate(self.keys):
+            left += self._tables[number].take(right) if tabulated else _mix(right, word(key), width)
+            left, right = (
+                right,
+                np.minimum(left, left - width),
+            )  # % width: below it, the difference wraps round
+        places: NDArray[np.int64] = (left * width + right).astype(np.int64)
+        if len(outside := np.flatnonzero(places >= self.size)) >= _FEW // 4:
+            places[outside] = self.many(places[outside])
+        else:
+            places[outside] = [self.one(place) for place in places[outside].tolist()]
+        return places
+
+
+_network = functools.lru_cache(maxsize=16)(_Network)

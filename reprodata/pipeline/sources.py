@@ -6,7 +6,8 @@ import itertools
 import os
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, cast
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 import attrs
 import numpy as np
@@ -14,9 +15,11 @@ import xxhash
 
 from reprodata.errors import UsageError
 from reprodata.keys import Stage, Step
+from reprodata.pipeline import bulk
 from reprodata.pipeline.calls import name_of
 from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.node import READY, SKIPPED, Element, Evaluator, Job, Node, StreamPath
+from reprodata.pipeline.permutation import Positions
 from reprodata.seed import tag
 
 _END = object()
@@ -71,7 +74,7 @@ class Indexed(Node):
     def contents(self) -> str | None:
         return digest_of_paths(self.source) if isinstance(self.source, list | tuple) and self.source else None
 
-    @property
+    @cached_property
     def stores_rows(self) -> bool:
         """Whether its rows are the data itself, and so have to be copied before a stage can write to them."""
         return isinstance(self.source, np.ndarray | list | tuple | dict | collections.deque)
@@ -83,6 +86,30 @@ class Indexed(Node):
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         return self.look_up(evaluator, path.key(), positions, positions)
 
+    @cached_property
+    def gathers(self) -> bool:
+        return bulk.is_plain_array(self.source)
+
+    def gather(self, evaluator: Evaluator, path: StreamPath, positions: Positions) -> Any:
+        return bulk.take_rows(self.source, positions, evaluator.allocate)
+
+    def read_in_bulk(self, evaluator: Evaluator, key: bytes, names: Sequence[Any]) -> Sequence[Any] | None:
+        """These rows from one call, or None if they have to be read one by one."""
+        trusted = evaluator.memo.get(self)  # None until this worker has tried
+        if trusted is None and not bulk.offers_getitems(self.source):
+            trusted = evaluator.memo[self] = False
+        if trusted is False:
+            return None
+        scope = evaluator.scope_opener(self)(key, 0)
+        try:
+            rows: Sequence[Any] = self.source.__getitems__(list(names))
+        except Exception:
+            return None  # a single read will say which sample it was
+        whole = isinstance(rows, list) and len(rows) == len(names)
+        # If it drew, the draws were not each sample's own.
+        evaluator.memo[self] = whole and (trusted or bulk.agree(rows, names, self.source)) and not scope.used
+        return rows if evaluator.memo[self] else None
+
     def look_up(
         self, evaluator: Evaluator, key: bytes, indices: Sequence[int], names: Sequence[Any]
     ) -> Iterator[Element]:
@@ -91,8 +118,11 @@ class Indexed(Node):
             evaluator.named_samples += names
             yield from ((key, index, SKIPPED) for index in indices)
             return
-        get, open_scope = self.getter(), evaluator.scope_opener(self)
         stored = self.stores_rows
+        if len(names) > 1 and evaluator.in_bulk and (rows := self.read_in_bulk(evaluator, key, names)):
+            yield from zip(itertools.repeat(key), indices, map(snapshot, rows) if stored else rows)
+            return
+        get, open_scope = self.getter(), evaluator.scope_opener(self)
         for index, name in zip(indices, names, strict=True):
             open_scope(key, index)
             try:
@@ -190,6 +220,14 @@ class Sampler(Local):
         return super().open(path)
 
 
+class SampledRun(NamedTuple):
+    """Keys that a sampler gave one after another, and the position of the first."""
+
+    key: bytes
+    start: int
+    names: list[Any]
+
+
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Sampled(Node):
     """A sequence in a sampler's order. Several ranks may get one key, so draws go by rank and position."""
@@ -203,24 +241,31 @@ class Sampled(Node):
         return sizes[1]
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
-        for jobs in self.groups(evaluator, path, lambda name: [name]):
-            yield from jobs
+        number = evaluator.number(self)
+        return (Job(number, run) for run in self.runs(evaluator, path, lambda name: [name]))
 
-    def groups(
-        self, evaluator: Evaluator, path: StreamPath, names: Callable[[Any], list[Any]] = list
-    ) -> Iterator[list[Job]]:
-        """One list of jobs for each thing that the sampler yields."""
-        number, key, positions = (
-            evaluator.number(self),
-            path.key() + tag(Step.RANK, self.rank),
-            itertools.count(),
-        )
+    def runs(
+        self, evaluator: Evaluator, path: StreamPath, names_in: Callable[[Any], list[Any]] = list
+    ) -> Iterator[SampledRun]:
+        """One run for each thing that the sampler yields."""
+        key, start = path.key() + tag(Step.RANK, self.rank), 0
         for _, _, item in evaluator.read(self.inputs[1], path):
-            yield [Job(number, (key, next(positions), name)) for name in names(item)]
+            yield SampledRun(key, start, names := names_in(item))
+            start += len(names)
 
-    def finish(self, evaluator: Evaluator, payload: tuple[bytes, int, Any]) -> Element:
-        key, position, name = payload
-        return next(cast(Indexed, self.inputs[0]).look_up(evaluator, key, (position,), (name,)))
+    def look_up(self, evaluator: Evaluator, run: SampledRun) -> Iterator[Element]:
+        """The samples of a run."""
+        source, indices = cast(Indexed, self.inputs[0]), range(run.start, run.start + len(run.names))
+        return evaluator.timed(source, source.look_up(evaluator, run.key, indices, run.names))
+
+    def finish(self, evaluator: Evaluator, payload: SampledRun) -> Element:
+        return next(self.look_up(evaluator, payload))
+
+    def finish_all(self, evaluator: Evaluator, payloads: Sequence[SampledRun]) -> Iterator[Element]:
+        key, start, _ = payloads[0]
+        if all(run.start == start + place and run.key == key for place, run in enumerate(payloads)):
+            return self.look_up(evaluator, SampledRun(key, start, [run.names[0] for run in payloads]))
+        return super().finish_all(evaluator, payloads)
 
 
 def sampled(source: Node, sampler: object, rank: int) -> Sampled:

@@ -35,12 +35,12 @@ class Call(Node):
 
     def apply(self, evaluator: Evaluator, elements: Iterable[Element]) -> Iterator[Element]:
         """Replace the value of each element with what `call` makes of it."""
-        open_scope = evaluator.scope_opener(self)
+        open_scope, call = evaluator.scope_opener(self), self.call
         for key, index, value in elements:
             if value is not SKIPPED:
                 open_scope(key, index)
                 try:
-                    value = self.call(value)
+                    value = call(value)
                 except Exception as error:
                     failure = self.failure(None if self.batches else index, error)
                     if not self.skip_errors:
@@ -57,6 +57,9 @@ class Call(Node):
 
     def finish(self, evaluator: Evaluator, payload: Job) -> Element:
         return next(self.apply(evaluator, (evaluator.do(payload),)))
+
+    def finish_all(self, evaluator: Evaluator, payloads: Sequence[Job]) -> Iterator[Element]:
+        return self.apply(evaluator, evaluator.do_all(payloads))
 
 
 class Map(Call):

@@ -5,8 +5,10 @@ a pass only makes batches. Whoever hands one to the consumer calls `received`, a
 position. So a state never counts what was read ahead.
 """
 
+import functools
 from collections import deque
 from collections.abc import Generator, Iterator
+from time import perf_counter
 from typing import Any
 
 import attrs
@@ -15,14 +17,17 @@ from reprodata.errors import SampleError, UsageError, WorkerError, warn
 from reprodata.execution import epoch_calls
 from reprodata.execution.executor import Dispatcher, Executor
 from reprodata.execution.inline import Inline
+from reprodata.execution.monitor import Progress
 from reprodata.execution.spec import EpochSpec, WorkerSpec
+from reprodata.execution.streams import stream_values
 from reprodata.execution.workers import Workers
 from reprodata.frameworks.seeding import drop_in_of
 from reprodata.keys import Stage
+from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.dealing import Dealt
 from reprodata.pipeline.node import SKIPPED, Job, StreamPath
 from reprodata.pipeline.order import Stride
-from reprodata.pipeline.sources import Sampled
+from reprodata.pipeline.sources import Sampled, Stream
 from reprodata.reading import ranks, replay
 from reprodata.reading.options import Options
 from reprodata.reading.position import Fingerprint, LastBatch, Position, PositionTracker, Start
@@ -62,6 +67,7 @@ class EpochPass:
         self._path, self._dealer = StreamPath(path, start.position.epoch), dealer_of(options.shard)
         self._skips = 0  # since the last batch
         self._closed = False
+        self._progress = Progress()
         for node in spec.root.walk():
             node.review(spec.root, options.shard.world_size, options.workers)
         self._executor = Executor(spec, _epoch_spec(spec, start, tracker), tracker.monitor)
@@ -74,6 +80,8 @@ class EpochPass:
         self._token = object()  # while this is the tracker's owner, we move its position
         if tracked:
             tracker.claim(Fingerprint.of(spec.root, options, start.shifts), start.position, self._token)
+        self._progress.waited = perf_counter() - self._progress.began
+        tracker.monitor.begin_loop(self._progress)
 
     def __enter__(self) -> "EpochPass":
         return self
@@ -86,12 +94,57 @@ class EpochPass:
         return self._batches
 
     def deliver(self) -> Iterator[Any]:
-        """The batches, for a consumer that takes them straight from here."""
-        for position, batch in self._batches:
-            self.received(position)
-            yield batch
-        self.require_open()
-        self.finished()
+        """The batches, for a consumer that takes them straight from here. The pass is closed when it stops."""
+        with self:
+            alone = (
+                type(self._executor.dispatcher) is Inline
+                and self._dealer.ranks == 1
+                and not self._rank_unseen
+            )
+            if isinstance(self._root, Stream) and alone and not self._start.batches:
+                yield from self._deliver_stream()
+            else:
+                tracker, token = self._tracker, self._token
+                for position, batch in self._batches:
+                    if tracker.owner is token:
+                        tracker.advance(position)
+                    yield batch
+                    del batch
+            self.require_open()
+            self.finished()
+
+    def _deliver_stream(self) -> Iterator[Any]:
+        """`rd.wrap(reader)`: the same as the general way, without a job and a position for each sample.
+
+        The consumer gets a copy, so the source's own object is still as it was when a state asks for its digest.
+        """
+        executor, progress, epoch = self._executor, self._progress, self._path.epoch
+        values = stream_values(
+            executor, self._root, self._path, inspect=executor.monitor.inspects_next(self._root)
+        )
+        value: Any = None
+        intact, totals = True, executor.profile.totals
+        progress.waited, progress.reading = progress.waited - totals[0], lambda: totals[0]
+
+        def position() -> Position:
+            running = values.gi_running  # type: ignore[attr-defined]  # a signal handler may ask
+            digest = replay.digest_or_none(value) if progress.delivered and intact and not running else None
+            last = LastBatch(progress.delivered - 1, functools.partial(str, digest)) if digest else None
+            return Position(epoch, progress.delivered, last)
+
+        if self._tracker.owner is self._token:
+            self._tracker.position = position
+        try:
+            for progress.delivered, value in enumerate(values, 1):
+                yield snapshot(value)
+        except BaseException as error:
+            intact = isinstance(error, GeneratorExit)
+            if isinstance(error, SampleError):
+                error.locate(epoch, progress.delivered, self._advice(error, progress.delivered))
+            raise
+        finally:
+            if self._tracker.owner is self._token:  # before the source's `finally` can change it
+                self._tracker.position = position()
 
     def received(self, position: Position) -> None:
         """The consumer has the batch that came with `position`."""
@@ -122,6 +175,7 @@ class EpochPass:
                 self._executor.close()
         finally:
             if not was_closed:
+                self._tracker.monitor.end_loop(self._progress)
                 self._executor.dispatcher.close()
 
     def _on_skip(self, reason: str) -> None:
@@ -141,34 +195,45 @@ class EpochPass:
                 yield dealt.item
 
         epoch, dealer = self._path.epoch, self._dealer
-        step = self._start.batches // dealer.ranks
+        step, progress, asked = self._start.batches // dealer.ranks, self._progress, perf_counter()
         try:
             for _, _, batch in self._dispatcher().results(self._root, jobs()):
                 dealt = under_way.popleft()
-                if self._rank_unseen and (self._tracker.monitor.drew or self._executor.draws()):
-                    self._rank_unseen = False
-                    self._tracker.monitor.warn_once(ranks.SAME_DRAWS)
+                if self._rank_unseen:
+                    self._check_rank()
                 if batch is not SKIPPED:
-                    yield Position(epoch, dealt.end, self._remember(dealt.index, batch)), batch
+                    last = self._remember(dealt.index, batch) if self._remembers else None
+                    progress.delivered += 1
+                    progress.waited += perf_counter() - asked
+                    yield Position(epoch, dealt.end, last), batch
+                    asked = perf_counter()
                 elif dealer.ranks > 1 and dealer.uneven != "keep":
                     warn(
                         f"Every sample of batch {step} was skipped, so this rank has one step fewer than the "
                         "others. Mend those samples, or remove them with filter()."
                     )
                 step += 1
+                del batch  # its memory may serve the next
         except SampleError as error:
             error.locate(epoch, step, self._advice(error, step))
             raise
         except WorkerError as error:
             raise WorkerError(f"Batch {step}: {error}") from None
 
+    def _check_rank(self) -> None:
+        if self._tracker.monitor.drew or self._executor.draws():
+            self._rank_unseen = False
+            self._tracker.monitor.warn_once(ranks.SAME_DRAWS)
+
     def _our_jobs(self) -> Iterator[Dealt[Job]]:
         executor, root, start = self._executor, self._root, self._start
         if not root.indexed:
             jobs = replay.replayed(root.jobs(executor, self._path), start, self._matches)
             return self._dealer.deal_stream(jobs, start.batches)
-        number, share = executor.number(root), self._dealer.deal_range(executor.size(root), start.batches)
-        return (Dealt(each.end, each.index, Job(number, (self._path, each.index))) for each in share)
+        number, path = executor.number(root), self._path
+        return self._dealer.deal_range(
+            executor.size(root), start.batches, lambda index: Job(number, (path, index))
+        )
 
     def _matches(self, job: Job, last: LastBatch) -> bool:
         skips = self._skips
@@ -178,7 +243,7 @@ class EpochPass:
     def _remember(self, number: int, batch: Any) -> LastBatch | None:
         # A skip may be a passing I/O error, which a replay need not meet again.
         skips, self._skips = self._skips, 0
-        return replay.remember(number, batch) if self._remembers and not skips else None
+        return replay.remember(number, batch) if not skips else None
 
     def _advice(self, error: SampleError, step: int) -> str:
         epoch = self._path.epoch

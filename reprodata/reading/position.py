@@ -99,7 +99,7 @@ class PositionTracker:
 
     def __init__(self) -> None:
         self.upcoming = 0  # the epoch that the next loop takes
-        self.position = Position(0)  # what a state would say
+        self._position: Position | Callable[[], Position] = Position(0)
         self.fingerprint: Fingerprint | None = None  # what that position means; None between epochs
         self.loaded = False  # whether the next loop is to go on from that position
         self.chosen = False  # whether the program, and not counting, chose the next epoch
@@ -108,6 +108,15 @@ class PositionTracker:
         self.heard = 0  # the serial of the last call on a source or sampler that has been acted on
         self.sampler_epoch: int | None = None  # what the program has told its sampler for the next loop
         self.monitor = Monitor()
+
+    @property
+    def position(self) -> Position:
+        """What a state would say. A loop with very quick steps sets a function that works it out."""
+        return self._position() if callable(self._position) else self._position
+
+    @position.setter
+    def position(self, position: Position | Callable[[], Position]) -> None:
+        self._position = position
 
     def set_epoch(self, epoch: int) -> None:
         """The program has chosen the next epoch. A loaded position inside it is kept."""
@@ -142,7 +151,7 @@ class PositionTracker:
 
     def advance(self, position: Position) -> None:
         """The consumer has received the batches up to `position`."""
-        self.position, self.upcoming, self.loaded, self.chosen = position, position.epoch + 1, False, False
+        self._position, self.upcoming, self.loaded, self.chosen = position, position.epoch + 1, False, False
 
     def pass_to(self, epoch: int, owner: object = None) -> None:
         """Stand at the start of `epoch`, having read those before it."""

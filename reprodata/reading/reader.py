@@ -12,6 +12,7 @@ import attrs
 
 from reprodata.errors import StateError, UsageError, warn, whole
 from reprodata.execution import epoch_calls
+from reprodata.execution.monitor import Monitor
 from reprodata.execution.spec import WorkerSpec
 from reprodata.execution.workers import Workers
 from reprodata.keys import Step
@@ -22,6 +23,7 @@ from reprodata.reading.epoch_pass import EpochPass
 from reprodata.reading.options import Options
 from reprodata.reading.position import Fingerprint, Position, PositionTracker, Start
 from reprodata.reading.shard import dealer_of
+from reprodata.reading.stats import Stats, stats_of
 from reprodata.scope.context import enclosing
 from reprodata.seed import tag
 
@@ -52,7 +54,8 @@ class Reader:
 
     def __reduce__(self) -> tuple[Any, ...]:
         tracker = copy.copy(self.tracker)
-        tracker.owner, tracker.monitor = None, copy.deepcopy(tracker.monitor)
+        tracker.owner, tracker.position, tracker.monitor = None, tracker.position, Monitor()
+        tracker.monitor.skipped = self.skipped
         tracker.made = tracker.heard = 0  # another process has a clock of its own
         return Reader, (self.spec, self.options, tracker)
 
@@ -189,6 +192,17 @@ class Reader:
         states.warn_of_numpy(state)
         self.tracker.load(fingerprint, position)
 
+    def stats(self) -> Stats:
+        """Where the time has gone in all loops so far. Printing it gives a table that names the bottleneck.
+
+        Example:
+            >>> reader = rd.Pipeline(range(10)).batch(4).reader(seed=0)
+            >>> batches = list(reader)
+            >>> reader.stats().samples, list(reader.stats().stages)
+            (10, ['Pipeline(range)', 'batch(4)'])
+        """
+        return stats_of(self.tracker.monitor)
+
     def close(self) -> None:
         """Stop all loops and workers, as leaving `with reader:` does. The reader can be used again afterwards."""
         for epoch_pass in list(self._passes):
@@ -255,5 +269,4 @@ class Reader:
 
 
 def _delivered(begin: Callable[[], EpochPass]) -> Generator[Any, None, None]:
-    with begin() as epoch_pass:
-        yield from epoch_pass.deliver()
+    yield from begin().deliver()
