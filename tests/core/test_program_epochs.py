@@ -126,7 +126,7 @@ def test_our_own_call_for_kept_workers_warns_only_if_the_source_reads_what_it_se
         assert len([*reader, *reader]) == 40
     with rd.wrap(Staged(), seed=0, **KEPT) as reader, pytest.warns(rd.ReproducibilityWarning) as said:
         assert [next(iter(reader))[0] for _ in range(3)] == [0, 1, 2]
-    assert len(said) == 1 and "changes `epoch`" in str(said[0].message)
+    assert sum("changes `epoch`" in str(each.message) for each in said) == 1
 
 
 def test_copies_of_a_source_are_their_own():

@@ -14,7 +14,7 @@ import scipy.sparse
 from PIL import Image
 
 import reprodata as rd
-from tests.support import installed
+from tests.support import framework, installed
 
 
 @dataclasses.dataclass
@@ -50,6 +50,18 @@ def holding(make, inside):
     return lambda: make(np.zeros(1)), lambda row: bump(inside(row)), lambda row: inside(row)[0]
 
 
+def tensor(name):
+    library = framework(name) if name != "torch" else (installed(name), __import__(name))[1]
+    make = library.to_tensor if name == "paddle" else library.tensor
+    if name == "mindspore":  # its operators fail now and then on numpy 2, so write through the shared memory
+        return (
+            lambda: library.Tensor.from_numpy(np.zeros(1)),
+            lambda row: bump(row.asnumpy()),
+            lambda row: row.asnumpy()[0],
+        )
+    return lambda: make([0.0]), lambda row: row.add_(make([1.0])), lambda row: row.item()
+
+
 KINDS = {
     "dataclass": lambda: holding(Record, lambda row: row.x),
     "nested": lambda: holding(lambda x: Record([Frozen({"x": x})]), lambda row: row.x[0].x["x"]),
@@ -66,6 +78,7 @@ KINDS = {
     ),
     "set": lambda: (set, lambda row: row.add(len(row)), len),
     "image": lambda: (lambda: Image.new("L", (1, 1)), paint, lambda row: row.getpixel((0, 0))),
+    **{name: lambda name=name: tensor(name) for name in ("paddle", "mindspore", "torch")},
 }
 
 
