@@ -197,7 +197,11 @@ class Context(Values):
         parts += [p for outer in around if isinstance(outer, Function) for p in self.parameters(outer)]
         # A sampler has weights and a blur has a kernel, so these two count only in a definition's name.
         named |= {word for part in parts for word in words(part)} - {"weights", "kernel"}
-        return bool(self.tree_of(node).place & _MACHINERY_PLACES or named & _MACHINERY)
+        # A dataset may lie in any folder.
+        indexed = any(
+            isinstance(outer, ast.ClassDef) and self.defines(outer, "__getitem__") for outer in around
+        )
+        return bool(named & _MACHINERY or (self.tree_of(node).place & _MACHINERY_PLACES and not indexed))
 
     def in_data_code(self, node: ast.AST) -> bool:
         """Whether `node` takes part in choosing, loading or transforming data."""
