@@ -68,7 +68,7 @@ class Channel:
     def send(self, message: object) -> None:
         """Pickle and send. An OSError means that the other side is gone."""
         data, buffers = _pickled(message)
-        places = self.lender.lend(buffers)
+        places = self.lender.lend(buffers) if buffers or self.lender.in_task else []
         new: list[Segment] = list({each: None for each, _, _ in places if each.handle is not None})
         returned = self.borrower.collect_returned()
         head = (
@@ -95,7 +95,7 @@ class Channel:
                     raise EOFError
                 handle = descriptors[0]
             self.borrower.mappings[number] = Mapping(handle, size)
-        return Parcel(file, self.borrower.borrow(places))
+        return Parcel(file, self.borrower.borrow(places) if places else [])
 
     def close(self) -> None:
         """Close our end, which the other side sees as EOFError."""

@@ -94,7 +94,7 @@ class Overlapping(Inline):
             if not window or (made := window[0][1].result()) is None or self.stores.changes():
                 break
             window.popleft()
-            executor.profile.add(made.profile)
+            executor.profile.add(made.profile.report())
             for reason in made.skips:
                 self.on_skip(reason)
             yield made.element

@@ -116,8 +116,8 @@ class Parallel(Inline):
 
     def _unpack(self, reply: Reply) -> Iterator[Element]:
         self.executor.monitor.drew |= reply.drew
-        if reply.profile is not None:
-            self.executor.profile.add(reply.profile)
+        if reply.report is not None:
+            self.executor.profile.add(reply.report)
         for message in reply.warnings:
             self.executor.monitor.warn_once(message)
         reply.elements.reverse()

@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Report = tuple[int, dict[int, float], dict[tuple[int, int], float]]  # the three fields of a Profile
 
 _PAUSE_PER_SWITCH = 100e-6  # over a hundred times what a switch costs
 _START_UP = 20  # a stopwatch costs as much as this many switches
@@ -28,15 +29,17 @@ class Profile:
             float
         )  # of some jobs, by their node and a stage
 
-    def __reduce__(self) -> tuple[Any, ...]:  # one goes with each reply
-        return _profile, (self.samples, dict(self.totals), dict(self.shares))
+    def report(self) -> Report:
+        """What has been counted. One goes with each reply, and built-in types are the quickest to pickle."""
+        return self.samples, dict(self.totals), dict(self.shares)
 
-    def add(self, other: "Profile") -> None:
+    def add(self, report: Report) -> None:
         """Count a worker's time as ours."""
-        self.samples += other.samples
-        for node, seconds in other.totals.items():
+        samples, totals, shares = report
+        self.samples += samples
+        for node, seconds in totals.items():
             self.totals[node] += seconds
-        for nodes, seconds in other.shares.items():
+        for nodes, seconds in shares.items():
             self.shares[nodes] += seconds
 
     def by_stage(self) -> defaultdict[int, float]:
@@ -51,14 +54,6 @@ class Profile:
             for stage, seconds in (shares or {top: 1.0}).items():
                 stages[stage] += total * seconds / (sum(shares.values()) or 1.0)
         return stages
-
-
-def _profile(samples: int, totals: dict[int, float], shares: dict[tuple[int, int], float]) -> Profile:
-    profile = Profile()
-    profile.samples = samples
-    profile.totals.update(totals)
-    profile.shares.update(shares)
-    return profile
 
 
 class Stopwatch:
