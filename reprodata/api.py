@@ -1,6 +1,5 @@
 """`rd.Pipeline` and the functions that make one: where a description meets a Reader."""
 
-import glob
 import math
 import numbers
 import os
@@ -12,6 +11,7 @@ import attrs
 
 from reprodata.errors import UsageError, warn
 from reprodata.execution.spec import WorkerSpec
+from reprodata.parts import storage
 from reprodata.pipeline import combine
 from reprodata.pipeline.builder import Builder, root_of
 from reprodata.pipeline.node import Node
@@ -220,7 +220,7 @@ def files(pattern: str | os.PathLike[str]) -> Pipeline:
     """The paths of the files that match a glob pattern now, sorted.
 
     Args:
-        pattern: A glob pattern. `**` matches any depth.
+        pattern: A glob pattern. `**` matches any depth. It may be a URL that fsspec knows, such as `s3://...`.
 
     Raises:
         UsageError: If no file matches.
@@ -228,9 +228,4 @@ def files(pattern: str | os.PathLike[str]) -> Pipeline:
     Example:
         >>> images = rd.files("data/**/*.jpg").shuffle().map(decode)  # doctest: +SKIP
     """
-    paths = {path for path in glob.glob(os.fspath(pattern), recursive=True) if os.path.isfile(path)}
-    if not paths:
-        raise UsageError(
-            f"No file matches {os.fspath(pattern)!r}. Check the folder and pattern, as in 'data/**/*.jpg'."
-        )
-    return Pipeline(Indexed((), sorted(paths, key=lambda path: path.replace(os.sep, "/"))))
+    return Pipeline(Indexed((), storage.matching(pattern)))

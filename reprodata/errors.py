@@ -1,9 +1,11 @@
 """One exception tree, and the warning for when the guarantee cannot hold."""
 
+import importlib
 import inspect
 import numbers
 import os
 import warnings
+from types import ModuleType
 
 
 class ReprodataError(Exception):
@@ -19,7 +21,7 @@ class StateError(UsageError):
 
 
 class FrameworkError(ReprodataError, ImportError):
-    """A framework that an adapter needs cannot be imported."""
+    """A framework or an optional library cannot be imported."""
 
 
 class WorkerError(ReprodataError, RuntimeError):
@@ -86,6 +88,17 @@ def warn(message: str) -> None:
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "reprodata":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, ReproducibilityWarning, stacklevel=level)
+
+
+def optional(module: str, extra: str, user: str) -> ModuleType:
+    """Import a library that comes with an extra. If it is missing, say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise FrameworkError(
+            f"{user} needs {module}, which is not installed. In reprodata's folder, install the extra "
+            f'reprodata[{extra}] with: pip install ".[{extra}]"'
+        ) from error
 
 
 def whole(name: str, value: object, least: int = 0) -> int:

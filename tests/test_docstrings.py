@@ -1,10 +1,12 @@
 import doctest
+import gzip
 import importlib
 
 import numpy as np
 import pytest
 
 import reprodata as rd
+from tests.large.shards import tar_bytes, write_parquet
 
 MODULES = ["api", "errors", "pipeline.builder", "reading.reader", "reading.shard", "seed"]
 
@@ -13,3 +15,14 @@ MODULES = ["api", "errors", "pipeline.builder", "reading.reader", "reading.shard
 def test_the_examples_in_docstrings_hold(name):
     outcome = doctest.testmod(importlib.import_module(f"reprodata.{name}"), extraglobs={"np": np, "rd": rd})
     assert outcome.attempted and not outcome.failed
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+@pytest.mark.parametrize("name", ["large", "parts.formats"])
+def test_the_examples_that_read_files_hold(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pets.tar").write_bytes(tar_bytes({"cat.jpg": b"JPEG data", "cat.cls": b"3"}))
+    (tmp_path / "talk.jsonl.gz").write_bytes(gzip.compress(b'{"text": "hello"}\n{"text": "goodbye"}\n'))
+    if name == "parts.formats":
+        write_parquet("table.parquet", [{"label": 3, "image": b""}])
+    test_the_examples_in_docstrings_hold(name)

@@ -40,6 +40,14 @@ def launched_rank() -> Rank:
     return next(iter(found), Rank(0, 1))
 
 
+def launched_or_alone() -> Rank:
+    """The same, for a caller that only gives advice: half a pair of variables is no launcher."""
+    try:
+        return launched_rank()
+    except UsageError:
+        return Rank(0, 1)
+
+
 def _number(name: str) -> int:
     try:
         return int(os.environ[name])

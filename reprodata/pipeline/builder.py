@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import attrs
 
 from reprodata.errors import UsageError, one_of, whole
-from reprodata.pipeline import batching, order, stages
+from reprodata.pipeline import batching, locality, order, stages
 from reprodata.pipeline.calls import injecting, name_of
 from reprodata.pipeline.node import Node, describe
 from reprodata.pipeline.source_kinds import source_node
@@ -41,19 +41,28 @@ class Builder:
     def __repr__(self) -> str:
         return describe(self.root)
 
-    def shuffle(self, buffer: int | None = None) -> Self:
-        """A new order each epoch: a full permutation, or random picks from a `buffer` of that many.
+    def shuffle(self, buffer: int | None = None, *, window: int | None = None) -> Self:
+        """A new order each epoch: a full permutation, random picks from a `buffer`, or a `window` of parts at a time.
 
         Args:
             buffer: How many elements to pick from. A stream needs it; an indexed source does not.
+            window: For `rd.blocks`: the parts come in a random order, and this many are shuffled together.
 
         Raises:
-            UsageError: If there is no `buffer` and the input is a stream or never ends.
+            UsageError: If there is no `buffer` and the input is a stream or never ends, or if there is a `window`
+                and the input does not lie in parts.
 
         Example:
             >>> sorted(rd.Pipeline(range(4)).shuffle().reader(seed=0))
             [0, 1, 2, 3]
         """
+        if window is not None:
+            if buffer is not None:
+                raise UsageError(
+                    "shuffle() takes a buffer or a window, not both. For rd.blocks, pass window."
+                )
+            width = whole("window", window, 1)
+            return type(self)(_shuffled(self.root, lambda inputs: locality.Window(inputs, width)))
         if buffer is not None:
             return type(self)(order.Shuffle((self.root,), whole("buffer", buffer, 1)))
         for node in self.root.walk():
@@ -63,7 +72,31 @@ class Builder:
                 )
         if order.is_endless(self.root):
             raise UsageError("What never ends cannot be permuted. Put shuffle() before repeat().")
-        return type(self)(_shuffled(self.root))
+        return type(self)(_shuffled(self.root, order.Shuffle))
+
+    def lanes(self, count: int, *, run: int = 1) -> Self:
+        """Cut the order into `count` contiguous lanes that take turns, so that each rank reads parts of its own.
+
+        The order is the same on any ranks and workers. Each worker has lanes to itself when the batch size is a
+        multiple of `run`, and `count * run` is a multiple of the batch size times the ranks and the workers.
+
+        Args:
+            count: How many lanes. Choose the most workers that all ranks together will have.
+            run: How many elements a lane gives in its turn. Choose the smallest batch size that a rank will have.
+
+        Raises:
+            UsageError: If the input is not indexed, or never ends.
+
+        Example:
+            >>> list(rd.Pipeline(range(8)).lanes(2, run=2).reader(seed=0))
+            [0, 1, 4, 5, 2, 3, 6, 7]
+        """
+        if not self.root.indexed or order.is_endless(self.root):
+            raise UsageError(
+                "lanes() needs an indexed input that ends. Put it before filter, flat_map, bucket and "
+                "shuffle(buffer=), and after an endless repeat() put take(count) first."
+            )
+        return type(self)(locality.Lanes((self.root,), whole("count", count, 1), whole("run", run, 1)))
 
     def map(
         self, function: Function, *, name: str | None = None, on_error: Literal["raise", "skip"] = "raise"
@@ -239,8 +272,8 @@ class Builder:
         return tuple(type(self)(part) for part in split(self.root, sizes, Seed(seed) if shuffle else None))
 
 
-def _shuffled(root: Node) -> Node:
+def _shuffled(root: Node, shuffle: Callable[[tuple[Node]], Node]) -> Node:
     """Shuffle below maps and filters where that gives a permutation. Otherwise the whole epoch is buffered."""
     if not root.indexed and isinstance(root, stages.Map | stages.Filter):
-        return attrs.evolve(root, inputs=(_shuffled(root.inputs[0]),))
-    return order.Shuffle((root,))
+        return attrs.evolve(root, inputs=(_shuffled(root.inputs[0], shuffle),))
+    return shuffle((root,))

@@ -13,13 +13,14 @@ import attrs
 import numpy as np
 import xxhash
 
-from reprodata.errors import UsageError
+from reprodata.errors import UsageError, warn
 from reprodata.keys import Stage, Step
 from reprodata.pipeline import bulk
 from reprodata.pipeline.calls import name_of
 from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.node import READY, SKIPPED, Element, Evaluator, Job, Node, StreamPath
 from reprodata.pipeline.permutation import Positions
+from reprodata.pipeline.streaming_libraries import hazards
 from reprodata.seed import tag
 
 _END = object()
@@ -150,6 +151,10 @@ class Stream(Node):
 
     def measure(self, sizes: Sequence[int]) -> int | None:
         return length_of(self.source)
+
+    def review(self, root: Node, ranks: int, workers: int) -> None:
+        for hazard in hazards(self.source, ranks):
+            warn(hazard)
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         return (Job(READY, element) for element in evaluator.read(self, path))

@@ -1,14 +1,12 @@
 """Tell whether a reader that runs under a launcher knows which rank it serves, and how a sampler splits the data."""
 
-import contextlib
 import numbers
 import re
 from typing import NamedTuple
 
-from reprodata.errors import UsageError
 from reprodata.execution.epoch_calls import wrapped_in
 from reprodata.execution.spec import WorkerSpec
-from reprodata.frameworks.launchers import Rank, launched_rank
+from reprodata.frameworks.launchers import launched_or_alone
 from reprodata.pipeline.order import Stride
 from reprodata.pipeline.sources import Sampled
 from reprodata.reading.options import Options
@@ -37,13 +35,7 @@ def split_of(sampler: object) -> Split:
         )
 
     ranks = first("nranks", "num_replicas", "num_shards", "world_size", "rank_size")
-    return Split(ranks or _launched().world_size, first("batch_size"))
-
-
-def _launched() -> Rank:
-    with contextlib.suppress(UsageError):  # half a pair of variables is no launcher
-        return launched_rank()
-    return Rank(0, 1)
+    return Split(ranks or launched_or_alone().world_size, first("batch_size"))
 
 
 def is_unseen(spec: WorkerSpec, options: Options) -> bool:
@@ -52,7 +44,7 @@ def is_unseen(spec: WorkerSpec, options: Options) -> bool:
         options.shard.world_size > 1 or spec.salt or options.fixed_epoch is not None
     ):  # validation is meant to repeat
         return False
-    rank, world_size = _launched()
+    rank, world_size = launched_or_alone()
     if world_size == 1 or any(isinstance(node, Sampled | Stride) for node in spec.root.walk()):
         return False
     root, *children = options.seed.parts

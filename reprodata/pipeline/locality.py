@@ -1,0 +1,155 @@
+"""Orders in which a worker needs only a few parts at a time, and each rank needs parts of its own.
+
+Both stages only map positions to positions, so no sample's draws depend on them. docs/large-datasets.md gives their
+arithmetic, which is a stored format.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from reprodata.errors import UsageError, warn
+from reprodata.keys import Stage, Step, Text
+from reprodata.pipeline.batching import Batch
+from reprodata.pipeline.blocks import Blocks, Edges, edges_of, run_at, stages_after
+from reprodata.pipeline.combine import Chain
+from reprodata.pipeline.node import Evaluator, Node, StreamPath, size_of
+from reprodata.pipeline.order import Reorder, Repeat, Take
+from reprodata.pipeline.packing import Pack
+from reprodata.pipeline.permutation import permute
+from reprodata.pipeline.split import Part
+from reprodata.pipeline.stages import Map
+from reprodata.pipeline.working_set import WorkingSet
+from reprodata.seed import raw_bits, tag
+
+
+def part_edges(node: Node) -> Edges | None:
+    """Where each part's elements begin among `node`'s, or None unless they lie together, part after part."""
+    if isinstance(node, Blocks):
+        return node.edges
+    below = [edges for child in node.inputs if (edges := part_edges(child)) is not None]
+    if not below or len(below) < len(node.inputs):
+        return None
+    match node:
+        case Map():
+            return below[0]
+        case Chain():
+            return edges_of(np.concatenate([np.diff(edges) for edges in below]))
+        case Take():
+            return np.clip(below[0] - node.start, 0, node.count)
+        case Part(seed=None):
+            span = node.span(int(below[0][-1]))
+            return np.clip(below[0] - span.start, 0, len(span))
+        case Pack():
+            return node.row_edges()
+    return None
+
+
+class _PartOrder(NamedTuple):
+    """The parts in the order of one pass, and their edges in that order."""
+
+    parts: NDArray[np.intp]
+    edges: Edges
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Window(Reorder):
+    """The parts in a random order, and then the elements of each `width` of them shuffled together."""
+
+    width: int
+    word = Stage.SHUFFLE
+    keeps_order = False
+
+    def __attrs_post_init__(self) -> None:
+        if part_edges(self.inputs[0]) is None:
+            raise UsageError(
+                "shuffle(window=) needs the samples of rd.blocks() in the order of their parts. Put it before any "
+                "other shuffle, lanes, batch, repeat or mix, and pass shuffle=False to split(). For a source "
+                "that has no parts, use shuffle() or shuffle(buffer=)."
+            )
+
+    def arguments(self) -> list[str]:
+        return [Text.WINDOW.format(self.width)]
+
+    @cached_property
+    def edges(self) -> Edges:
+        """Those of the input's parts. An empty part takes no place in a window."""
+        edges = part_edges(self.inputs[0])
+        assert edges is not None
+        return np.unique(edges)
+
+    def _order(self, key: bytes) -> _PartOrder:
+        parts = np.argsort(raw_bits(key).random_raw(len(self.edges) - 1), kind="stable")
+        return _PartOrder(parts, edges_of(np.diff(self.edges)[parts]))
+
+    def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
+        key, kept = path.key() + self.label, WorkingSet.of(evaluator)
+        kept.note_window(self, self.width)
+        parts, edges = kept.get(self, key, lambda: self._order(key))
+        scattered: list[int] = []
+        for window, same in itertools.groupby(
+            positions, lambda position: run_at(edges, position) // self.width
+        ):
+            start, end = (int(edges[min(each * self.width, len(parts))]) for each in (window, window + 1))
+            inside = permute(key + tag(Step.WINDOW, window), end - start, [each - start for each in same])
+            scattered += [start + each for each in inside]
+        ranks = edges.searchsorted(scattered, "right") - 1
+        return (self.edges[parts[ranks]] - edges[ranks] + scattered).tolist()  # type: ignore[no-any-return]
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Lanes(Reorder):
+    """The input cut into `count` stretches, which take turns to give `run` elements.
+
+    What does not fill a round of turns lengthens the first lanes. If it came last, every rank would read its parts.
+    """
+
+    count: int
+    run: int
+    word = Stage.LANES
+    takes_turns = True
+
+    def arguments(self) -> list[str]:
+        return [str(self.count), Text.RUN.format(self.run)]
+
+    def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
+        rounds, extra = divmod(evaluator.size(self), self.count * self.run)
+        places, lanes = [], set()
+        for position in positions:
+            turn, offset = divmod(position, self.run)
+            done, lane = divmod(turn, self.count)
+            places.append((lane * rounds + done) * self.run + min(lane * self.run, extra) + offset)
+            lanes.add(lane)
+        WorkingSet.of(evaluator).note_lanes(self, path, lanes)
+        return places
+
+    def review(self, root: Node, ranks: int, workers: int) -> None:
+        if ranks * max(workers, 1) > 1:
+            for fix in itertools.islice(self._fixes(root, ranks, workers), 1):
+                warn(
+                    f"{self} does not give each of {ranks} ranks with workers={workers} lanes of its own, so "
+                    f"parts are read several times. The data is the same. {fix}"
+                )
+
+    def _fixes(self, root: Node, ranks: int, workers: int) -> Iterator[str]:
+        """What stands in the way of each lane going to just one worker."""
+        readers, batch_size, batched = ranks * max(workers, 1), 1, self.batches
+        for stage in stages_after(self, root):
+            if isinstance(stage, Batch):
+                batch_size, batched = batch_size * stage.width, True
+            elif isinstance(stage, Repeat) and not batched and (size_of(self) or 0) % self.run:
+                yield "Put repeat() after batch(), so that each pass begins with a batch."
+            elif not isinstance(stage, Map | Take | Repeat):
+                yield f"Put {stage.word}() before lanes(), or do its work in the function that reads a part."
+        if workers > 1 and not batched:
+            yield "End the pipeline with batch(), so that a task is one batch."
+        if batch_size % self.run or self.count * self.run % (batch_size * readers):
+            yield (
+                "The batch size has to be a multiple of run, and count * run a multiple of the batch size times "
+                f"the ranks and the workers, as in lanes({readers}, run={batch_size})."
+            )

@@ -1,0 +1,55 @@
+"""What one worker keeps between jobs: the few parts that it is using, and what it has worked out about them.
+
+A source cannot see the stages above it, and a worker is not told which lanes are its own. So those stages report
+here what passes through them, and the room grows to fit: two windows for each lane that the worker has been asked
+for. The second is for the batches that reach from one window into the next. Whatever is kept can be made again, with
+the same result, so none of this touches the data.
+"""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar
+
+from reprodata.pipeline.node import Evaluator, Node, StreamPath
+
+T = TypeVar("T")
+WINDOWS_KEPT = 2
+
+
+class WorkingSet:
+    """For each node, the values that it used most recently."""
+
+    def __init__(self) -> None:
+        self._lanes: dict[Node, tuple[StreamPath, set[int]]] = {}
+        self._windows: defaultdict[Node, dict[Node, int]] = defaultdict(dict)
+        self._kept: defaultdict[Node, OrderedDict[Hashable, Any]] = defaultdict(OrderedDict)
+
+    @classmethod
+    def of(cls, evaluator: Evaluator) -> "WorkingSet":
+        """That of this worker and epoch."""
+        if cls not in evaluator.memo:
+            evaluator.memo[cls] = cls()
+        return evaluator.memo[cls]  # type: ignore[no-any-return]
+
+    def note_lanes(self, stage: Node, path: StreamPath, lanes: Iterable[int]) -> None:
+        """This worker reads these lanes of `stage`. In another pass, it may get others instead."""
+        if stage not in self._lanes or self._lanes[stage][0] != path:
+            self._lanes[stage] = path, set()
+        self._lanes[stage][1].update(lanes)
+
+    def note_window(self, stage: Node, parts: int) -> None:
+        """The nodes beneath `stage` are asked for the samples of this many parts at once."""
+        for node in stage.inputs[0].walk():
+            self._windows[node][stage] = parts
+
+    def get(self, node: Node, key: Hashable, make: Callable[[], T]) -> T:
+        """What `node` keeps under `key`, made now if it is not there."""
+        kept = self._kept[node]
+        if key in kept:
+            kept.move_to_end(key)
+        else:
+            lanes = sum(len(lanes) for _, lanes in self._lanes.values()) or 1
+            while len(kept) >= WINDOWS_KEPT * lanes * (sum(self._windows[node].values()) or 1):
+                kept.popitem(last=False)
+            kept[key] = make()
+        return kept[key]  # type: ignore[no-any-return]
