@@ -8,7 +8,7 @@ import pytest
 import reprodata as rd
 from tests.large.shards import tar_bytes, write_parquet
 
-MODULES = ["api", "errors", "pipeline.builder", "reading.reader", "reading.shard", "seed"]
+MODULES = ["api", "audit", "errors", "pipeline.builder", "reading.reader", "reading.shard", "seed"]
 
 
 @pytest.mark.parametrize("name", MODULES)

@@ -1,11 +1,12 @@
-"""Compare what runs delivered."""
+"""Compare what trials delivered. A column is one field, through all batches."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
-from reprodata.audit.job import Batch, Cell, Difference, Run
+from reprodata.audit.messages import Batch, Difference, FieldDigest, TrialResult
 from reprodata.audit.probe.batches import load_values
 from reprodata.record.values import first_difference
 
@@ -13,24 +14,40 @@ LENGTH = "<length>"  # stands for an epoch's number of batches among the columns
 Epochs = Sequence[list[Batch]]
 
 
-def _mismatches(
-    one: Epochs, other: Epochs
-) -> Iterator[tuple[str, int, int, str | None, Cell | None, Cell | None]]:
+class _Mismatch(NamedTuple):
+    column: str
+    epoch: int
+    step: int
+    name: str | None = None  # None where one epoch has ended
+    left: FieldDigest | None = None
+    right: FieldDigest | None = None
+
+
+class Views(NamedTuple):
+    """The digests of a column's items, both ways: nothing tells whether a loader yields samples or batches."""
+
+    batches: list[str]
+    rows: list[str]
+
+
+def _mismatches(one: Epochs, other: Epochs) -> Iterator[_Mismatch]:
     for epoch, (left, right) in enumerate(zip(one, other, strict=False)):
         for step, (a, b) in enumerate(zip_longest(left, right)):
             if a is None or b is None:
-                yield LENGTH, epoch, step, None, None, None
+                yield _Mismatch(LENGTH, epoch, step)
                 break
-            for name, cell in {**b, **a}.items():
+            for name, field in {**b, **a}.items():
                 if name not in a or name not in b or a[name].digest != b[name].digest:
-                    yield cell.column, epoch, step, name, a.get(name), b.get(name)
+                    yield _Mismatch(field.column, epoch, step, name, a.get(name), b.get(name))
 
 
 def differing(one: Epochs, other: Epochs) -> set[str]:
-    return {column for column, *_ in _mismatches(one, other)}
+    """The columns that differ."""
+    return {mismatch.column for mismatch in _mismatches(one, other)}
 
 
 def first(one: Epochs, other: Epochs, values: Path, ignored: Collection[str] = ()) -> Difference | None:
+    """The first difference outside the `ignored` columns. `values` is the folder that has the batches' values."""
     for column, epoch, step, name, a, b in _mismatches(one, other):
         if column in ignored or (ignored and column == LENGTH):
             continue
@@ -41,27 +58,30 @@ def first(one: Epochs, other: Epochs, values: Path, ignored: Collection[str] = (
         if a and b and (left := load_values(values, a.digest)) and (right := load_values(values, b.digest)):
             return Difference(epoch, step, name, *first_difference(left, right))
         left_text, right_text = (
-            f"{cell.summary}, digest {cell.digest}" if cell else "nothing" for cell in (a, b)
+            f"{field.summary}, digest {field.digest}" if field else "nothing" for field in (a, b)
         )
         return Difference(epoch, step, name, None, (left_text, right_text))
     return None
 
 
-def columns(run: Run) -> list[str]:
-    return list(dict.fromkeys(cell.column for batch in run.epochs[0] for cell in batch.values()))
+def columns(trial: TrialResult) -> list[str]:
+    """In the order in which they first come."""
+    return list(dict.fromkeys(field.column for batch in trial.epochs[0] for field in batch.values()))
 
 
-def cells(epoch: list[Batch], column: str) -> list[Cell]:
-    return [cell for batch in epoch for cell in batch.values() if cell.column == column]
+def fields(epoch: list[Batch], column: str) -> list[FieldDigest]:
+    """The column's field of each batch."""
+    return [field for batch in epoch for field in batch.values() if field.column == column]
 
 
-def views(epoch: list[Batch], column: str) -> tuple[list[str], list[str]]:
-    """A column's items, both ways: nothing tells whether the loader yields samples or batches of them."""
-    found = cells(epoch, column)
-    return [cell.digest for cell in found], [row for cell in found for row in cell.rows]
+def views(epoch: list[Batch], column: str) -> Views:
+    """The column's items in one epoch."""
+    found = fields(epoch, column)
+    return Views([field.digest for field in found], [row for field in found for row in field.rows])
 
 
 def overlap(one: list[str], other: list[str]) -> float:
+    """The share of items that both have, from 0 to 1."""
     return (Counter(one) & Counter(other)).total() / max(len(one), len(other), 1)
 
 
@@ -71,29 +91,30 @@ def same_items(one: list[Batch], other: list[Batch], column: str) -> bool:
 
 
 def is_varied(epoch: list[Batch], column: str) -> bool:
-    """Whether the column has too many different items to be equal in two runs by chance."""
+    """Whether the column has too many different items to be equal in two trials by chance."""
     return any(len(set(items)) >= 8 for items in views(epoch, column))
 
 
-def start_of(run: Run, column: str, epoch: int = 0) -> Difference:
-    names = (name for batch in run.epochs[0] for name, cell in batch.items() if cell.column == column)
+def start_of(trial: TrialResult, column: str, epoch: int = 0) -> Difference:
+    """The column's first field in an epoch."""
+    names = (name for batch in trial.epochs[0] for name, field in batch.items() if field.column == column)
     return Difference(epoch, 0, next(names, None))
 
 
-def first_repeat(run: Run, column: str) -> Difference:
+def first_repeat(trial: TrialResult, column: str) -> Difference:
     """Where an item of the column comes for the second time."""
     found = [
-        (step, name, cell)
-        for step, batch in enumerate(run.epochs[0])
-        for name, cell in batch.items()
-        if cell.column == column
+        (step, name, field)
+        for step, batch in enumerate(trial.epochs[0])
+        for name, field in batch.items()
+        if field.column == column
     ]
     for whole in (True, False):
         seen: dict[str, int] = {}
-        for step, name, cell in found:
-            for row, item in enumerate([cell.digest] if whole else cell.rows):
+        for step, name, field in found:
+            for row, item in enumerate([field.digest] if whole else field.rows):
                 if item in seen:
                     values = f"the value of step {seen[item]}", "the same again"
                     return Difference(0, step, name, None if whole else (row,), values)
                 seen[item] = step
-    return start_of(run, column)
+    return start_of(trial, column)

@@ -7,32 +7,41 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from reprodata.audit.checks import reruns, seeding, state
-from reprodata.audit.job import INSIDE, Job
-from reprodata.audit.lab import Lab, Skip
-from reprodata.audit.launcher import Launcher
+from reprodata.audit.messages import TRIAL_FOLDER, Conditions, TrialSpec
 from reprodata.audit.probe.target import is_file
 from reprodata.audit.report import FIXES, Check, Finding, Report
+from reprodata.audit.runner import TrialRunner
+from reprodata.audit.trials import Skip, Trials
 from reprodata.errors import UsageError
 from reprodata.execution.pickling import dumps
 
 BATCHES, EPOCHS, TIMEOUT = 64, 2, 60.0
 FORK = sys.platform == "linux"  # Elsewhere a fork after a framework's import is impossible or unsafe.
 
-CHECKS: dict[str, tuple[Callable[[Lab], Finding | None], str]] = {
-    "buffer-reuse": (state.buffer_reuse, "batches on delivery and afterwards"),
-    "unseeded": (reruns.unseeded, "fresh processes, other entropy, another time"),
-    "duplicate-draws": (seeding.duplicate_draws, "repeats inside one epoch"),
-    "arrival-order": (reruns.arrival_order, "workers delayed in turn"),
-    "shared-global": (reruns.shared_global, "other draws while reading"),
-    "worker-count": (seeding.worker_count, "0, 1 and 2 workers"),
-    "same-every-epoch": (seeding.same_every_epoch, "epoch 1 against epoch 0"),
-    "seed-ignored": (seeding.seed_ignored, "four seeds, 0 among them"),
-    "source-mutated": (state.source_mutated, "stored data before and after an epoch"),
-    "history": (state.history, "another access order, another start"),
-    "listing-order": (reruns.listing_order, "listings in other orders"),
-    "hash-order": (reruns.hash_order, "other values of PYTHONHASHSEED"),
+
+class Method(NamedTuple):
+    """How one cause is looked for."""
+
+    run: Callable[[Trials], Finding | None]
+    summary: str
+
+
+CHECKS = {
+    "buffer-reuse": Method(state.buffer_reuse, "batches on delivery and afterwards"),
+    "unseeded": Method(reruns.unseeded, "fresh processes, other entropy, another time"),
+    "duplicate-draws": Method(seeding.duplicate_draws, "repeats inside one epoch"),
+    "arrival-order": Method(reruns.arrival_order, "workers delayed in turn"),
+    "shared-global": Method(reruns.shared_global, "other draws while reading"),
+    "worker-count": Method(seeding.worker_count, "0, 1 and 2 workers"),
+    "same-every-epoch": Method(seeding.same_every_epoch, "epoch 1 against epoch 0"),
+    "seed-ignored": Method(seeding.seed_ignored, "four seeds, 0 among them"),
+    "source-mutated": Method(state.source_mutated, "stored data before and after an epoch"),
+    "history": Method(state.history, "another access order, another start"),
+    "listing-order": Method(reruns.listing_order, "listings in other orders"),
+    "hash-order": Method(reruns.hash_order, "other values of PYTHONHASHSEED"),
 }
 
 
@@ -42,10 +51,10 @@ def audit(
     epochs: int,
     timeout: float,
     starting: Callable[[str], None] = lambda name: None,
-    launcher: Launcher | None = None,
+    runner: TrialRunner | None = None,
 ) -> Report:
-    """`starting` hears the name of each check. A `launcher` that is passed in is left open for reuse."""
-    if INSIDE in os.environ:
+    """`starting` hears the name of each check. A `runner` that is passed in is left open for reuse."""
+    if TRIAL_FOLDER in os.environ:
         raise UsageError(
             'the target starts an audit itself. Put that call under `if __name__ == "__main__":`.'
         )
@@ -56,9 +65,9 @@ def audit(
         raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reprodata-audit-")))
-        launcher = launcher or stack.enter_context(contextlib.closing(Launcher()))
-        job = Job(_portable(target), [os.getcwd(), *sys.path], batches, epochs, timeout, folder, FORK)
-        return _examine(Lab(job, launcher), starting)
+        runner = runner or stack.enter_context(contextlib.closing(TrialRunner()))
+        spec = TrialSpec(_portable(target), [os.getcwd(), *sys.path], batches, epochs, timeout, folder, FORK)
+        return _examine(Trials(spec, runner), starting)
 
 
 def _portable(target: object) -> str | bytes:
@@ -78,21 +87,21 @@ def _portable(target: object) -> str | bytes:
     return text
 
 
-def _examine(lab: Lab, starting: Callable[[str], None]) -> Report:
-    lab.prepare(process=1)
-    for seed in reruns.hash_seeds(lab):
-        lab.prepare(hash_seed=seed)
-    reruns.measure_noise(lab)
+def _examine(trials: Trials, starting: Callable[[str], None]) -> Report:
+    trials.prepare(Conditions(process=1))
+    for seed in reruns.hash_seeds(trials):
+        trials.prepare(Conditions(hash_seed=seed))
+    reruns.measure_noise(trials)
     checks = {}
-    for name, (check, method) in CHECKS.items():
+    for name, method in CHECKS.items():
         starting(name)
         try:
-            found = check(lab)
+            found = method.run(trials)
         except Skip as reason:
-            checks[name] = Check(name, "skipped", f"not run: {reason}")
+            checks[name] = Check(name, "skipped", f"not trial: {reason}")
             continue
-        checks[name] = Check(name, "failed" if found else "passed", method)
+        checks[name] = Check(name, "failed" if found else "passed", method.summary)
         if found:
-            lab.found[name] = found
-    findings = tuple(lab.found[name] for name in FIXES if name in lab.found)
+            trials.found[name] = found
+    findings = tuple(trials.found[name] for name in FIXES if name in trials.found)
     return Report(findings, tuple(checks[name] for name in FIXES))

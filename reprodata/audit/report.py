@@ -46,6 +46,8 @@ class Finding:
 
 @attrs.frozen
 class Check:
+    """Whether one cause was looked for and found. `detail` says how, or why not."""
+
     name: str
     status: Literal["passed", "failed", "skipped"]
     detail: str
@@ -53,11 +55,14 @@ class Check:
 
 @attrs.frozen
 class Report:
+    """What `check` returns: a finding for each cause that was found, and a check for each that is known."""
+
     findings: tuple[Finding, ...]
     checks: tuple[Check, ...]
 
     @property
     def stable(self) -> bool:
+        """Whether nothing was found."""
         return not self.findings
 
     def to_dict(self) -> dict[str, Any]:

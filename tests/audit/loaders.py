@@ -1,4 +1,7 @@
-"""Loaders that have never heard of reprodata. `expect` gives each one's causes, and `# <-` its line."""
+"""Loaders that have never heard of reprodata. `expect` gives each one's causes, and `# <-` its line.
+
+A mark outside the loader's own code has the loader's name after it.
+"""
 
 import datetime
 import glob
@@ -179,7 +182,7 @@ def reseeding_transform():
 
 
 def _work(rng, share):
-    return [index + rng.random() for index in share]  # <-
+    return [index + rng.random() for index in share]  # <- copied_to_workers
 
 
 @expect("duplicate-draws")

@@ -23,7 +23,7 @@ class Held(paddle.io.Dataset):
         return 16
 
     def __getitem__(self, index):
-        return np.full(2, index + (self.rng.rand() if self.rng else 0), "float32")  # <-
+        return np.full(2, index + (self.rng.rand() if self.rng else 0), "float32")  # <- paddle_held_generator
 
 
 @expect("duplicate-draws", "same-every-epoch")

@@ -1,14 +1,14 @@
+import ast
 import contextlib
-import linecache
-import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from reprodata.audit.checks import reruns
 from reprodata.audit.engine import CHECKS, audit
-from reprodata.audit.launcher import Launcher
+from reprodata.audit.runner import TrialRunner
 from tests.audit.loaders import EXPECTED
 from tests.support import installed
 
@@ -17,29 +17,31 @@ HERE = Path(__file__).parent
 
 def expectations(file):
     """Read from the text, since importing a framework here would only cost time."""
-    found = re.findall(
-        r"@expect\(([^)]*)\)\n(?:def|class) (\w+)(.*?)(?=\n@expect|\Z)", (HERE / file).read_text(), re.S
-    )
-    return [
-        pytest.param(name, set(re.findall(r"[\w-]+", causes)), "# <-" in body, id=name)
-        for causes, name, body in found
-    ]
+    text = (HERE / file).read_text()
+    lines, cases = dict(enumerate(text.splitlines(), 1)), []
+    for node in ast.parse(text).body:
+        for expect in getattr(node, "decorator_list", ()):
+            own = [
+                number for number in range(node.lineno, node.end_lineno + 1) if lines[number].endswith("# <-")
+            ]
+            named = [number for number, line in lines.items() if line.endswith(f"# <- {node.name}")]
+            causes = {cause.value for cause in expect.args}
+            cases.append(pytest.param(node.name, causes, next(iter(own + named), None), id=node.name))
+    return cases
 
 
 @pytest.fixture(scope="class")
-def launcher():
-    with contextlib.closing(Launcher()) as shared:
+def runner():
+    with contextlib.closing(TrialRunner()) as shared:
         yield shared
 
 
-def assert_verdict(launcher, file, name, causes, marked):
-    report = audit(f"{HERE / file}:{name}", 16, 2, 60, launcher=launcher)
+def assert_verdict(runner, file, name, causes, line):
+    report = audit(f"{HERE / file}:{name}", 16, 2, 60, runner=runner)
     assert {finding.cause for finding in report.findings} == causes, name
     assert {check.name for check in report.checks if check.status == "failed"} == causes
-    assert report.stable == (not causes)
-    if marked and causes:
-        path, _, line = report.findings[0].where.rpartition(":")
-        assert "# <-" in linecache.getline(path, int(line))
+    if line is not None:
+        assert report.findings[0].where == f"{HERE / file}:{line}", name
     return report
 
 
@@ -49,25 +51,27 @@ def test_each_cause_has_two_loaders_of_its_own():
 
 
 class TestPlainLoaders:
-    @pytest.mark.parametrize(("name", "causes", "marked"), expectations("loaders.py"))
-    def test_a_loader_gets_its_causes_and_no_others(self, launcher, name, causes, marked):
+    @pytest.mark.parametrize(("name", "causes", "line"), expectations("loaders.py"))
+    def test_a_loader_gets_its_causes_and_no_others(self, runner, name, causes, line):
         if name == "copied_to_workers" and sys.platform != "linux":
             pytest.skip("it forks")
-        assert_verdict(launcher, "loaders.py", name, causes, marked)
+        assert_verdict(runner, "loaders.py", name, causes, line)
 
-    @pytest.mark.parametrize(("name", "causes", "marked"), expectations("scoped_loaders.py"))
-    def test_a_reader_gets_only_what_scopes_cannot_cure(self, launcher, name, causes, marked):
-        assert_verdict(launcher, "scoped_loaders.py", name, causes, marked)
+    @pytest.mark.parametrize(("name", "causes", "line"), expectations("scoped_loaders.py"))
+    def test_a_reader_gets_only_what_scopes_cannot_cure(self, runner, name, causes, line):
+        assert_verdict(runner, "scoped_loaders.py", name, causes, line)
 
-    def test_a_race_gives_the_same_report_every_time(self, launcher):
+    def test_a_race_gives_the_same_report_every_time(self, runner):
         one, other = (
-            assert_verdict(launcher, "loaders.py", "global_on_thread", {"shared-global"}, True)
+            assert_verdict(runner, "loaders.py", "global_on_thread", {"shared-global"}, None)
             for _ in range(2)
         )
         assert one == other
         (finding,) = one.findings
         assert (finding.epoch, finding.step, finding.element, finding.thread) == (0, 0, (0,), "prefetch")
-        assert finding.values[0] != finding.values[1]
+        # Undisturbed, the thread draws the first number of its seed.
+        first = np.random.RandomState([1, 0]).rand()
+        assert [float(value) == first for value in finding.values] == [True, False]
 
 
 @pytest.mark.timeout(300)
@@ -75,7 +79,7 @@ class TestPlainLoaders:
 def test_stock_loaders_get_their_causes(library, monkeypatch):
     installed(library)
     # Each hash seed costs an import of the framework, and the plain loaders try them all.
-    monkeypatch.setattr(reruns, "hash_seeds", lambda lab: range(1, 2))
-    with contextlib.closing(Launcher()) as launcher:
+    monkeypatch.setattr(reruns, "hash_seeds", lambda trials: range(1, 2))
+    with contextlib.closing(TrialRunner()) as runner:
         for case in expectations(f"{library}_loaders.py"):
-            assert_verdict(launcher, f"{library}_loaders.py", *case.values)
+            assert_verdict(runner, f"{library}_loaders.py", *case.values)

@@ -95,7 +95,7 @@ def test_a_hung_target_is_reported_and_leaves_no_process(audit, monkeypatch, for
     assert set(psutil.Process().children(recursive=True)) <= set(before)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands a keeper the orphans of its run")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands a supervisor the orphans of its run")
 def test_nothing_outlives_a_killed_audit(tmp_path):
     os.mkfifo(tmp_path / "pid")
     (tmp_path / "data.py").write_text(
@@ -111,5 +111,5 @@ def test_nothing_outlives_a_killed_audit(tmp_path):
         family = psutil.Process(audit.pid).children(recursive=True)
         audit.kill()
     assert stray in [process.pid for process in family]
-    # The first is the keeper. It is an orphan now, and not every container's init reaps those.
+    # The first is the supervisor. It is an orphan now, and not every container's init reaps those.
     assert psutil.wait_procs(family[1:], timeout=60)[1] == []

@@ -2,159 +2,178 @@
 
 import time
 
+from attrs import evolve
+
 from reprodata.audit import compare
-from reprodata.audit.job import Event, Run
-from reprodata.audit.lab import Lab, finding, seeding
+from reprodata.audit.messages import Conditions, Event, TrialResult
 from reprodata.audit.report import Finding
+from reprodata.audit.trials import Trials, finding, seeding
 
 
-def hash_seeds(lab: Lab) -> range:
+def hash_seeds(trials: Trials) -> range:
     """Each seed needs its own interpreter, and with a framework that costs seconds."""
-    return range(1, 4 if lab.has_framework else 8)
+    return range(1, 4 if trials.has_framework else 8)
 
 
-def _jittered(lab: Lab) -> list[Run]:
-    if not lab.base.did("start"):
+def _jittered(trials: Trials) -> list[TrialResult]:
+    if not trials.base.did("start"):
         return []
-    return [lab.run(jitter=setting, epochs=1) for setting in (1, 2, 3)]
+    return [trials.run(Conditions(jitter=setting, epochs=1)) for setting in (1, 2, 3)]
 
 
-def _reruns(lab: Lab) -> list[Run]:
-    return [lab.run(process=1), *_jittered(lab)]
+def _reruns(trials: Trials) -> list[TrialResult]:
+    return [trials.run(Conditions(process=1)), *_jittered(trials)]
 
 
-def measure_noise(lab: Lab) -> None:
-    if "calendar" in lab.base.traits:
+def measure_noise(trials: Trials) -> None:
+    """Note the columns that differ between trials although all that can be pinned is."""
+    if trials.base.traits.calendar:
         time.sleep(1)  # datetime.now() cannot be pinned, and is often cut to seconds.
-    for run in _reruns(lab):
-        lab.noise |= lab.differing(lab.base, run)
+    for trial in _reruns(trials):
+        trials.noise |= trials.differing(trials.base, trial)
 
 
-def _threaded_global_draws(lab: Lab) -> list[Event]:
-    return [draw for draw in lab.draws if draw.shared and draw.worker and not draw.forked]
+def _threaded_global_draws(trials: Trials) -> list[Event]:
+    return [draw for draw in trials.draws if draw.shared and draw.worker and not draw.forked]
 
 
-def _is_race(lab: Lab) -> bool:
+def _is_race(trials: Trials) -> bool:
     """Whether timing explains the noise, rather than entropy that cannot be pinned."""
-    base = lab.base
-    if "hidden entropy" in base.traits or (base.did("outside") and base.did("draw")):
+    base = trials.base
+    if base.traits.hidden_entropy or (base.did("outside") and base.did("draw")):
         return False
-    if _threaded_global_draws(lab):
+    if _threaded_global_draws(trials):
         return True
-    jittered = _jittered(lab)
-    busy = max((len({event.worker for event in run.did("work")}) for run in jittered), default=0)
+    jittered = _jittered(trials)
+    busy = max((len({event.worker for event in trial.did("work")}) for trial in jittered), default=0)
     several = busy > 1 or (not busy and len(base.did("start")) > 1)
-    timed = any(lab.differing(base, run) for run in jittered)
+    timed = any(trials.differing(base, trial) for trial in jittered)
     return (
-        several
-        and timed
-        and (bool(_reordered(lab)) or not (base.did("outside") or "calendar" in base.traits))
+        several and timed and (bool(_reordered(trials)) or not (base.did("outside") or base.traits.calendar))
     )
 
 
-def _reordered(lab: Lab) -> set[str]:
+def _reordered(trials: Trials) -> set[str]:
     """The noisy columns that keep their items and change their order."""
     found = set()
-    for column in lab.noise:
-        own, nudged = compare.views(lab.base.epochs[0], column), compare.views(lab.nudged.epochs[0], column)
-        for run in _reruns(lab):
-            for items, other, moved in zip(own, compare.views(run.epochs[0], column), nudged, strict=True):
+    for column in trials.noise:
+        own, nudged = (
+            compare.views(trials.base.epochs[0], column),
+            compare.views(trials.nudged.epochs[0], column),
+        )
+        for trial in _reruns(trials):
+            for items, other, moved in zip(own, compare.views(trial.epochs[0], column), nudged, strict=True):
                 # Threads that share a generator also deal out the same numbers in another order.
                 dealt = compare.overlap(items, moved) < 0.5 or len(set(items)) < 0.75 * len(items)
                 if (
                     items != other
                     and compare.overlap(items, other) >= 0.5
-                    and not (dealt and lab.drawn and lab.draws)
+                    and not (dealt and trials.drawn and trials.draws)
                 ):
                     found.add(column)
     return found
 
 
-def unseeded(lab: Lab) -> Finding | None:
-    base = lab.base
+def unseeded(trials: Trials) -> Finding | None:
+    """Give the target other entropy and another time. Noise that no race explains counts too."""
+    base = trials.base
     draws = [draw for draw in base.did("draw") if draw.unseeded]
     suspects = [*map(seeding, draws), *base.did("clock")]
     detail = "Two fresh processes deliver different data."
     varied = [
-        lab.run(entropy=n) for n in range(1, 3 if lab.has_framework else 6) if suspects or lab.has_framework
+        trials.run(Conditions(entropy=n))
+        for n in range(1, 3 if trials.has_framework else 6)
+        if suspects or trials.has_framework
     ]
-    for run in varied:
-        lab.unseeded |= lab.differing(base, run) - lab.noise
-    for number, run in enumerate(varied, 1):
-        if at := lab.first(base, run, lab.noise):
-            culprit = lab.blame(suspects, entropy=number)
+    for trial in varied:
+        trials.unseeded |= trials.differing(base, trial) - trials.noise
+    for number, trial in enumerate(varied, 1):
+        if at := trials.first(base, trial, trials.noise):
+            culprit = trials.blame(suspects, Conditions(entropy=number))
             shared = [draw for draw in base.did("draw") if draw.shared and draw.where]
-            if shared and lab.first(base, lab.run(entropy=number, only="global"), lab.noise):
+            if shared and trials.first(
+                base, trials.run(Conditions(entropy=number, only=("global",))), trials.noise
+            ):
                 culprit = min(shared, key=lambda draw: not draw.unseeded)
             return finding("unseeded", detail, at, culprit)
     reaching = [seeding(draw) for draw in draws if draw.where]
-    if lab.noise - lab.overwritten and (reaching or not _is_race(lab)):
-        lab.unseeded |= lab.noise if not _is_race(lab) else lab.noise - _reordered(lab)
+    if trials.noise - trials.overwritten and (reaching or not _is_race(trials)):
+        trials.unseeded |= trials.noise if not _is_race(trials) else trials.noise - _reordered(trials)
         culprits = [
             *reaching,
             *base.did("outside"),
             *(seeding(draw) for draw in base.did("draw") if draw.origin),
         ]
-        for run in _reruns(lab):
-            if lab.unseeded and (at := lab.first(base, run, lab.overwritten)):
+        for trial in _reruns(trials):
+            if trials.unseeded and (at := trials.first(base, trial, trials.overwritten)):
                 return finding("unseeded", detail, at, next(iter(culprits), None))
     return None
 
 
-def arrival_order(lab: Lab) -> Finding | None:
-    if not lab.noise - lab.overwritten or not _is_race(lab):
+def arrival_order(trials: Trials) -> Finding | None:
+    """Noise that comes with delayed workers, and keeps the items or has no other cause."""
+    if not trials.noise - trials.overwritten or not _is_race(trials):
         return None
-    columns = _reordered(lab)
+    columns = _reordered(trials)
     if (
         not columns
-        and not _threaded_global_draws(lab)
-        and not {"unseeded", "duplicate-draws"} & set(lab.found)
+        and not _threaded_global_draws(trials)
+        and not {"unseeded", "duplicate-draws"} & set(trials.found)
     ):
-        columns = lab.noise
-    for run in reversed(_reruns(lab)):
-        if columns and (at := lab.first(lab.base, run, (lab.noise - columns) | lab.overwritten)):
-            culprit = next((event for event in lab.base.did("start") + run.did("work") if event.where), None)
+        columns = trials.noise
+    for trial in reversed(_reruns(trials)):
+        if columns and (
+            at := trials.first(trials.base, trial, (trials.noise - columns) | trials.overwritten)
+        ):
+            culprit = next(
+                (event for event in trials.base.did("start") + trial.did("work") if event.where), None
+            )
             return finding("arrival-order", "The data depends on which worker finishes first.", at, culprit)
     return None
 
 
-def shared_global(lab: Lab) -> Finding | None:
-    lab.require_stable_column(lab.unseeded)
+def shared_global(trials: Trials) -> Finding | None:
+    """Draw from the global generators between steps, and before each draw on a background thread."""
+    trials.require_stable_column(trials.unseeded)
     detail = "The data changes when other code draws from a global generator."
-    for conditions in ({}, lab.inline):
-        reference = lab.run(**conditions, watch=True)
+    for conditions in (Conditions(), trials.inline):
+        reference = trials.run(evolve(conditions, watch=True))
         draws = [draw for draw in reference.did("draw") if draw.shared and draw.epoch is not None]
         if draws and all(draw.unseeded for draw in draws):
             continue
         # Threads that race for the generator are noise already, and that noise is this cause.
-        racing = _threaded_global_draws(lab) and _is_race(lab)
-        ignored = lab.unseeded if racing else lab.unstable
+        racing = _threaded_global_draws(trials) and _is_race(trials)
+        ignored = trials.unseeded if racing else trials.unstable
         if racing:
-            at = lab.first(reference, lab.run(**conditions, disturb=True), ignored | _reordered(lab))
-            at = at or lab.first(reference, lab.run(**conditions, disturb=True), ignored)
+            at = trials.first(
+                reference, trials.run(evolve(conditions, disturb=True)), ignored | _reordered(trials)
+            )
+            at = at or trials.first(reference, trials.run(evolve(conditions, disturb=True)), ignored)
         else:
-            at = lab.effect(ignored, reference, **conditions, disturb=True)
+            at = trials.effect(evolve(conditions, disturb=True), ignored, reference)
         if at:
             return finding("shared-global", detail, at, next((draw for draw in draws if draw.where), None))
     return None
 
 
-def hash_order(lab: Lab) -> Finding | None:
-    lab.require_stable_column(lab.noise)
-    for seed in hash_seeds(lab):
-        if at := lab.effect(lab.noise, hash_seed=seed):
-            culprit = next(iter(lab.run(hash_seed=seed).did("hash")), None)
+def hash_order(trials: Trials) -> Finding | None:
+    """Start Python with other hash seeds."""
+    trials.require_stable_column(trials.noise)
+    for seed in hash_seeds(trials):
+        if at := trials.effect(Conditions(hash_seed=seed), trials.noise):
+            culprit = next(iter(trials.run(Conditions(hash_seed=seed)).did("hash")), None)
             return finding("hash-order", f"PYTHONHASHSEED=0 and {seed} deliver different data.", at, culprit)
     return None
 
 
-def listing_order(lab: Lab) -> Finding | None:
-    listings = lab.base.did("listing")
+def listing_order(trials: Trials) -> Finding | None:
+    """List directories reversed, and then scrambled."""
+    listings = trials.base.did("listing")
     if not listings:
         return None
-    lab.require_stable_column(lab.noise)
+    trials.require_stable_column(trials.noise)
     for order in (1, 2):
-        if at := lab.effect(lab.noise, listing=order):
-            culprit = lab.blame(listings, listing=order)
+        if at := trials.effect(Conditions(listing=order), trials.noise):
+            culprit = trials.blame(listings, Conditions(listing=order))
             return finding("listing-order", "The data follows the order of a directory listing.", at, culprit)
     return None

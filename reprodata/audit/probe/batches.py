@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from reprodata.audit.job import Batch, Cell, Difference
+from reprodata.audit.messages import Batch, Difference, FieldDigest
 from reprodata.digest import Field, fields
 from reprodata.record.values import first_difference, summary
 
@@ -31,11 +31,14 @@ def _is_precise(field: Field) -> bool:
 
 
 def load_values(folder: Path, digest: str) -> Field | None:
+    """The field that has this digest, if its values were kept."""
     path = folder / digest
     return pickle.loads(path.read_bytes()) if path.exists() else None
 
 
 class Epoch:
+    """The digests of one epoch's batches. The values of the first ones go to `folder`, under their digests."""
+
     def __init__(self, number: int, folder: Path) -> None:
         self.batches: list[Batch] = []
         self._number, self._folder = number, folder
@@ -51,7 +54,7 @@ class Epoch:
         for name, live in leaves.items():
             field = Field(live.dtype, live.array.copy())  # Another thread may be writing to it.
             column, digest = _SAMPLE.sub("[]", name) if samples else name, field.digest()
-            batch[name] = Cell(
+            batch[name] = FieldDigest(
                 column,
                 digest,
                 _rows(field),
@@ -67,12 +70,13 @@ class Epoch:
         self.batches.append(batch)
 
     def overwritten(self) -> list[Difference]:
+        """The fields that have changed since they were delivered."""
         found = []
         for step, value in self._held:
             now = fields(value)
-            for name, cell in self.batches[step].items():
+            for name, then in self.batches[step].items():
                 if name not in now:
-                    found.append(Difference(self._number, step, name, None, (cell.summary, "nothing")))
-                elif now[name].digest() != cell.digest and (then := load_values(self._folder, cell.digest)):
-                    found.append(Difference(self._number, step, name, *first_difference(then, now[name])))
+                    found.append(Difference(self._number, step, name, None, (then.summary, "nothing")))
+                elif now[name].digest() != then.digest and (kept := load_values(self._folder, then.digest)):
+                    found.append(Difference(self._number, step, name, *first_difference(kept, now[name])))
         return found

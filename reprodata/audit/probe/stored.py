@@ -1,97 +1,117 @@
-"""Find the data that a loader stores, tell what reading changed in it, and alter it to see if it matters."""
+"""Find the data that a loader stores, tell what reading changed in it, and alter it to see if it matters.
+
+`execution.stores` looks at the rows that are about to be read, within a budget fit for training. A trial does not know
+which rows those are and can afford to look at all, and it has to tell a shuffle or a cache from a write.
+"""
 
 import collections
 import contextlib
-import functools
+import gc
 import itertools
 import re
-import sys
-import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from reprodata.audit.job import Change
-from reprodata.audit.probe.trace import is_user, user_globals
+from reprodata import nested, reach
+from reprodata.audit.messages import Change
+from reprodata.audit.probe.trace import user_globals
 from reprodata.digest import Field
+from reprodata.frameworks.tables import is_instance
+from reprodata.pipeline.node import Node
 from reprodata.record.values import first_difference
 
-_NODES = 100_000
+_MOST_OBJECTS = 100_000
+_MOST_ITEMS = 10_000  # of one container
 _COPIED = 2**26  # bytes kept to show values; beyond them only digests are kept
-_ATOMS = (str, bytes, int, float, type(None), np.generic, types.ModuleType)
 _GONE = object()
 
-
-def _members(thing: Any) -> Iterator[tuple[str, Any]]:
-    kind = type(thing)
-    if issubclass(kind, dict):
-        for number, (key, value) in enumerate(list(itertools.islice(dict.items(thing), _NODES // 10))):
-            yield f"[{key if isinstance(key, str | int) else number!r}]", value
-    elif issubclass(kind, list | tuple):
-        yield from ((f"[{index}]", value) for index, value in enumerate(thing[: _NODES // 10]))
-    elif kind is types.FunctionType:
-        for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # not assigned yet
-                yield f".{name}", cell.cell_contents
-        yield ".defaults", thing.__defaults__
-        if is_user(thing.__code__.co_filename):
-            yield from ((f".{name}", thing.__globals__.get(name)) for name in thing.__code__.co_names)
-    elif kind is types.MethodType:
-        yield ".self", thing.__self__
-    elif kind is functools.partial:
-        yield from ((".func", thing.func), (".args", thing.args), (".keywords", thing.keywords))
-    elif kind is types.GeneratorType:
-        yield from ((f".{name}", value) for name, value in getattr(thing.gi_frame, "f_locals", {}).items())
-    elif not issubclass(kind, type) and kind.__module__.partition(".")[0] not in sys.stdlib_module_names - {
-        "types"
-    }:
-        with contextlib.suppress(AttributeError):
-            for name, value in list(object.__getattribute__(thing, "__dict__").items()):
-                yield f".{name}", value
-        yield from ((f".{name}", value) for name, value in vars(kind).items() if not name.startswith("_"))
+Container = list[Any] | dict[Any, Any]
 
 
-def _stores(loader: object) -> Iterator[tuple[str, Any]]:
-    """Each array, list and dict within reach, by its shortest path."""
-    named = (item for space in user_globals() for item in space.items() if not item[0].startswith("__"))
-    queue: collections.deque[tuple[str, Any]] = collections.deque([("loader", loader), *named])
+class Store(NamedTuple):
+    """An array, list or dict, and the way to it as a program would spell it."""
+
+    path: str
+    content: NDArray[Any] | Container
+
+
+def roots(loader: object) -> dict[str, object]:
+    """Where the user's objects are found, by name. `reach` stops at a Reader, so its stages are listed too."""
+    nodes = (thing for thing in gc.get_objects() if issubclass(type(thing), Node))
+    stages = {str(node): code for node in nodes if (code := node.user_code()) is not None}
+    return {"loader": loader, **dict(sorted(stages.items(), key=lambda stage: stage[0]))}
+
+
+def _stores(loader: object) -> Iterator[Store]:
+    """Each one within reach. Containers are opened here, since `reach` passes over long ones."""
+    variables = (item for space in user_globals() for item in space.items() if not item[0].startswith("__"))
+    queue = collections.deque([*roots(loader).items(), *variables])
     seen: dict[int, object] = {}
-    while queue and len(seen) < _NODES:
-        path, thing = queue.popleft()
-        if issubclass(type(thing), _ATOMS) or id(thing) in seen:
+
+    def is_end(thing: object) -> bool:
+        return issubclass(type(thing), list | tuple | dict) or id(thing) in seen
+
+    while queue and len(seen) < _MOST_OBJECTS:
+        above, root = queue.popleft()
+        if issubclass(type(root), reach.ATOMS):
             continue
-        seen[id(thing)] = thing
-        if type(thing).__module__ == "torch" and type(thing).__name__ == "Tensor":
-            with contextlib.suppress(TypeError, RuntimeError):  # Only plain ones share memory with numpy.
-                thing = thing.numpy()
-        if issubclass(type(thing), np.ndarray):
-            if thing.dtype.kind in "iufc" and thing.size > 1 and thing.flags.writeable:
-                yield path, thing
-            continue
-        if issubclass(type(thing), list | dict):
-            yield path, thing
-        queue.extend((path + step, member) for step, member in _members(thing))
+        for steps, thing in [each for each in reach.reachable(root, is_end) if id(each.thing) not in seen]:
+            seen[id(thing)], path = thing, ".".join((above, *steps))
+            if issubclass(type(thing), list | tuple | dict):
+                items = itertools.islice(_slots(thing).items(), _MOST_ITEMS)
+                for number, (key, item) in enumerate(items):
+                    queue.append((f"{path}[{key if isinstance(key, str | int) else number!r}]", item))
+            if (content := _writable(thing)) is not None:
+                yield Store(path, content)
 
 
-def _slots(container: Any) -> dict[Any, Any]:
-    return dict(container) if isinstance(container, dict) else dict(enumerate(container))
+def _writable(thing: Any) -> NDArray[Any] | Container | None:
+    if type(thing).__module__ == "torch" and is_instance(thing, "torch", "Tensor"):
+        with contextlib.suppress(TypeError, RuntimeError):  # Only plain ones share memory with numpy.
+            thing = thing.numpy()
+    if issubclass(type(thing), np.ndarray):
+        return thing if thing.dtype.kind in "iufc" and thing.size > 1 and thing.flags.writeable else None
+    return thing if issubclass(type(thing), list | dict) else None
 
 
-def _digest(array: Any) -> str:
+def _slots(container: nested.Container) -> dict[Any, Any]:
+    return dict(zip(nested.keys_of(container), nested.members(container), strict=False))
+
+
+def _digest(array: NDArray[Any]) -> str:
     return Field("", np.asarray(array)).digest()
 
 
+class _NotedArray(NamedTuple):
+    path: str
+    array: NDArray[Any]
+    digest: str
+    copy: NDArray[Any] | None
+
+
+class _NotedContainer(NamedTuple):
+    path: str
+    container: Container
+    slots: dict[Any, Any]
+
+
 class Snapshot:
+    """What a loader's stores held when this was made."""
+
     def __init__(self, loader: object) -> None:
-        self._arrays, self._containers = [], []
+        self._arrays: list[_NotedArray] = []
+        self._containers: list[_NotedContainer] = []
         room = _COPIED
         for path, store in _stores(loader):
             if isinstance(store, np.ndarray):
                 room -= store.nbytes
-                self._arrays.append((path, store, _digest(store), np.array(store) if room > 0 else None))
+                copy = np.array(store) if room > 0 else None
+                self._arrays.append(_NotedArray(path, store, _digest(store), copy))
             else:
-                self._containers.append((path, store, _slots(store)))
+                self._containers.append(_NotedContainer(path, store, _slots(store)))
 
     def changes(self) -> list[Change]:
         return [*self._array_changes(), *self._container_changes()]
@@ -101,7 +121,7 @@ class Snapshot:
             if _digest(array) == before:
                 continue
             if copy is None:
-                yield Change(path, False, None, None)
+                yield Change(path)
             else:
                 reordered = sorted(row.tobytes() for row in copy) == sorted(row.tobytes() for row in array)
                 yield Change(
@@ -115,21 +135,21 @@ class Snapshot:
             # A slot that held None is a cache being filled.
             keys = [key for key, old in before.items() if old is not None and now.get(key, _GONE) is not old]
             if keys and sorted(map(id, before.values())) == sorted(map(id, now.values())):
-                yield Change(path, True, None, None)
+                yield Change(path, reordered=True)
                 continue
             siblings = re.sub(r"\[\d+\]", "[]", path)
             if isinstance(container, list) and 0 < len(before) < len(now):  # An empty one is a cache too.
                 values = f"{len(before)} items", f"{len(now)} items"
-                replaced[siblings, None].append(Change(path, False, None, values))
+                replaced[siblings, None].append(Change(path, values=values))
             for key in keys:
                 values = f"{before[key]!r:.60}", f"{now[key]!r:.60}" if key in now else "nothing"
                 named = key if isinstance(before[key], int | float) and isinstance(key, str) else None
-                replaced[siblings, named].append(Change(path, False, None, values))
+                replaced[siblings, named].append(Change(path, values=values))
         # One or two replaced values are counters. More are data.
         yield from (change for family in replaced.values() if len(family) > 2 for change in family)
 
 
-def poke(loader: object, paths: tuple[str, ...]) -> None:
+def alter(loader: object, paths: tuple[str, ...]) -> None:
     """Alter the stores at `paths`. Scratch space is overwritten before use, so it shows no effect."""
     for path, store in list(_stores(loader)):
         if path not in paths:

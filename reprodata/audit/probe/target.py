@@ -8,12 +8,12 @@ import itertools
 import os
 import pickle
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from reprodata.audit.job import Conditions
+from reprodata.audit.messages import Conditions
 from reprodata.audit.probe import frameworks
 from reprodata.audit.probe.trace import Trace, caller, is_user, target_files
 from reprodata.errors import UsageError
@@ -23,7 +23,15 @@ class TargetError(UsageError):
     """The target is not what an audit needs."""
 
 
+class Built(NamedTuple):
+    """A loader, and the arguments with which the audit built it."""
+
+    loader: Any
+    arguments: dict[str, int]
+
+
 def load(target: str | bytes) -> Any:
+    """What a pickle holds, or what a name such as `data.py:make` stands for."""
     if isinstance(target, bytes):
         return pickle.loads(target)
     source, _, name = target.rpartition(":")
@@ -41,6 +49,7 @@ def load(target: str | bytes) -> Any:
 
 
 def is_file(source: str) -> bool:
+    """Whether the part of a target's name before its colon is a path, and not a module."""
     return source.endswith(".py") or "/" in source or os.sep in source
 
 
@@ -48,7 +57,7 @@ def _import_module(name: str) -> ModuleType:
     spec = importlib.util.find_spec(name.partition(".")[0])
     if spec is None:
         raise TargetError(
-            f"there is no module {name!r}. Run from its folder, or name its file as file.py:name."
+            f"there is no module {name!r}. TrialResult from its folder, or name its file as file.py:name."
         )
     target_files.extend(spec.submodule_search_locations or [str(spec.origin)])
     is_user.cache_clear()
@@ -87,7 +96,7 @@ def _true_zero(trace: Trace) -> int:
     return Zero(0)
 
 
-def _arguments(factory: Any, conditions: Conditions, trace: Trace) -> dict[str, int]:
+def _arguments(factory: Callable[..., object], conditions: Conditions, trace: Trace) -> dict[str, int]:
     try:
         parameters = inspect.signature(factory).parameters
     except ValueError:  # A built-in has no signature.
@@ -110,8 +119,8 @@ def _arguments(factory: Any, conditions: Conditions, trace: Trace) -> dict[str, 
     return arguments
 
 
-def build(thing: Any, conditions: Conditions, trace: Trace) -> tuple[Any, dict[str, int]]:
-    """Return the loader, and the arguments with which it was built."""
+def build(thing: Any, conditions: Conditions, trace: Trace) -> Built:
+    """The loader that `thing` is or gives."""
     arguments: dict[str, int] = {}
     if isinstance(thing, type) or (callable(thing) and not _is_iterable(thing)):
         arguments = _arguments(thing, conditions, trace)
@@ -125,7 +134,7 @@ def build(thing: Any, conditions: Conditions, trace: Trace) -> tuple[Any, dict[s
         )
     if type(thing).__name__ == "Pipeline" and frameworks.is_ours(thing):
         raise TargetError("the target gave a Pipeline. Return its .reader(seed=...).")
-    return thing, {name: int(value) for name, value in arguments.items()}
+    return Built(thing, {name: int(value) for name, value in arguments.items()})
 
 
 def _is_iterable(thing: object) -> bool:
@@ -133,12 +142,13 @@ def _is_iterable(thing: object) -> bool:
 
 
 def is_sequence(loader: object) -> bool:
+    """Whether it can be read by index."""
     kind = type(loader)
     indexed = hasattr(kind, "__getitem__") and hasattr(kind, "__len__")
     return indexed and not frameworks.is_stream(loader) and not isinstance(loader, Mapping)
 
 
-def is_spent_once(loader: object) -> bool:
+def has_one_epoch(loader: object) -> bool:
     """Whether the loader is an iterator that cannot start again. Some with a __next__ of their own can."""
     return inspect.isgenerator(loader) or (
         isinstance(loader, Iterator) and not inspect.isfunction(type(loader).__iter__)
@@ -146,6 +156,7 @@ def is_spent_once(loader: object) -> bool:
 
 
 def iterate(loader: Any) -> Iterator[Any]:
+    """The batches of the loader's next epoch."""
     if frameworks.is_mindspore(loader):
         batches = loader.create_dict_iterator(num_epochs=1, output_numpy=True)
     elif is_sequence(loader) and not hasattr(type(loader), "__iter__"):

@@ -1,7 +1,14 @@
-"""Tell the user's code from everyone else's, and log what it does from any thread or process."""
+"""Tell the user's code from everyone else's, and log what it does from any thread or process.
+
+Workers are killed without notice, and can send nothing back. So each event is one write to a file that all of a
+trial's threads and processes append to. No lock is taken, which a fork could inherit held.
+
+The invariant: what the instruments count, they count for each worker, so timing never changes what a worker is told.
+"""
 
 import contextlib
 import functools
+import inspect
 import json
 import os
 import site
@@ -16,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from reprodata.audit.job import Event, Job
+from reprodata.audit.messages import Event, EventKind, TrialSpec
 from reprodata.scope.context import current
 
 _OURS = str(Path(__file__).parents[2]) + os.sep
@@ -35,22 +42,24 @@ target_files: list[str] = []  # these are the user's even when they are installe
 
 @functools.cache
 def is_user(filename: str) -> bool:
+    """Whether a finding may point into this file."""
     return filename.startswith(tuple(target_files)) or not filename.startswith(_LIBRARIES)
 
 
 def place(frame: FrameType) -> str:
+    """Where a frame is, as `file:line`."""
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def caller() -> str | None:
     """The line that called the calling instrument, if it is the user's."""
-    frame = sys._getframe(2)
+    frame = sys._getframe(2)  # noqa: SLF001 (documented, despite its name)
     return place(frame) if is_user(frame.f_code.co_filename) else None
 
 
 def user_line() -> str | None:
     """The user's innermost line: "" when a library acts alone, None when it has nothing to do with data."""
-    frame: FrameType | None = sys._getframe(1)
+    frame = inspect.currentframe()
     while frame is not None:
         filename = frame.f_code.co_filename
         if is_user(filename):
@@ -62,11 +71,13 @@ def user_line() -> str | None:
 
 
 def user_globals() -> list[dict[str, Any]]:
+    """The variables of each of the user's modules."""
     spaces = (vars(module) for module in list(sys.modules.values()) if type(module) is type(sys))
     return [space for space in spaces if isinstance(file := space.get("__file__"), str) and is_user(file)]
 
 
 def in_scope() -> bool:
+    """Whether a reprodata scope is current, which makes draws safe."""
     return current.get() is not None
 
 
@@ -75,18 +86,20 @@ class _Local(threading.local):
 
 
 class Trace:
-    def __init__(self, job: Job, spawned: bool) -> None:
-        self.conditions = job.conditions
-        self.epoch: int | None = 0 if spawned else None
+    """Where one process stands in its trial, and its end of the trial's log."""
+
+    def __init__(self, spec: TrialSpec, spawned: bool) -> None:
+        self.conditions = spec.conditions
+        self.epoch: int | None = 0 if spawned else None  # None until reading begins
         self.building = False
         self.forked = spawned
         self.ordinal = 0  # of this process among its parent's forks
         self.local = _Local()
-        self.pid: Callable[[], int] = os.getpid
+        self._pid: Callable[[], int] = os.getpid  # the real one, whose calls are not logged
         self._consumer = threading.get_ident()
         self._forks = 0
         self._counts: Counter[object] = Counter()
-        self._file = os.open(job.folder / "events", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        self._file = os.open(spec.folder / "events", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self._count_fork, after_in_child=self._enter_fork)
 
@@ -97,11 +110,17 @@ class Trace:
         self.forked, self.ordinal = True, self.ordinal * 1001 + self._forks
 
     def worker(self) -> str:
+        """A name for this thread. It is empty for the consumer's."""
         here = threading.get_ident()
-        return f"{self.pid()}/{threading.get_native_id()}" if self.forked or here != self._consumer else ""
+        return f"{self._pid()}/{threading.get_native_id()}" if self.forked or here != self._consumer else ""
+
+    def varies(self, where: str | None) -> bool:
+        """Whether the trial's conditions apply to this line."""
+        return self.conditions.only is None or where in self.conditions.only
 
     def entropy_at(self, where: str | None) -> int:
-        return self.conditions.entropy if self.conditions.only in (None, where) else 0
+        """The number that stands for the system's entropy and the time, on one line."""
+        return self.conditions.entropy if self.varies(where) else 0
 
     @contextlib.contextmanager
     def quiet(self) -> Iterator[None]:
@@ -118,7 +137,8 @@ class Trace:
         self._counts[key] += 1
         return self._counts[key] - 1
 
-    def log(self, kind: str, where: str | None, **facts: Any) -> None:
+    def log(self, kind: EventKind, where: str | None, **facts: Any) -> None:
+        """Add an event, unless this worker has logged enough like it. `facts` are further fields of `Event`."""
         limit = _LIMIT if facts.get("state") else 1
         if self.count(kind, where, limit, facts.get("shared"), facts.get("unseeded")) < limit:
             thread = threading.current_thread().name + (" of a worker process" if self.forked else "")

@@ -1,4 +1,10 @@
-"""Notice the target's threads and processes, upset their timing, and watch what its code yields."""
+"""Notice the target's threads and processes, upset their timing, and watch what its code yields.
+
+A race shows only when timing changes, and the user's code is not ours to edit. So a trace function, as a debugger
+would set, sleeps between the lines that workers run. In a trial that watches, another one looks at what is yielded.
+
+The invariant: a trace function only delays or logs. It changes no value.
+"""
 
 import inspect
 import itertools
@@ -6,58 +12,65 @@ import multiprocessing.process
 import sys
 import threading
 import time
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
+from reprodata import nested
 from reprodata.audit.probe.trace import Trace, is_user, place, user_line
 
 _HANDOFFS = ("put", "set_result")
 _DELAYS = 40  # for each worker
 _YIELDS = 16  # watched for each function and worker
+_ORDINAL = "_audit_ordinal"  # the attribute that numbers a thread or process, in the order of starting
+
+Tracer = Callable[[FrameType, str, Any], "Tracer | None"]
 
 
 def install(trace: Trace) -> None:
+    """Log each start of a worker, and set the trace function that the conditions ask for."""
     ordinals = itertools.count()
     for kind in (threading.Thread, multiprocessing.process.BaseProcess):
         _count_starts(trace, kind, ordinals)
-    tracer = _jitter(trace) if trace.conditions.jitter else _spy(trace) if trace.conditions.watch else None
+    tracer = _jitter(trace) if trace.conditions.jitter else _watch(trace) if trace.conditions.watch else None
     if tracer is not None:
         threading.settrace(tracer)
         sys.settrace(tracer)
 
 
-def _count_starts(trace: Trace, kind: Any, ordinals: "itertools.count[int]") -> None:
+def _count_starts(trace: Trace, kind: Any, ordinals: Iterator[int]) -> None:
     start = kind.start
 
     def counted(self: Any) -> None:
-        self._audit_ordinal = next(ordinals)
+        setattr(self, _ORDINAL, next(ordinals))
         if not trace.forked and (where := user_line()) is not None:
-            trace.log("start", where, state=str(self._audit_ordinal))
+            trace.log("start", where, state=str(getattr(self, _ORDINAL)))
         start(self)
 
     kind.start = counted
 
 
-def _jitter(trace: Trace) -> Any:
+def _jitter(trace: Trace) -> Tracer:
     """Setting 1 delays all workers at random. With 2 and 3, every other worker is far slower."""
     setting = trace.conditions.jitter
 
     def delay() -> None:
         if (count := trace.count("delay")) < _DELAYS:
             worker = multiprocessing.current_process() if trace.forked else threading.current_thread()
-            ordinal = getattr(worker, "_audit_ordinal", trace.ordinal)
+            ordinal = getattr(worker, _ORDINAL, trace.ordinal)
             chance = xxhash.xxh3_64_intdigest(f"{ordinal} {count}".encode()) % 100 / 100
             slow = setting > 1 and (ordinal + setting) % 2 and count < 8
             time.sleep(0.03 if slow else 0.012 * chance**3)
 
-    def on_line(frame: FrameType, event: str, argument: object) -> Any:
+    def on_line(frame: FrameType, event: str, argument: object) -> Tracer | None:
         delay()
         return on_line
 
-    def on_call(frame: FrameType, event: str, argument: object) -> Any:
+    def on_call(frame: FrameType, event: str, argument: object) -> Tracer | None:
         if not trace.worker():
             return None
         if is_user(frame.f_code.co_filename):
@@ -70,10 +83,13 @@ def _jitter(trace: Trace) -> Any:
     return on_call
 
 
-def _arrays(value: object) -> list[Any]:
-    parts = (
-        value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else [value]
-    )
+class _Yielded(NamedTuple):
+    arrays: list[NDArray[Any]]
+    content: str  # their digest at that time
+
+
+def _arrays(value: object) -> list[NDArray[Any]]:
+    parts = nested.members(value) if nested.is_container(value) else [value]
     return [part for part in itertools.islice(parts, 16) if isinstance(part, np.ndarray) and part.size]
 
 
@@ -82,22 +98,22 @@ def _content(value: object) -> str:
     return xxhash.xxh3_64_hexdigest(b"".join(array.tobytes() for array in _arrays(value)) or text.encode())
 
 
-def _spy(trace: Trace) -> Any:
+def _watch(trace: Trace) -> Tracer:
     """Batching hides a reused buffer and a replayed stream, so look at samples where they are made."""
-    earlier: dict[object, tuple[list[Any], str]] = {}
+    earlier: dict[object, _Yielded] = {}
 
-    def on_return(frame: FrameType, event: str, value: object) -> Any:
+    def on_return(frame: FrameType, event: str, value: object) -> Tracer | None:
         if event == "return" and value is not None:
             where, key = place(frame), (frame.f_code, trace.worker())
-            if key in earlier and _content(earlier[key][0]) != earlier[key][1]:
+            if key in earlier and _content(earlier[key].arrays) != earlier[key].content:
                 trace.log("reuse", where)
             arrays = _arrays(value)
-            earlier[key] = arrays, _content(arrays)
+            earlier[key] = _Yielded(arrays, _content(arrays))
             if frame.f_code.co_flags & inspect.CO_GENERATOR:
                 trace.log("yield", where, state=_content(value))
         return on_return
 
-    def on_call(frame: FrameType, event: str, argument: object) -> Any:
+    def on_call(frame: FrameType, event: str, argument: object) -> Tracer | None:
         code = frame.f_code
         makes_samples = code.co_flags & inspect.CO_GENERATOR or code.co_name in ("__getitem__", "__next__")
         if not makes_samples or trace.epoch is None or not is_user(code.co_filename):

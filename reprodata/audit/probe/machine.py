@@ -1,11 +1,16 @@
-"""Pin or vary what the machine tells the target: the clock and the order of directory listings."""
+"""Pin or vary what the machine tells the target: the clock and the order of directory listings.
+
+The functions of `time`, `os` and `uuid` are replaced for the rest of the trial's process. Libraries need the real
+clock for their timeouts, so only the user's own lines are told the pinned time.
+
+The invariant: under equal conditions, a line of the user's is told the same in each trial, or else its call is logged.
+"""
 
 import builtins
 import functools
 import glob
 import os
 import pathlib
-import random
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -13,6 +18,8 @@ from typing import Any
 
 import xxhash
 
+from reprodata.audit.messages import EventKind
+from reprodata.audit.probe import private
 from reprodata.audit.probe.trace import Trace, caller, user_line
 
 _START = 1_700_000_000.0
@@ -20,26 +27,27 @@ _TICK = 1e-4  # The clock moves with each reading, so that waiting for it ends.
 
 
 def install(trace: Trace) -> None:
+    """Replace the clocks, the listings, and the readings that can only be logged."""
     for name in ("time", "monotonic", "perf_counter"):
         _pin_clock(trace, name, float)
         _pin_clock(trace, f"{name}_ns", lambda seconds: int(seconds * 1e9))
     # A made-up pid or uuid could make the target signal or overwrite something real.
     for module, name in ((os, "getpid"), (os, "urandom"), (uuid, "uuid4"), (uuid, "uuid1")):
         setattr(module, name, _logged(trace, "outside", getattr(module, name)))
-    system = random._urandom  # type: ignore[attr-defined]
+    system = private.system_entropy()
 
-    def urandom(size: int) -> Any:
+    def urandom(size: int) -> bytes:
         if where := user_line():
             trace.log("outside", where)
         return system(size)
 
-    random._urandom = urandom  # type: ignore[attr-defined]
+    private.replace_system_entropy(urandom)
     if trace.conditions.hash_seed:
         builtins.hash = _logged(trace, "hash", hash)
     _order_listings(trace)
 
 
-def _logged(trace: Trace, kind: str, function: Callable[..., Any]) -> Any:
+def _logged(trace: Trace, kind: EventKind, function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if where := caller():
@@ -50,10 +58,10 @@ def _logged(trace: Trace, kind: str, function: Callable[..., Any]) -> Any:
 
 
 def _pin_clock(trace: Trace, name: str, unit: Callable[[float], float]) -> None:
-    real = getattr(time, name)
+    real: Callable[[], float] = getattr(time, name)
 
     @functools.wraps(real)
-    def clock() -> Any:
+    def clock() -> float:
         if (where := caller()) is None:
             return real()
         trace.log("clock", where)
@@ -91,7 +99,7 @@ def _order_listings(trace: Trace) -> None:
         entries.sort(key=name)
         if (where := user_line()) is not None and len(entries) > 1:
             trace.log("listing", where)
-            order = trace.conditions.listing if trace.conditions.only in (None, where) else 0
+            order = trace.conditions.listing if trace.varies(where) else 0
             if order == 1:
                 entries.reverse()
             elif order:

@@ -1,7 +1,11 @@
-"""A process that starts runs and sees to it that nothing of theirs survives.
+"""A process that starts trials and sees to it that nothing of theirs survives.
 
-It never touches the target. It loads the frameworks once, so that each forked run is spared the import.
-When its standard input closes, however the audit ended, it stops the current run and leaves.
+A target may hang, start workers of its own, or be running when the audit is killed. So each trial is a process group
+below a supervisor, which has a session of its own and on Linux adopts the trial's orphans. The supervisor never
+touches the target. It imports the frameworks once, so that each forked trial is spared that.
+
+The invariant: when it answers an order, no process of that trial is left. When its standard input closes, however the
+audit ended, it stops the current trial and leaves.
 """
 
 import contextlib
@@ -16,16 +20,30 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple, NoReturn
 
-from reprodata.audit.job import INSIDE, Job
-from reprodata.audit.probe import run
+from reprodata.audit.messages import TRIAL_FOLDER, Preload, TrialSpec
+from reprodata.audit.probe import process, reading
 
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def _job(folder: str) -> Job:
-    job: Job = pickle.loads(Path(folder, "job").read_bytes())
-    return job
+class _Running(NamedTuple):
+    pid: int  # also that of its process group
+    poll: Callable[[], int | None]  # its exit status, once it has one
+
+
+def _spec_in(folder: str) -> TrialSpec:
+    spec: TrialSpec = pickle.loads(Path(folder, "spec").read_bytes())
+    return spec
+
+
+def _run_trial(spec: TrialSpec) -> NoReturn:
+    trial = process.TrialProcess(spec)
+    try:
+        trial.finish(reading.read_factory(trial))
+    except BaseException as error:
+        trial.fail(error)
 
 
 def _serve() -> None:
@@ -34,32 +52,32 @@ def _serve() -> None:
     os.dup2(null, 0)
     os.dup2(null, 1)
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # A run's orphans become ours.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # A trial's orphans become ours.
     for line in orders:
         modules, environ, folder = json.loads(line)
-        run.preload(modules, environ)
+        process.preload(Preload(tuple(modules), environ))
         if folder is not None:
-            job = _job(folder)
-            pid, poll = _start(job, (orders.fileno(), answers.fileno()))
+            spec = _spec_in(folder)
+            trial = _start(spec, (orders.fileno(), answers.fileno()))
             try:
-                ending = _wait(poll, job.timeout, orders.fileno())
+                ending = _wait(trial, spec.timeout, orders.fileno())
             finally:
-                _stop(pid, poll)
+                _stop(trial)
             print(ending, file=answers, flush=True)
 
 
-def _start(job: Job, private: tuple[int, int]) -> tuple[int, Callable[[], int | None]]:
-    if not job.fork:
-        command = [sys.executable, "-m", "reprodata.audit.keeper", str(job.folder)]
-        process = subprocess.Popen(command, start_new_session=True)
-        return process.pid, process.poll
+def _start(spec: TrialSpec, private: tuple[int, int]) -> _Running:
+    if not spec.fork:
+        command = [sys.executable, "-m", "reprodata.audit.supervisor", str(spec.folder)]
+        started = subprocess.Popen(command, start_new_session=True)
+        return _Running(started.pid, started.poll)
     pid = os.fork()
     if pid == 0:
         try:
             os.setsid()
             for descriptor in private:
                 os.close(descriptor)
-            run.main(job)
+            _run_trial(spec)
         finally:
             os._exit(1)
 
@@ -69,12 +87,12 @@ def _start(job: Job, private: tuple[int, int]) -> tuple[int, Callable[[], int | 
             return os.waitstatus_to_exitcode(status) if done else None
         return 0
 
-    return pid, poll
+    return _Running(pid, poll)
 
 
-def _wait(poll: Callable[[], int | None], timeout: float, orders: int) -> str:
+def _wait(trial: _Running, timeout: float, orders: int) -> str:
     deadline = time.monotonic() + timeout
-    while (status := poll()) is None:
+    while (status := trial.poll()) is None:
         if time.monotonic() > deadline:
             return "timeout"
         if sys.platform == "win32":
@@ -84,10 +102,11 @@ def _wait(poll: Callable[[], int | None], timeout: float, orders: int) -> str:
     return str(status)
 
 
-def _stop(pid: int, poll: Callable[[], int | None]) -> None:
+def _stop(trial: _Running) -> None:
+    pid, poll = trial
     if sys.platform == "win32":
         if poll() is None:
-            run.end_tree(pid)
+            process.end_tree(pid)
         return
     # SIGTERM comes first, so that resource trackers can free shared memory.
     for kill, patience in ((signal.SIGTERM, 0.25), (signal.SIGKILL, 5)):
@@ -98,7 +117,7 @@ def _stop(pid: int, poll: Callable[[], int | None]) -> None:
                 _reap()
                 os.killpg(pid, kill)
                 time.sleep(0.002)
-    # These left the run's process group.
+    # These left the trial's process group.
     children = Path(f"/proc/self/task/{os.getpid()}/children")
     while children.exists() and (strays := children.read_text().split()):
         for stray in map(int, strays):
@@ -114,9 +133,9 @@ def _reap() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        run.main(_job(sys.argv[1]))
+        _run_trial(_spec_in(sys.argv[1]))
     _serve()
     os._exit(0)  # Frameworks are slow to shut down.
 elif __name__ == "__mp_main__":
     # A worker that the target spawned imports this module as its main script.
-    run.instrument(_job(os.environ[INSIDE]), spawned=True)
+    process.instrument(_spec_in(os.environ[TRIAL_FOLDER]), spawned=True)

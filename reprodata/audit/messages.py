@@ -1,0 +1,171 @@
+"""What the audit asks of one trial, and what the trial hands back. A trial is one run of the target."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import attrs
+
+TRIAL_FOLDER = "REPRODATA_AUDIT_TRIAL"  # the variable that leads a trial's processes to its folder
+
+Plan = Literal[
+    "epochs",  # one epoch after the other, as a training loop reads them
+    "resume",  # the same, but without epoch 0
+    "rewind",  # each epoch starts from the same generator states
+    "break",  # as "rewind", and epoch 0 is left early
+    "forward",  # the dataset by index, each sample from the same generator states
+    "backward",  # as "forward", from the last index down
+    "twice",  # as "forward", after the first half has been read once
+]
+
+
+@attrs.frozen
+class Conditions:
+    """The defaults pin everything that can be pinned, so that one thing at a time can be changed."""
+
+    process: int = 0  # trials with different numbers share no parent process
+    repeat: bool = False  # the same conditions once more
+    hash_seed: int = 0
+    entropy: int = 0  # stands in for the system's entropy and for the clock
+    listing: int = 0  # directories are listed sorted (0), reversed (1) or scrambled (2)
+    jitter: int = 0  # no worker is delayed (0), all at random (1), or every other one (2 and 3)
+    seed: int | None = None  # None takes the usual one
+    true_zero: bool = False  # the seed is a 0 that passes `if seed:`
+    workers: int | None = None
+    disturb: bool = False  # other code draws from the global generators
+    nudge: Literal["reading", "building"] | None = None  # generators skip ahead before each draw
+    only: tuple[str, ...] | None = None  # the lines to which `entropy` or `listing` applies
+    alter: tuple[str, ...] = ()  # the paths of stored data to alter before reading
+    epochs: int | None = None
+    plan: Plan = "epochs"
+    watch: bool = False  # also note generator states, yields and changes to stored data
+
+
+@attrs.frozen
+class Preload:
+    """Modules that a supervisor imports once, so that its forks need not."""
+
+    modules: tuple[str, ...] = ()
+    environ: dict[str, str] = attrs.Factory(dict)  # what the target had set before it imported them
+
+
+@attrs.frozen
+class TrialSpec:
+    """All that a trial's process needs to know."""
+
+    target: str | bytes  # a name such as "data.py:make", or a pickle
+    search_path: list[str]
+    batches: int
+    epochs: int
+    timeout: float
+    folder: Path  # the trial's own. Its parent holds the values of all trials' batches.
+    fork: bool
+    conditions: Conditions = Conditions()
+    preload: Preload = Preload()
+
+
+EventKind = Literal[
+    "draw",
+    "clock",
+    "outside",  # a reading that cannot be pinned: the pid, a uuid or the system's entropy
+    "hash",
+    "listing",
+    "truth",  # the seed was tested with `if seed:`
+    "start",  # of a thread or process
+    "work",  # a worker entered one of the user's functions
+    "yield",
+    "reuse",  # an array that had been yielded has changed
+]
+
+
+class Event(NamedTuple):
+    """Something that the target did, and the line of the user's that did it."""
+
+    kind: EventKind
+    where: str | None
+    thread: str
+    worker: str  # "" on the consumer's thread
+    forked: bool
+    epoch: int | None  # None until the loader is built
+    shared: bool = False  # a draw from a global generator
+    unseeded: bool = False
+    origin: str | None = None  # where the generator was seeded
+    state: str | None = None  # a digest of the generator's state, or of the value that was yielded
+    age: int = 0  # draws since the generator was seeded
+
+
+@attrs.frozen
+class FieldDigest:
+    """One field of one batch."""
+
+    column: str  # the field's name, less its place in a list of samples
+    digest: str
+    rows: tuple[str, ...]
+    precise: bool  # too finely valued for rows to be equal by chance
+    dimensions: int
+    summary: str
+
+
+Batch = dict[str, FieldDigest]
+
+
+@attrs.frozen
+class Difference:
+    """A place in the data, and the two values that were seen there."""
+
+    epoch: int
+    step: int
+    field: str | None
+    element: tuple[int, ...] | None = None
+    values: tuple[str, str] | None = None
+
+
+@attrs.frozen
+class Change:
+    """Stored data that reading changed."""
+
+    path: str
+    reordered: bool = False  # it holds the same items as before
+    element: tuple[int, ...] | None = None
+    values: tuple[str, str] | None = None
+
+
+@attrs.frozen
+class Traits:
+    """What kind of loader the target gave."""
+
+    one_epoch: bool = False  # an iterator that cannot start again
+    set_epoch: bool = False
+    indexed: bool = False  # it, or the dataset in a stock loader, can be read by index
+    stock: bool = False  # a framework's own loader, round a dataset of the user's
+    mindspore: bool = False
+    calendar: bool = False  # the user's code has imported datetime, whose clock cannot be pinned
+    hidden_draws: bool = False  # it draws in compiled code
+    hidden_entropy: bool = False  # and nothing has seeded that
+
+
+@attrs.define
+class TrialResult:
+    """What a trial read and saw."""
+
+    epochs: list[list[Batch]] = attrs.Factory(list)
+    complete: bool = True  # epoch 0 ended by itself
+    arguments: dict[str, int] = attrs.Factory(dict)  # those that the audit varies, as they were in this trial
+    traits: Traits = Traits()
+    overwritten: list[Difference] = attrs.Factory(list)  # within their own epoch
+    overwritten_later: list[Difference] = attrs.Factory(list)
+    changes: list[Change] = attrs.Factory(list)
+    events: list[Event] = attrs.Factory(list)
+
+    def did(self, kind: EventKind) -> list[Event]:
+        return [event for event in self.events if event.kind == kind]
+
+
+@attrs.frozen
+class Failure:
+    """The target could not be read to the end."""
+
+    message: str
+
+
+# A trial that hands back a Preload has met an import that its supervisor should do, and is to be run again.
+Outcome = TrialResult | Failure | Preload

@@ -1,0 +1,14 @@
+"""The private names of other packages that the instruments need."""
+
+import random
+from collections.abc import Callable
+
+
+def system_entropy() -> Callable[[int], bytes]:
+    """What `random.SystemRandom` and `secrets` read."""
+    return random._urandom  # type: ignore[attr-defined, no-any-return]
+
+
+def replace_system_entropy(urandom: Callable[[int], bytes]) -> None:
+    """Have them read `urandom`."""
+    random._urandom = urandom  # type: ignore[attr-defined]

@@ -1,0 +1,116 @@
+"""A trial's process: fit the instruments, say how far the target has got, and hand back the outcome.
+
+The instruments patch the interpreter for good, and stock loaders cannot always stop their own workers. So a trial
+never returns or cleans up: it writes its outcome and leaves at once, and its supervisor ends what is left.
+
+The invariant: the first outcome wins, whichever thread has it, and a worker process never writes one.
+"""
+
+import contextlib
+import gc
+import importlib
+import importlib.util
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import traceback
+from typing import Any, NoReturn
+
+from reprodata.audit.messages import TRIAL_FOLDER, Failure, Outcome, Preload, TrialSpec
+from reprodata.audit.probe import draws, frameworks, machine, workers
+from reprodata.audit.probe.target import TargetError
+from reprodata.audit.probe.trace import Trace, is_user
+from reprodata.errors import UsageError
+
+# Most trials would import these again.
+_COMMON = ("numpy.ma", "concurrent.futures.thread", "multiprocessing.pool", "multiprocessing.synchronize")
+
+
+def preload(wanted: Preload) -> None:
+    """Import what the target is going to, with the variables that it would have set."""
+    os.environ.update(wanted.environ)
+    for name in (*wanted.modules, *_COMMON):
+        with contextlib.suppress(Exception):  # The target's own import will report it.
+            importlib.import_module(name)
+    gc.freeze()  # Searches for generators need not look through the frameworks.
+
+
+def instrument(spec: TrialSpec, spawned: bool = False) -> Trace:
+    """Put this process under the trial's conditions. `spawned` says that it is a worker of the target's."""
+    trace = Trace(spec, spawned)
+    with trace.quiet():
+        watcher = draws.Draws(trace)
+        watcher.install()
+        frameworks.install(watcher)
+    machine.install(trace)
+    workers.install(trace)
+    return trace
+
+
+def end_tree(pid: int) -> None:
+    """Windows has no process groups, and finds a process's children only while it lives."""
+    subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
+
+
+class TrialProcess:
+    """Making one turns this process into the trial that `spec` describes."""
+
+    def __init__(self, spec: TrialSpec) -> None:
+        log = os.open(spec.folder / "log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.environ[TRIAL_FOLDER] = str(spec.folder)
+        sys.argv[1:], sys.path[:] = [], spec.search_path
+        preload(spec.preload)
+        self.spec, self.trace = spec, instrument(spec)
+        self._stage = "starting"
+        self._stages = (spec.folder / "stage").open("w", buffering=1)
+        self._finishing = threading.Lock()
+        threading.excepthook = self._thread_failed
+        sys.addaudithook(self._notice_framework)
+
+    def enter(self, stage: str) -> None:
+        """Note what the target is doing now, for the message if it fails or hangs."""
+        self._stage = stage
+        print(stage, file=self._stages)
+
+    def finish(self, outcome: Outcome) -> NoReturn:
+        """Hand back `outcome`, and leave."""
+        if not self.trace.forked:
+            self._finishing.acquire()
+            (self.spec.folder / "draft").write_bytes(pickle.dumps(outcome))
+            (self.spec.folder / "draft").replace(self.spec.folder / "outcome")
+            if sys.platform == "win32":
+                end_tree(os.getpid())
+        os._exit(0)
+
+    def fail(self, error: BaseException) -> NoReturn:
+        """Hand back what the target raised, in one line."""
+        self.finish(Failure(self._explain(error)))
+
+    def _explain(self, error: BaseException) -> str:
+        if isinstance(error, TargetError):
+            return str(error)
+        lines = [line for line in traceback.extract_tb(error.__traceback__) if is_user(line.filename)]
+        if isinstance(error, UsageError) and not lines:
+            return f"while {self._stage}: {error}"
+        at = f" at {lines[-1].filename}:{lines[-1].lineno}" if lines else ""
+        text = [line for line in str(error).splitlines() if line.strip()]
+        # Frameworks put a worker's whole traceback into the message.
+        said = next((line for line in reversed(text) if "Error: " in line), text[0] if text else "")
+        return f"the target raised {type(error).__name__}{at} while {self._stage}: {said.strip()}"
+
+    def _thread_failed(self, failure: threading.ExceptHookArgs) -> None:
+        # Stock loaders hang on such an error, or replace it with one of their own.
+        users = any(is_user(line.filename) for line in traceback.extract_tb(failure.exc_traceback))
+        if users and failure.exc_value is not None and not self.trace.forked:
+            self.fail(failure.exc_value)
+
+    def _notice_framework(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "import" and not self.trace.forked:
+            name, loaded = arguments[0].partition(".")[0], self.spec.preload.modules
+            if name in frameworks.NAMES and name not in loaded and importlib.util.find_spec(name):
+                environ = {key: value for key, value in os.environ.items() if key != TRIAL_FOLDER}
+                self.finish(Preload((*loaded, name), environ))

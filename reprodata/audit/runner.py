@@ -1,0 +1,102 @@
+"""Start supervisors, and have them carry out trials.
+
+A trial needs a fresh process, and the hash seed can only be set as Python starts. So there is one supervisor for each
+hash seed and process number, which starts the trials that have those. Orders go down its standard input, one line
+each. A trial's spec, result, events and output are files in the trial's folder, which outlast a crash.
+
+The invariant: trials never overlap, since a target may write to fixed paths. Supervisors may start up side by side.
+"""
+
+import contextlib
+import json
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+from reprodata.audit.messages import Event, Failure, Outcome, Preload, TrialResult, TrialSpec
+from reprodata.errors import UsageError
+
+
+class TrialError(UsageError):
+    """The target could not be read to the end."""
+
+
+class TrialRunner:
+    """Carries out one trial at a time. Close it to end its supervisors."""
+
+    def __init__(self) -> None:
+        self._supervisors: dict[tuple[int, int], subprocess.Popen[str]] = {}
+        self.loaded: tuple[str, ...] = ()  # the modules that its supervisors have imported
+        self._busy: subprocess.Popen[str] | None = None
+
+    def prepare(self, spec: TrialSpec) -> None:
+        """Have the trial's supervisor do its imports in the background."""
+        self._send(spec, None)
+
+    def run(self, spec: TrialSpec) -> TrialResult | Preload:
+        """Wait for one trial. A TrialError if its target raises, hangs or dies."""
+        spec.folder.mkdir()
+        (spec.folder / "spec").write_bytes(pickle.dumps(spec))
+        supervisor = self._busy = self._send(spec, str(spec.folder))
+        assert supervisor.stdout is not None
+        ending = supervisor.stdout.readline().strip()
+        self._busy = None
+        if not (spec.folder / "outcome").exists():
+            raise TrialError(_explain(spec, ending))
+        outcome: Outcome = pickle.loads((spec.folder / "outcome").read_bytes())
+        if isinstance(outcome, Failure):
+            raise TrialError(outcome.message)
+        if isinstance(outcome, TrialResult):
+            outcome.events = [Event(*json.loads(line)) for line in _lines(spec.folder / "events")]
+        return outcome
+
+    def _send(self, spec: TrialSpec, folder: str | None) -> "subprocess.Popen[str]":
+        key = spec.conditions.hash_seed, spec.conditions.process
+        if key not in self._supervisors:
+            self._supervisors[key] = subprocess.Popen(
+                [sys.executable, "-m", "reprodata.audit.supervisor"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                text=True,
+                env={**os.environ, "PYTHONHASHSEED": str(spec.conditions.hash_seed)},
+                start_new_session=True,  # Ctrl-C must leave it alive to clean up.
+            )
+        supervisor = self._supervisors[key]
+        assert supervisor.stdin is not None
+        self.loaded = spec.preload.modules
+        preload = spec.preload if spec.fork else Preload()
+        with contextlib.suppress(OSError):  # A dead supervisor shows when its answer is read.
+            print(json.dumps([preload.modules, preload.environ, folder]), file=supervisor.stdin, flush=True)
+        return supervisor
+
+    def close(self) -> None:
+        while self._supervisors:
+            _, supervisor = self._supervisors.popitem()
+            # The busy one stops its trial when its input closes. Idle ones may be deep in an import.
+            with contextlib.suppress(OSError), supervisor:
+                assert supervisor.stdin is not None
+                with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                    supervisor.stdin.close()
+                    supervisor.wait(10 if supervisor is self._busy else 0)
+                supervisor.kill()
+
+
+def _explain(spec: TrialSpec, ending: str) -> str:
+    """Why a trial left no outcome. `ending` is the supervisor's answer: an exit status, or "timeout"."""
+    stage = "".join(_lines(spec.folder / "stage")[-1:]) or "starting"
+    if ending == "timeout":
+        return (
+            f"the target hung: after {spec.timeout:g} s it was still {stage}. If it is only slow, raise "
+            "--timeout or lower --batches."
+        )
+    printed = "".join(f" It last printed: {line[:300]}" for line in _lines(spec.folder / "log")[-1:])
+    return f"the target's process ended (status {ending or 'unknown'}) while {stage}.{printed}"
+
+
+def _lines(path: Path) -> list[str]:
+    """The file's whole lines: its writers may have been killed."""
+    text = path.read_text("utf-8", "replace") if path.exists() else ""
+    return [line for line in text.split("\n")[:-1] if line.strip()]

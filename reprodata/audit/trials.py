@@ -1,0 +1,159 @@
+"""The trials of one audit, and what they have shown of its target so far."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Collection, Iterable
+
+from attrs import evolve
+
+from reprodata.audit import compare
+from reprodata.audit.messages import Conditions, Difference, Event, Preload, TrialResult, TrialSpec
+from reprodata.audit.report import FIXES, Finding
+from reprodata.audit.runner import TrialError, TrialRunner
+
+_SUSPECTS = 12  # lines tried one by one
+
+
+class Skip(Exception):
+    """A check does not apply. The message says why."""
+
+
+class Trials:
+    """Runs a trial for each set of conditions that a check asks for, once. `base` is the one that pins everything."""
+
+    def __init__(self, spec: TrialSpec, runner: TrialRunner) -> None:
+        self._spec, self._runner = evolve(spec, preload=Preload(runner.loaded)), runner
+        self._results: dict[Conditions, TrialResult | TrialError] = {}
+        self._folders = (spec.folder / f"trial-{number}" for number in itertools.count())
+        self.values = spec.folder
+        self.base = self.run(Conditions(watch=True))
+        if not self.base.epochs[0]:
+            raise TrialError(
+                "the target yields nothing. Check its paths and filters, and that it is not used up."
+            )
+        self.found: dict[str, Finding] = {}
+        self.noise: set[str] = set()  # columns that differ although everything is pinned
+        self.overwritten: set[str] = set()  # the part of that noise that a reused buffer explains
+        self.unseeded: set[str] = set()  # columns that follow entropy or the clock
+
+    @property
+    def has_framework(self) -> bool:
+        return bool(self._spec.preload.modules)
+
+    def _spec_for(self, conditions: Conditions) -> TrialSpec:
+        return evolve(self._spec, conditions=conditions, folder=next(self._folders))
+
+    def prepare(self, conditions: Conditions) -> None:
+        """Have the imports for a later trial done in the background."""
+        self._runner.prepare(self._spec_for(conditions))
+
+    def run(self, conditions: Conditions) -> TrialResult:
+        """The trial under `conditions`. A TrialError if the target fails under them."""
+        while conditions not in self._results:
+            try:
+                outcome = self._runner.run(self._spec_for(conditions))
+            except TrialError as error:
+                varied = {"seed": conditions.seed, "workers": conditions.workers}
+                named = " and ".join(f"{name}={value}" for name, value in varied.items() if value is not None)
+                self._results[conditions] = TrialError(f"with {named}, {error}") if named else error
+            else:
+                if isinstance(outcome, Preload):
+                    self._spec = evolve(self._spec, preload=outcome)
+                else:
+                    self._results[conditions] = outcome
+        if isinstance(result := self._results[conditions], TrialError):
+            raise result
+        return result
+
+    def attempt(self, conditions: Conditions) -> TrialResult | None:
+        """A trial under conditions that the target need not support."""
+        with contextlib.suppress(TrialError):
+            result = self.run(conditions)
+            return result if any(result.epochs) else None
+        return None
+
+    @functools.cached_property
+    def inline(self) -> Conditions:
+        """The conditions under which the loader does the most in the process that the audit can see into."""
+        if "workers" not in self.base.arguments:
+            return Conditions()
+        return Conditions(workers=0 if self.attempt(Conditions(workers=0, watch=True)) else 1)
+
+    @property
+    def watched(self) -> TrialResult:
+        """The trial under `inline` that notes all it can."""
+        return self.run(evolve(self.inline, watch=True))
+
+    @functools.cached_property
+    def draws(self) -> list[Event]:
+        """The draws made while reading, those on the user's lines first."""
+        reading = [event for event in self.base.did("draw") if event.epoch is not None]
+        return sorted(reading, key=lambda event: event.where is None)
+
+    @functools.cached_property
+    def nudged(self) -> TrialResult:
+        """A trial in which each draw that is made while reading gets other numbers."""
+        return (self.attempt(Conditions(nudge="reading", epochs=1)) if self.draws else None) or self.base
+
+    @functools.cached_property
+    def drawn(self) -> set[str]:
+        """The columns that draws made while reading reach."""
+        if self.base.traits.hidden_draws:
+            return set(compare.columns(self.base))
+        return self.differing(self.base, self.nudged)
+
+    @property
+    def unstable(self) -> set[str]:
+        """The columns that differ between any two real runs."""
+        return self.noise | self.unseeded
+
+    def steady(self, result: TrialResult) -> compare.Epochs:
+        """The epochs to compare. After the audit cuts one short, how far workers had read ahead is its doing."""
+        ahead = result.did("start") or result.traits.mindspore
+        return result.epochs[:1] if ahead and not result.complete else result.epochs
+
+    def differing(self, one: TrialResult, other: TrialResult) -> set[str]:
+        """The columns in which two trials differ."""
+        return compare.differing(self.steady(one), self.steady(other))
+
+    def first(self, one: TrialResult, other: TrialResult, ignored: Collection[str]) -> Difference | None:
+        """Where two trials first differ, outside the `ignored` columns."""
+        return compare.first(self.steady(one), self.steady(other), self.values, ignored)
+
+    def effect(
+        self, conditions: Conditions, ignored: Collection[str], reference: TrialResult | None = None
+    ) -> Difference | None:
+        """The first difference that `conditions` make outside the `ignored` columns."""
+        reference, result = reference or self.base, self.run(conditions)
+        if self.noise and self.first(reference, result, ignored):
+            # Noise that seldom reaches a column may have been missed, so the difference has to repeat.
+            ignored = {*ignored, *self.differing(result, self.run(evolve(conditions, repeat=True)))}
+        return self.first(reference, result, ignored)
+
+    def blame(self, suspects: Iterable[Event], conditions: Conditions) -> Event | None:
+        """The first suspect whose line alone makes the difference that `conditions` make."""
+        lines = {event.where: event for event in suspects if event.where}
+        if len(lines) > 1:
+            for where, event in list(lines.items())[:_SUSPECTS]:
+                if self.effect(evolve(conditions, only=(where,)), self.noise):
+                    return event
+        return next(iter(lines.values()), None)
+
+    def require_stable_column(self, ignored: Collection[str]) -> None:
+        """Skip the check if it would have no column left to judge."""
+        if all(column in ignored for column in compare.columns(self.base)):
+            raise Skip("every field differs from run to run already")
+
+
+def finding(cause: str, detail: str, at: Difference, event: Event | None = None) -> Finding:
+    """A finding that shows first `at` a place, and is due to the line of `event`."""
+    where, thread = (event.where, event.thread) if event and event.where else (None, None)
+    return Finding(
+        cause, detail, at.epoch, at.step, at.field, at.element, at.values, where, thread, FIXES[cause]
+    )
+
+
+def seeding(draw: Event) -> Event:
+    """The line that seeded a draw's generator, or else the draw's own."""
+    return draw._replace(where=draw.origin or draw.where)
