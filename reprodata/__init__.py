@@ -1,6 +1,8 @@
 """Reproducible data pipelines: each reader, worker and sample gets its own random stream."""
 
 import importlib
+import sys
+import types
 from typing import TYPE_CHECKING
 
 from reprodata.errors import (
@@ -11,16 +13,17 @@ from reprodata.errors import (
     UsageError,
     WorkerError,
 )
-from reprodata.scope import current_rng, scope
-from reprodata.seed import Seed
 
 if TYPE_CHECKING:
     from reprodata.api import Pipeline, chain, files, interleave, mix, wrap, zip
     from reprodata.large import blocks, pack
+    from reprodata.launch.public import activate, load_position, save_position
     from reprodata.parts.formats import read_jsonl, read_parquet, read_tar
     from reprodata.reading.reader import Reader
     from reprodata.reading.shard import Shard
     from reprodata.record import Recorder
+    from reprodata.scope import current_rng, scope
+    from reprodata.seed import Seed
 
 __all__ = [
     "Pipeline",
@@ -34,16 +37,19 @@ __all__ = [
     "StateError",
     "UsageError",
     "WorkerError",
+    "activate",
     "blocks",
     "chain",
     "current_rng",
     "files",
     "interleave",
+    "load_position",
     "mix",
     "pack",
     "read_jsonl",
     "read_parquet",
     "read_tar",
+    "save_position",
     "scope",
     "wrap",
     "zip",
@@ -51,14 +57,17 @@ __all__ = [
 _HOMES = {
     "Reader": "reading.reader",
     "Recorder": "record",
+    "Seed": "seed",
     "Shard": "reading.shard",
+    **dict.fromkeys(["current_rng", "scope"], "scope"),
+    **dict.fromkeys(["activate", "load_position", "save_position"], "launch.public"),
     **dict.fromkeys(["blocks", "pack"], "large"),
     **dict.fromkeys(["read_jsonl", "read_parquet", "read_tar"], "parts.formats"),
 }
 
 
 def __getattr__(name: str) -> object:
-    # Loaded on first use, so that a program that only wants seeds and scopes starts quickly.
+    # Loaded on first use: under `reprodata run`, numpy must not load before the script has set its variables.
     if name not in __all__:
         raise AttributeError(f"module 'reprodata' has no attribute {name!r}")
     module = _HOMES.get(name, "api")
@@ -68,3 +77,13 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+class _Package(types.ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        # Importing the subpackage `scope` would put it in the place of the function.
+        if not (name == "scope" and isinstance(value, types.ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -5,6 +5,7 @@ import inspect
 import numbers
 import os
 import warnings
+from collections.abc import Callable
 from types import ModuleType
 
 
@@ -70,6 +71,7 @@ class ReproducibilityWarning(UserWarning):
     """
 
 
+listeners: list[Callable[[str], None]] = []  # each hears every warning, whatever the program's filters say
 _outboxes: dict[int, list[str]] = {}  # by process id, so that a fork of a worker has none
 
 
@@ -83,6 +85,8 @@ def warn(message: str) -> None:
     if (outbox := _outboxes.get(os.getpid())) is not None:
         outbox += [message] * (message not in outbox)
         return
+    for listener in listeners:
+        listener(message)
     level = 1
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "reprodata":

@@ -21,9 +21,8 @@ class WorkerSpec:
     persistent: bool = False
     initializer: Callable[[int], object] | None = None  # called in each new worker process, with its number
     drop_in: str | None = None  # the framework whose loader this reader stands in for
-    salt: bytes = (
-        b""  # added to the path of every draw but a sampler's. Shuffles, mixes and splits ignore it.
-    )
+    # Added to the path of each draw, but not where ranks may split an order: in shuffles, mixes, samplers and streams.
+    salt: bytes = b""
 
 
 class EpochSpec(NamedTuple):

@@ -4,6 +4,9 @@ from reprodata.loaders.base import require
 
 require("paddle")
 
+# First, since under `reprodata run` the end of this import loads our modules.
+import paddle  # noqa: E402, F401
+
 from reprodata.paddle.data_loader import DataLoader  # noqa: E402
 from reprodata.paddle.decorators import buffered, multiprocess_reader, xmap_readers  # noqa: E402
 

@@ -129,11 +129,10 @@ class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
             >>> len(list(loader.set_batch_generator(lambda: [(np.random.rand(2),)])))
             1
         """
-        return_list = return_list or paddle.in_dynamic_mode()  # dygraph warns of its own default
-        stock = private.from_generator(
-            feed_list, capacity, use_double_buffer, iterable, return_list, False, drop_last
-        )
-        return GeneratorLoader(stock, bool(use_multiprocess), seed, name, fixed_epoch)
+        return GeneratorLoader(
+            feed_list, capacity, use_double_buffer, iterable, return_list, use_multiprocess, drop_last,
+            seed, name, fixed_epoch,
+        )  # fmt: skip
 
     def __len__(self) -> int:
         return len(self._reader)

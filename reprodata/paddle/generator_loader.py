@@ -13,6 +13,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
+import paddle
+
 from reprodata.api import Pipeline
 from reprodata.errors import UsageError
 from reprodata.execution.executor import Cancelled
@@ -95,9 +97,23 @@ class GeneratorLoader(DropIn, private.GeneratorLoaderBase):  # type: ignore[misc
     """
 
     def __init__(
-        self, stock: Any, process: bool, seed: SeedLike | None, name: str, fixed_epoch: int | None
+        self,
+        feed_list: Any,
+        capacity: int | None,
+        use_double_buffer: bool,
+        iterable: bool,
+        return_list: bool,
+        use_multiprocess: bool,
+        drop_last: bool,
+        seed: SeedLike | None,
+        name: str,
+        fixed_epoch: int | None,
     ) -> None:
-        self._stock, self._process = stock, process
+        return_list = return_list or paddle.in_dynamic_mode()  # dygraph warns of its own default
+        stock = private.from_generator(
+            feed_list, capacity, use_double_buffer, iterable, return_list, False, drop_last
+        )
+        self._stock, self._process = stock, bool(use_multiprocess)
         self._feeding = stock  # the stock loader, or the copy of it that the latest loop has
         self._identity = None if seed is None else Seed(seed), name, fixed_epoch
         self._feeds: weakref.WeakSet[_Feed] = weakref.WeakSet()

@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 from numpy.typing import NDArray
 from paddle.base import core
-from paddle.base.reader import DataLoader as LegacyLoader
+from paddle.base import reader as legacy_reader
 from paddle.base.reader import DataLoaderBase
 from paddle.io import reader as io_reader
 from paddle.io.dataloader import batch_sampler, collate, dataloader_iter, worker
@@ -22,6 +22,7 @@ from reprodata.pipeline.copying import snapshot
 Dense = getattr(core, "DenseTensor", None) or core.LoDTensor
 # Bound here once, since `reprodata run` gives the public names to our loaders.
 StockLoader = io_reader.DataLoader
+LegacyLoader = legacy_reader.DataLoader
 from_generator = LegacyLoader.from_generator
 GeneratorLoaderBase = DataLoaderBase
 IteratorBase = dataloader_iter._DataLoaderIterBase
@@ -93,6 +94,11 @@ def enter_worker() -> None:
 def set_worker_info(**fields: Any) -> None:
     """Choose what `paddle.io.get_worker_info` answers in this process. With no fields, None."""
     worker._worker_info = worker.WorkerInfo(**fields) if fields else None
+
+
+def last_seed() -> int:
+    """What `paddle.seed` was last given."""
+    return int(core.default_cpu_generator().initial_seed())
 
 
 def is_profiling() -> bool:

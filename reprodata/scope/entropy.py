@@ -2,17 +2,14 @@
 
 import functools
 import random
-import sys
-from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from reprodata import keys
+from reprodata.callers import seeking_entropy
 from reprodata.scope.context import current
 from reprodata.seed import integer
-
-_KEEP_REAL_ENTROPY = ("tempfile", "uuid", "secrets")
 
 
 def entropy(bits: int) -> int | None:
@@ -21,21 +18,9 @@ def entropy(bits: int) -> int | None:
     One count for all callers would shift whenever a lazy import happened to ask first.
     """
     scope = current.get()
-    if scope is None:
+    if scope is None or (caller := seeking_entropy()) is None:
         return None
-    module = function = ""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
-        # Python 3.12 runs comprehensions in their function's frame; earlier versions must agree.
-        if module != "random" and not module.startswith("reprodata.") and not function.endswith("comp>"):
-            break
-        frame = frame.f_back
-    if module in _KEEP_REAL_ENTROPY:
-        return None
-    return integer(
-        scope.next_path(keys.Stream.ENTROPY, module.replace("__mp_main__", "__main__"), function), bits
-    )
+    return integer(scope.next_path(keys.Stream.ENTROPY, *caller), bits)
 
 
 def patch() -> None:

@@ -1,0 +1,56 @@
+"""`reprodata run`: become `python train.py`, under the guarantee."""
+
+import os
+import signal
+
+import click
+
+from reprodata.errors import UsageError, whole
+from reprodata.frameworks.launchers import launched_or_alone
+from reprodata.launch import command as commands
+from reprodata.launch import recording
+from reprodata.launch.options import Options
+
+
+class _Run(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:  # click would print four lines
+            raise UsageError(f"{error.format_message()} See `reprodata run --help`.") from None
+
+
+@click.command("run", cls=_Run, context_settings={"allow_interspersed_args": False})
+@click.option("--seed", type=int, default=0, show_default=True, help="The seed that all data derives from.")
+@click.option("--record", metavar="FILE", help="Record every loader's batches, for `reprodata diff`.")
+@click.option(
+    "--resume", is_flag=True, help="Go on from the position of the checkpoint that the script loads."
+)
+@click.option("--strict", is_flag=True, help="Make anything that is not covered an error.")
+@click.option("-m", "module", is_flag=True, help="SCRIPT is a module, as in `python -m`.")
+@click.argument("script")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def command(
+    seed: int,
+    record: str | None,
+    resume: bool,
+    strict: bool,
+    module: bool,
+    script: str,
+    arguments: tuple[str],
+) -> None:
+    """Run an unedited training script so that its data can be repeated and resumed.
+
+    SCRIPT is a Python file, or a program that starts Python, such as msrun. All that follows it is its own.
+    """
+    line = commands.of(script, arguments, module=module)
+    record = None if record is None else recording.checked(record, launched_or_alone())
+    options = Options(whole("--seed", seed), record, resume, strict, first_pid=os.getpid())
+    if hasattr(signal, "SIGPIPE"):
+        signal.signal(
+            signal.SIGPIPE, signal.SIG_DFL
+        )  # Python ignores it, and a shell script would inherit that
+    try:  # replacing this process leaves signals, streams and the exit status to the script
+        os.execve(line[0], line, commands.environment(options))
+    except OSError as error:
+        raise UsageError(f"Cannot run {line[0]}: {error.strerror}.") from None

@@ -1,0 +1,201 @@
+"""Save the position beside each checkpoint, and go back to it when a resumed program loads that checkpoint.
+
+Programs load checkpoints before or after they make their loaders, and load others besides, such as pretrained
+weights. So loading only chooses a position, the furthest of those offered. It is final when the next loop begins:
+what does not fit by then is an error, and later loads change nothing.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reprodata.errors import StateError, UsageError, warn
+from reprodata.keys import State
+from reprodata.launch import generators, positions, saving
+from reprodata.launch.loader import Loader
+from reprodata.launch.positions import Field, Saved, SavedLoader
+from reprodata.launch.words import Name
+
+if TYPE_CHECKING:
+    from reprodata.launch.session import Session
+
+_OR_START_AFRESH = "or leave out --resume."
+
+
+class Checkpoints:
+    """The positions of one session."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.written = 0
+        self.unused: Path | None = None  # a checkpoint with a position, loaded without --resume
+        self.source: Path | None = None  # the position file that we resume from
+        self._saved: Saved | None = None  # its content
+        self._awaited: list[SavedLoader] = []  # those of its loaders that the program has not made yet
+        self._missing: list[Path] = []  # the files that loaded checkpoints should have had
+        self._failure: StateError | None = None  # kept, since programs catch errors and go on
+        self._generators_due: dict[str, Any] = {}
+        self._first_generators: dict[str, str] = {}
+        self._final = self._looped = False
+
+    def save(self, checkpoint: Path) -> None:
+        """Write the position beside `checkpoint`. A failure is a warning."""
+        session, before = self.session, self._saved
+        rank, world_size = session.rank()
+        path = positions.beside(checkpoint, rank)
+        try:
+            loaders, lifetimes = saving.expected(session.loaders, before.lifetimes if before else {})
+            saved = Saved(
+                positions.digest_of_file(checkpoint),
+                session.options.seed,
+                rank,
+                world_size,
+                sum(loader.batches for loader in session.loaders) + (before.batches if before else 0),
+                loaders + self._awaited,
+                dict(session.made),
+                lifetimes,
+                generators.save(session.counts) | self._generators_due,
+                before.first_generators if before else self._first_generators,
+            )
+            positions.write(path, saved)
+            self.written += 1
+        except (OSError, UsageError) as error:
+            warn(f"{path} could not be written, so --resume will not work from that checkpoint: {error}")
+
+    def offer(self, checkpoint: Path) -> None:
+        """The program has loaded `checkpoint`."""
+        if not self.session.options.resume:
+            if positions.beside(checkpoint).exists() and not self.written:
+                self.unused = checkpoint
+        elif not self._final:
+            try:
+                if not self._choose(checkpoint, furthest=True):
+                    self._missing.append(positions.beside(checkpoint))
+            except StateError as error:
+                self._failure = error
+                raise
+
+    def load(self, checkpoint: Path) -> None:
+        """The program itself asks for the position of `checkpoint`."""
+        if not self._choose(checkpoint, furthest=False):
+            raise StateError(f"There is no {positions.beside(checkpoint)}. Call save_position when you save.")
+
+    def _choose(self, checkpoint: Path, *, furthest: bool) -> bool:
+        session = self.session
+        if (found := positions.find(checkpoint, session.rank().rank)) is None:
+            return False
+        path, saved = found
+        if furthest and self._saved is not None and saved.batches <= self._saved.batches:
+            return True
+        if saved.seed != session.options.seed:
+            raise StateError(
+                f"{path} is from a run with seed {saved.seed}. Pass --seed {saved.seed}, {_OR_START_AFRESH}"
+            )
+        self.source, self._saved, self._awaited, self._final = path, saved, list(saved.loaders), False
+        for loader in session.loaders:
+            self.claim(loader)
+        for chain, count in saved.made.items():
+            session.made[chain] = max(session.made[chain], count)
+        self._generators_due = saved.generators
+        # A program that has loaders left to make is still setting up, and must draw what it drew the first time.
+        if not self._awaited and saved.rank == session.rank().rank:
+            generators.restore(saved.generators, session.counts)
+            self._generators_due = generators.of_frameworks(saved.generators)  # the model may be built later
+        return True
+
+    def number_for(self, chain: str) -> int | None:
+        """The number of the saved loader that this chain is to make next, if there is one."""
+        return next((each.number for each in self._awaited if each.chain == chain), None)
+
+    def claim(self, loader: Loader) -> None:
+        """Give `loader` the position that was saved under its name."""
+        key = loader.origin.chain, loader.number
+        loader.saved = next((each for each in self._awaited if (each.chain, each.number) == key), None)
+        if loader.saved is not None:
+            self._awaited.remove(loader.saved)
+            loader.loops, loader.left_at = loader.saved.loops, loader.saved.left_at
+            loader.at_saved = False
+            loader.go_to_saved()
+        elif self._saved is not None and self._follows_a_revived(loader, self._saved):
+            warn(
+                f"The program makes a new {loader.kind} for each epoch, which {self.source} was saved too early "
+                "to show. The data is not that of an unbroken run. Resume from a later checkpoint."
+            )
+
+    def _follows_a_revived(self, loader: Loader, saved: Saved) -> bool:
+        """Whether a loader that had done its one epoch was taken for one that goes on, and is now replaced."""
+        done = {
+            (each.chain, each.number)
+            for each in saved.loaders
+            if each.state and each.loops == 1 and (each.ended or not each.state[State.POSITION])
+        }
+        alike = [each for each in self.session.loaders if each.origin == loader.origin]
+        return len(alike) == 2 and alike[0].loops == 2 and (loader.origin.chain, alike[0].number) in done
+
+    def before_loop(self, loader: Loader) -> None:
+        """Settle the position, and raise if `loader` cannot go on from it."""
+        if self._failure is not None:
+            raise self._failure
+        if not self._looped:
+            self._looped = True
+            now = generators.save(self.session.counts)
+            self._first_generators = {name: positions.digest_of_json(now[name]) for name in now}
+            if self.session.options.resume and self._saved is None and not self._missing:
+                self.session.say("--resume has no effect yet, since the program has loaded no checkpoint.")
+        if self._saved is None and self._missing:
+            names = " or ".join(map(str, dict.fromkeys(self._missing)))
+            raise StateError(
+                f"--resume found no {names}. Load a checkpoint that was saved under `reprodata run`, with the "
+                f"hidden file beside it, {_OR_START_AFRESH}"
+            )
+        if self._saved is not None:
+            if not self._final:
+                self._require_own(loader, self._saved)
+            self._go_on(loader, self._saved)
+            if not self._final:
+                self._restore_generators(self._saved)
+                self._final = True
+
+    def _require_own(self, loader: Loader, saved: Saved) -> None:
+        chain, awaited = loader.origin.chain, [each for each in self._awaited if each.state]
+        unknown = chain not in saved.made and not any(each.saved for each in self.session.loaders)
+        if loader.saved is None and awaited and (unknown or any(each.chain == chain for each in awaited)):
+            names = ", ".join(Name.NUMBERED.format(each.chain, each.number) for each in awaited)
+            raise StateError(
+                f"{self.source} has the position of {names}, and the program reads {loader.name}. Run the "
+                f"program that saved it, and load the checkpoint before making that loader, {_OR_START_AFRESH}"
+            )
+
+    def _go_on(self, loader: Loader, saved: Saved) -> None:
+        entry, reader = loader.saved, loader.reader()
+        if entry is not None and entry.state is not None and reader is not None:
+            try:
+                if not loader.at_saved:
+                    entry.apply(reader)
+                asked_again = reader.next_start().position.epoch == entry.state[State.EPOCH]
+                if entry.ended and asked_again and reader.options.fixed_epoch is None:
+                    reader.load_state_dict(entry.state)  # by its set_epoch, the program wants the rest of it
+            except StateError as error:
+                ranks = f" It was saved on {saved.world_size} rank(s)."
+                ranks *= saved.world_size != self.session.rank().world_size
+                raise StateError(f"{self.source} does not fit {loader.name}.{ranks} {error}") from None
+            start = reader.next_start().position
+            if entry.loops:
+                self.session.say(f"{loader.name} goes on at epoch {start.epoch}, batch {start.batches}.")
+        loader.saved = None
+
+    def _restore_generators(self, saved: Saved) -> None:
+        due, self._generators_due = self._generators_due, {}
+        if saved.rank != self.session.rank().rank:
+            # Rank 0's generators are ours too if they stood where ours do when training began.
+            ours = self._first_generators
+            apart = {name for name in due if saved.first_generators.get(name) != ours.get(name)}
+            due = {name: due[name] for name in due.keys() - apart}
+            if apart := apart - {Field.COUNTS}:
+                warn(
+                    f"Only rank 0 saved {self.source}, and this rank seeds {' and '.join(sorted(apart))} in its own "
+                    "way. Its data resumes exactly, but not what the model and the loop draw. Call "
+                    "reprodata.save_position on every rank."
+                )
+        generators.restore(due, self.session.counts)

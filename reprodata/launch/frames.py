@@ -1,0 +1,56 @@
+"""Where in the program we are: which of its functions are running, and whether a reader is."""
+
+import sys
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+from reprodata.launch.words import Name
+
+
+class Origin(NamedTuple):
+    """Where something was made. Only `chain` is ever stored, since editing the script moves a site."""
+
+    chain: str  # the names of the program's functions, the outermost first
+    site: tuple[tuple[CodeType, int], ...]  # the very calls within them
+
+
+def _stack() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()  # noqa: SLF001 (documented, despite its name)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def origin() -> Origin:
+    """That of the current call. It ends at the nearest module's top level, so no debugger or importer shows."""
+    names, site = [], []
+    for frame in _stack():
+        package, name = _module(frame).partition(".")[0], frame.f_code.co_name
+        if package not in Name.LIBRARIES and package not in sys.stdlib_module_names:
+            site.append((frame.f_code, frame.f_lineno))
+            if name == "<module>":
+                break
+            if not name.startswith("<"):  # comprehensions have frames only before Python 3.12
+                names.append(name)
+    return Origin(Name.THEN.join(reversed(names)) or Name.TOP_LEVEL, tuple(site))
+
+
+def starting_a_worker() -> bool:
+    """Whether the process that is being started is one of a reader's."""
+    return any(_module(frame).startswith("reprodata.execution.") for frame in _stack())
+
+
+def in_scope() -> bool:
+    """Whether a scope is current. Asking imports nothing, as there is none before its module is loaded."""
+    context = sys.modules.get("reprodata.scope.context")
+    return context is not None and context.current.get() is not None
+
+
+def in_reader() -> bool:
+    """Whether a reader's source or stage is running."""
+    return in_scope() and sys.modules["reprodata.scope.context"].enclosing() is not None

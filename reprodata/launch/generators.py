@@ -1,0 +1,43 @@
+"""The program's global generators, in the form that a position file holds."""
+
+import json
+import random
+from collections import Counter
+from collections.abc import Mapping
+from contextvars import Context
+from typing import Any
+
+import numpy as np
+
+from reprodata.frameworks import states
+from reprodata.launch.positions import Field
+
+
+def save(counts: Counter[str]) -> dict[str, Any]:
+    """Where they stand. `counts` decides what the next unseeded generator gets."""
+    return Context().run(_save, counts)  # a scope of the program's would show us its own streams
+
+
+def _save(counts: Counter[str]) -> dict[str, Any]:
+    numpy = json.dumps(np.random.get_state(legacy=False), default=np.ndarray.tolist)
+    version, words, gauss = random.getstate()
+    ours = {Field.PYTHON: [version, list(words), gauss], Field.NUMPY: json.loads(numpy)}
+    return {**ours, Field.COUNTS: dict(counts), **states.save()}
+
+
+def restore(saved: Mapping[str, Any], counts: Counter[str]) -> None:
+    """Put back those that `saved` has."""
+    if Field.PYTHON in saved:
+        version, words, gauss = saved[Field.PYTHON]
+        Context().run(random.setstate, (version, tuple(words), gauss))
+    if Field.NUMPY in saved:
+        Context().run(np.random.set_state, saved[Field.NUMPY])
+    if Field.COUNTS in saved:
+        counts.clear()
+        counts.update(saved[Field.COUNTS])
+    states.restore(saved)
+
+
+def of_frameworks(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that a model draws its weights from."""
+    return {name: saved[name] for name in saved.keys() - {Field.PYTHON, Field.NUMPY, Field.COUNTS}}

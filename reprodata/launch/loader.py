@@ -1,0 +1,123 @@
+"""What a session knows of one of the program's loaders."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Callable, Generator, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from reprodata.errors import StateError, UsageError, warn
+from reprodata.launch import frames
+from reprodata.launch.words import Name
+
+if TYPE_CHECKING:
+    from reprodata.launch.positions import SavedLoader
+    from reprodata.launch.session import Session
+    from reprodata.reading.reader import Reader
+    from reprodata.seed import Seed
+
+Epoch = Callable[[], Iterable[Any]]
+
+
+class Identity(NamedTuple):
+    """What a loader's data derives from, besides its name."""
+
+    seed: Seed
+    salt: bytes  # for `Reader.view`: what may differ by rank, and so must not reach an order that ranks share
+
+
+class Loader:
+    """`Session.new_loader` makes one for each stand-in. It outlives that, and does not keep it alive."""
+
+    def __init__(
+        self, session: Session, kind: str, origin: frames.Origin, number: int, identity: Identity
+    ) -> None:
+        self.session, self.kind, self.origin, self.number = session, kind, origin, number
+        self.seed, self.salt = identity
+        self.name = Name.NUMBERED.format(origin.chain, number)
+        self.covered = session.options.protect
+        self.loops = self.batches = 0  # in all
+        self.reading = False  # whether the latest loop is still open
+        self.left_at: list[
+            int
+        ] = []  # the positions at which the latest two loops were left, or 0 at their end
+        self.saved: SavedLoader | None = None  # a restored position that no loop has begun from yet
+        self.at_saved = False  # whether the Reader has been given that position
+        self._reader: Callable[[], Callable[[], Reader] | None] = lambda: None
+
+    def keep_own(self, seed: Seed) -> None:
+        """The program has made one of our loaders itself, with this seed. There is no stock loader behind it."""
+        self.seed, self.salt, self.covered = seed, b"", True
+
+    def hold(self, get_reader: Callable[[], Reader]) -> None:
+        """Let checkpoints reach the position. `get_reader` is a method of the stand-in, which is held weakly."""
+        self._reader = weakref.WeakMethod(get_reader)
+        self.go_to_saved()
+
+    def reader(self) -> Reader | None:
+        """The Reader behind it. None if it runs as stock, has none yet, or has been dropped by the program."""
+        get_reader = self._reader()
+        return get_reader() if get_reader and self.covered else None
+
+    def go_to_saved(self) -> None:
+        """Restore early, so that the program's own `set_epoch` can still win. `begin` reports a misfit."""
+        if self.saved is not None and not self.at_saved and (reader := self.reader()) is not None:
+            with contextlib.suppress(StateError):  # the program may not have finished the dataset yet
+                self.saved.apply(reader)
+                self.at_saved = True
+
+    def leave_to_stock(self, why: str) -> None:
+        """Say that the stock loader does the work from now on. Under --strict this raises."""
+        if self.covered:
+            warn(f"{self.kind} {self.name} runs as the stock loader, and is not covered. {why}")
+            self.covered = False
+
+    def loop(self, ours: Epoch, stock: Epoch | None = None) -> Generator[Any, None, None]:
+        """The batches of the drop-in's next epoch. If it refuses before the first, or has, those of `stock`."""
+        if stock is not None and not self.covered:
+            yield from stock() if frames.in_reader() else self.watch(stock())
+            return
+        if (
+            frames.in_reader()
+        ):  # the loader around it has the position, and its batches are the ones that count
+            yield from ours()
+            return
+        before = self.batches
+        try:
+            yield from self.watch(_lazily(ours))
+            return
+        except UsageError as error:
+            if stock is None or isinstance(error, StateError) or self.batches > before:
+                raise
+            self.leave_to_stock(str(error))
+        yield from self.watch(stock())
+
+    def watch(self, batches: Iterable[Any]) -> Generator[Any, None, None]:
+        """`batches`, which are one epoch, as the session and its observers see them go by."""
+        self.begin()
+        loop, left_at = self.loops, self._position()
+        try:
+            for observer in self.session.observers:
+                batches = observer.loop(self, batches)
+            for batch in batches:
+                self.batches += 1
+                left_at += 1
+                yield batch
+            left_at = 0
+        finally:
+            if loop == self.loops:
+                self.reading, self.left_at = False, [*self.left_at[-1:], left_at]
+
+    def begin(self) -> None:
+        """An epoch begins. `loop` and `watch` call this, so only a loader whose batches are out of sight needs to."""
+        self.session.before_loop(self)
+        self.loops, self.reading = self.loops + 1, True
+
+    def _position(self) -> int:
+        reader = self.reader()
+        return 0 if reader is None else reader.next_start().position.batches
+
+
+def _lazily(epoch: Epoch) -> Generator[Any, None, None]:
+    yield from epoch()

@@ -1,0 +1,30 @@
+"""What a run was asked for. It reaches the processes below through one environment variable."""
+
+import json
+import os
+from typing import NamedTuple
+
+VARIABLE = "REPRODATA_RUN"  # startup/sitecustomize.py spells it too
+
+
+class Options(NamedTuple):
+    """The options of `reprodata run`, and those that only reprodata sets."""
+
+    seed: int = 0
+    record: str | None = None  # an absolute path
+    resume: bool = False
+    strict: bool = False
+    protect: bool = True  # False leaves the program as it is under `python`, for an observer to watch
+    observer: str | None = None  # "module:function". It is given the Session, and returns an Observer.
+    first_pid: int = 0  # of the process that the user started
+    process: str = ""  # which of multiprocessing's children this is
+
+    def encoded(self) -> str:
+        """The value of the variable."""
+        return json.dumps(self._asdict())
+
+
+def inherited() -> Options | None:
+    """The options of the run that this process belongs to, if any."""
+    encoded = os.environ.get(VARIABLE)
+    return Options(**json.loads(encoded)) if encoded else None

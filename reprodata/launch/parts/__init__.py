@@ -1,0 +1,24 @@
+"""One module for each framework that `reprodata run` covers. Importing one imports its framework."""
+
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from reprodata.launch.session import Session
+
+NAMES = ("paddle",)  # of the packages, and of their modules here
+
+# Programs and modules that only start ranks. They are not seeded: two jobs would draw the same ports and names.
+LAUNCHERS = frozenset(
+    {"paddle.distributed.launch", "paddle.distributed.fleet.launch", "fleetrun", "msrun"}
+    | {"torch.distributed.run", "torchrun"}
+)
+
+
+class Part(Protocol):
+    """What each module here has."""
+
+    def install(self, session: "Session") -> None:
+        """Put stand-ins behind the framework's loaders and checkpoint functions. Called once in a process."""
+
+    def seeds(self) -> tuple[int, ...]:
+        """The seeds that the framework has now. If they differ from those we gave it, they are the script's."""

@@ -1,0 +1,77 @@
+"""What a run says on standard error."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from reprodata.frameworks.launchers import Rank
+
+if TYPE_CHECKING:
+    from reprodata.launch.loader import Loader
+    from reprodata.launch.session import Session
+
+_MOST_GAPS = 10
+
+
+def write(lines: Iterable[str], rank: Rank) -> None:
+    """Print them, unless the program has closed its standard error."""
+    prefix = f"reprodata, rank {rank.rank}" if rank.world_size > 1 else "reprodata"
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stderr.write("".join(f"{prefix}: {line}\n" for line in lines))
+        sys.stderr.flush()
+
+
+def of_ranks(loader: Loader, rank: Rank) -> str | None:
+    """What to say of a loader whose order all ranks share, if we cannot see them split it."""
+    reader = loader.reader()
+    if rank.world_size == 1 or reader is None or not reader.spec.salt or reader.options.shard.world_size > 1:
+        return None
+    from reprodata.pipeline.order import Shuffle, Stride
+    from reprodata.pipeline.sources import Sampled, Stream
+
+    nodes = list(reader.spec.root.walk())
+    if any(isinstance(node, Sampled | Stride) for node in nodes):
+        return None
+    if not any(isinstance(node, Shuffle | Stream) for node in nodes):
+        return None
+    return (
+        f"{loader.name} shuffles alike on every rank, so that your code can split the data. If it does not, all "
+        "ranks get the same samples: use a distributed sampler."
+    )
+
+
+def _count(number: int, one: str, several: str) -> str:
+    return f"{number} {one if number == 1 else several}"
+
+
+def _describe(loaders: list[Loader]) -> str:
+    first, last = loaders[0], loaders[-1]
+    names = first.name if first is last else f"{first.name} to #{last.number}"
+    batches = _count(sum(loader.batches for loader in loaders), "batch", "batches")
+    how = last.seed if all(loader.covered for loader in loaders) else "not covered"
+    return f"{first.kind} {names}: {batches}, {how}."
+
+
+def closing_lines(session: Session) -> list[str]:
+    """Each loader that was read, the files, and whatever was not covered."""
+    groups: dict[object, list[Loader]] = {}
+    for loader in session.loaders:
+        if loader.loops:
+            groups.setdefault((loader.kind, loader.origin), []).append(loader)
+    lines = [_describe(loaders) for loaders in groups.values()]
+    if not lines and session.options.first_pid == os.getpid():
+        lines.append("This process read no loader that reprodata knows. Its global generators were seeded.")
+    if session.recording and session.recording.path:
+        lines.append(f"Recorded to {session.recording.path}.")
+    if checkpoints := vars(session).get("checkpoints"):
+        if checkpoints.written:
+            lines.append(f"Saved the position beside {_count(checkpoints.written, 'file', 'files')}.")
+        if checkpoints.unused:
+            lines.append(f"The data started afresh. Pass --resume to go on from {checkpoints.unused}.")
+    gaps = list(session.gaps)
+    lines += [f"Not covered: {gap}" for gap in gaps[:_MOST_GAPS]]
+    return lines + [f"Not covered: {len(gaps) - _MOST_GAPS} more."] * (len(gaps) > _MOST_GAPS)

@@ -1,0 +1,30 @@
+"""Every word of a run that reaches a seed or a loader's name. None is ever changed: see docs/run.md.
+
+A position file's words are beside its format, in positions.py.
+"""
+
+from typing import Final
+
+
+class Name:
+    """How a loader's name is spelled, as in `main>train#0`."""
+
+    THEN: Final = ">"
+    TOP_LEVEL: Final = "module"  # the chain of a loader that no function made
+    NUMBERED: Final = "{}#{}"
+    INNER: Final = "inner"  # a loader that is made inside another one's dataset
+    # Packages whose functions are left out of a chain, besides the standard library's.
+    LIBRARIES: Final = frozenset({"reprodata", "paddle", "mindspore"})
+
+
+class Derived:
+    """What a seed is for."""
+
+    PYTHON: Final = "python"
+    NUMPY: Final = "numpy"
+    FRAMEWORK: Final = "framework"
+    UNSEEDED: Final = "unseeded"
+    PROCESS: Final = "process"
+    FORK: Final = "fork"
+    SCRIPT: Final = "script"  # comes before the seeds that the script gave its framework
+    RANK: Final = "rank"

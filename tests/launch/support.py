@@ -1,0 +1,97 @@
+"""Run scripts under `reprodata run`, as a user would or, more quickly, in forks of one interpreter."""
+
+import functools
+import json
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+import textwrap
+import types
+
+import pytest
+
+RUN = [sys.executable, "-m", "reprodata", "run"]
+
+
+def write(folder, code, name="train.py"):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text(textwrap.dedent(code))
+    return name
+
+
+def call(folder, *command, status=0, env=None, timeout=150, **options):
+    """Run a command in `folder`. Its `shown` has the JSON of each line of output that starts with `=`."""
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONHASHSEED"} | (env or {})
+    command = list(map(str, command))
+    done = subprocess.run(
+        command, cwd=folder, env=env, capture_output=True, text=True, timeout=timeout, **options
+    )
+    return _checked(done, status)
+
+
+def _checked(done, status):
+    assert status is None or done.returncode == status, done.stdout + done.stderr
+    done.shown = [json.loads(line[1:]) for line in done.stdout.splitlines() if line.startswith("= ")]
+    return done
+
+
+@functools.cache
+def _can_isolate():
+    tools = shutil.which("unshare") and shutil.which("ip")
+    return tools and not subprocess.run(["unshare", "-rn", "ip", "link", "set", "lo", "up"]).returncode
+
+
+def offline():
+    """The start of a command that gets a network of its own, with only loopback, where one can be made."""
+    return ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"] if _can_isolate() else []
+
+
+def loopback_only():
+    """The same, or the test is skipped. Launchers listen on every interface that they have."""
+    return offline() or pytest.skip("no network namespace can be made here")
+
+
+class Forks:
+    """An interpreter that has imported `framework` once, and runs each script in a fork of itself."""
+
+    def __init__(self, framework):
+        code = f"import {framework}, reprodata.{framework}; from {__name__} import _serve; _serve()"
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.server = subprocess.Popen(
+            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "0"}, **pipes
+        )
+
+    def __call__(self, folder, *argv, status=0, env=None, bare=False, **options):
+        """Like `call(folder, *RUN, ...)`, with `Options` as keywords. `bare` leaves reprodata out."""
+        request = [str(folder), list(map(str, argv)), env or {}, None if bare else options]
+        print(json.dumps(request), file=self.server.stdin, flush=True)
+        returncode = int(self.server.stdout.readline())
+        out, err = ((folder / name).read_text() for name in ("stdout", "stderr"))
+        return _checked(types.SimpleNamespace(returncode=returncode, stdout=out, stderr=err), status)
+
+    def close(self):
+        self.server.communicate(timeout=30)
+
+
+def _serve():
+    import signal
+
+    from reprodata.launch import session
+    from reprodata.launch.options import Options
+
+    for line in sys.stdin:
+        if child := os.fork():
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+            continue
+        signal.alarm(100)
+        folder, sys.argv, variables, options = json.loads(line)
+        os.chdir(folder)
+        os.environ.update(variables)
+        for number, name in enumerate(("stdout", "stderr"), 1):
+            os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
+        if options is not None:
+            session.start(Options(**options, first_pid=os.getpid()))
+        runpy.run_path(sys.argv[0], run_name="__main__")
+        return
