@@ -219,18 +219,8 @@ def test_ranks_share_each_order_that_they_might_split(tmp_path, paddle_run):
     assert second.stderr.count("shuffles alike on every rank") == 2
 
 
-LAUNCH = [
-    "-m",
-    "paddle.distributed.launch",
-    "--host",
-    "127.0.0.1",
-    "--ips",
-    "127.0.0.1",
-    "--start_port",
-    "6170",
-    "--nproc_per_node",
-    "2",
-]
+LOOPBACK = ["--host", "127.0.0.1", "--ips", "127.0.0.1", "--start_port", "6170"]
+LAUNCH = ["-m", "paddle.distributed.launch", *LOOPBACK, "--nproc_per_node", "2"]
 
 
 def test_a_real_launcher_works_on_either_side_of_run(tmp_path):
