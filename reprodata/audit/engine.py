@@ -98,7 +98,7 @@ def _examine(trials: Trials, starting: Callable[[str], None]) -> Report:
         try:
             found = method.run(trials)
         except Skip as reason:
-            checks[name] = Check(name, "skipped", f"not trial: {reason}")
+            checks[name] = Check(name, "skipped", f"not run: {reason}")
             continue
         checks[name] = Check(name, "failed" if found else "passed", method.summary)
         if found:
