@@ -150,7 +150,18 @@ class TravellingError(Exception):
     """Pickles as the exception that it is given, with its causes and their tracebacks."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (dumps_message(_portable(self.args[0])),)
+        return pickle.loads, (dumps_message(_portable(_without_loops(self.args[0]))),)
+
+
+def _without_loops(
+    error: BaseException | None, later: tuple[BaseException, ...] = ()
+) -> BaseException | None:
+    """MindSpore's transforms `raise error from error`, and pickle would follow that for ever."""
+    if error is None or any(error is each for each in later):
+        return None
+    if error.__cause__ is not None:
+        error.__cause__ = _without_loops(error.__cause__, (*later, error))
+    return error
 
 
 def _portable(error: BaseException | None) -> BaseException | None:
