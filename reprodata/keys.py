@@ -31,6 +31,7 @@ class Step:
     WINDOW: Final = "window"  # one window of parts that are shuffled together
     THREAD: Final = "thread"
     FORK: Final = "fork"
+    RESET: Final = "reset"  # the calls of a MindSpore sampler's reset()
     SPLIT_SEED: Final = "split"  # the child of a MindSpore dataset's seed that splits it
 
 
@@ -90,6 +91,8 @@ class Stage:
     INTERLEAVE: Final = "interleave"
     MIX: Final = "mix"
     ZIP: Final = "zip"
+    BRANCH: Final = "branch"  # a MindSpore dataset with its own seed and name, read as part of another
+    MINGLE: Final = "mingle"
     BLOCKS: Final = "blocks"
     LANES: Final = "lanes"
     PACK: Final = "pack"
@@ -116,6 +119,10 @@ class Text:
     WEIGHT: Final = "{:g}"
     PART: Final = "part {} of {}"
     IN_ORDER: Final = "in order"
+    WHOLE_RUNS: Final = "files"  # what a MindDataset's shuffle moves
+    INSIDE_RUNS: Final = "within files"
+    FIXED_EPOCH: Final = "fixed_epoch={}"
+    BATCH_SIZE: Final = "batch_size"  # names a function that gives MindSpore's batch sizes
     ROW: Final = "row"  # the conversion of a sample to MindSpore's columns
 
 
@@ -134,6 +141,7 @@ class State:
     NUMPY: Final = "numpy"
     CONTENTS: Final = "contents"
     SAMPLERS: Final = "samplers"
+    EPOCHS: Final = "epochs"  # of each source under MindSpore's concat, zip or buckets
 
 
 class Plugin:

@@ -1,4 +1,4 @@
-"""MindSpore's GeneratorDataset, with the same signature and a seed."""
+"""MindSpore's datasets, with the same signatures and a seed."""
 
 import sys
 
@@ -13,6 +13,24 @@ if sys.platform == "linux" and "paddle" in sys.modules and "mindspore" not in sy
         "Import mindspore or reprodata.mindspore first, before paddle and reprodata.paddle."
     )
 
+from reprodata.mindspore.builtin import (  # noqa: E402
+    Cifar10Dataset,
+    Cifar100Dataset,
+    FashionMnistDataset,
+    ImageFolderDataset,
+    MindDataset,
+    MnistDataset,
+    NumpySlicesDataset,
+)
 from reprodata.mindspore.dataset import GeneratorDataset  # noqa: E402
 
-__all__ = ["GeneratorDataset"]
+__all__ = [
+    "Cifar10Dataset",
+    "Cifar100Dataset",
+    "FashionMnistDataset",
+    "GeneratorDataset",
+    "ImageFolderDataset",
+    "MindDataset",
+    "MnistDataset",
+    "NumpySlicesDataset",
+]

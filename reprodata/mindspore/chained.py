@@ -1,124 +1,234 @@
-"""The chained operations that become stages of our pipeline. All others stay MindSpore's own."""
+"""MindSpore's chained operations. Each makes the stock operator, as a subclass that is read under the guarantee."""
 
-from collections.abc import Sequence
+import copy
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import mindspore.dataset as ds
 
-from reprodata.errors import UsageError, whole
-from reprodata.mindspore import rows
-from reprodata.pipeline.batching import Batch
-from reprodata.pipeline.calls import name_of
-from reprodata.pipeline.node import ENDLESS, Node
-from reprodata.pipeline.order import Repeat, Shuffle, Take
-from reprodata.pipeline.stages import Convert, Filter, Map
+from reprodata.errors import UsageError
+from reprodata.mindspore import operators, private, splitting, stock
+from reprodata.mindspore.base import Covered
+from reprodata.mindspore.batches import BatchInfo, PadInfo
+from reprodata.mindspore.plan import Plan, can_join
+from reprodata.mindspore.rows import Names, listed
 
-# These change how MindSpore moves data between its workers, and so cannot matter here.
-_TRANSPORT = {"python_multiprocessing", "max_rowsize"}
+Function = Callable[..., Any]
+BatchSize = int | Callable[[BatchInfo], int]
+
+_STOCK_ONLY = ("cache", "callbacks", "offload")  # arguments of map() that need MindSpore's own pipeline
+_TRANSPORT = ("python_multiprocessing", "max_rowsize")
 
 
-class Chained(ds.GeneratorDataset):  # type: ignore[misc]
-    @property
-    def _root(self) -> Node:
-        raise NotImplementedError
+def _known(method: str, arguments: dict[str, Any], *names: str) -> dict[str, Any]:
+    if unknown := [name for name, value in arguments.items() if name not in names and value is not None]:
+        raise UsageError(f"{method}() has no argument {unknown[0]}. Leave it out.")
+    lists = {name: listed(value) for name, value in arguments.items() if name.endswith("_columns")}
+    return {name: value for name, value in (arguments | lists).items() if name in names}
 
-    def _then(
-        self, root: Node, names: Sequence[str] = (), workers: int | None = None, *functions: Any
-    ) -> Any:
-        """The dataset with these stages and columns. `workers` and `functions` are those of the new stage."""
-        raise NotImplementedError
+
+class Chained(Covered):
+    """The operations that keep the guarantee. Their arguments are MindSpore's, and a wrong one is a UsageError.
+
+    Example:
+        >>> data = GeneratorDataset(range(6), "n", shuffle=False, seed=0)
+        >>> data = (data.map(lambda n: 2 * n) + GeneratorDataset([7], "n", seed=1)).batch(4)
+        >>> [batch.tolist() for (batch,) in data.create_tuple_iterator(output_numpy=True)]
+        [[0, 2, 4, 6], [8, 10, 7]]
+    """
+
+    rows_of_split: Plan | None = None  # if it is a part of one. This is not public.
+
+    def _make_plan(self, inputs: Sequence[Plan]) -> Plan:
+        return self.rows_of_split or operators.plan_of(self, *inputs)
 
     def map(
         self,
-        operations: Any,
-        input_columns: Any = None,
-        output_columns: Any = None,
+        operations: Function | Sequence[Function],
+        input_columns: Names | None = None,
+        output_columns: Names | None = None,
         num_parallel_workers: int | None = None,
         **kwargs: Any,
-    ) -> Any:
-        if any(value for name, value in kwargs.items() if name not in _TRANSPORT):
-            return super().map(
-                operations, input_columns, output_columns, num_parallel_workers=num_parallel_workers, **kwargs
-            )
-        operations = list(operations) if isinstance(operations, list | tuple) else [operations]
-        if not operations or not all(callable(operation) for operation in operations):
+    ) -> stock.Dataset:
+        """Apply functions and transforms to some columns. With a cache, callbacks or offload, MindSpore runs it."""
+        operations = list(operations) if isinstance(operations, list | tuple) else [operations]  # type: ignore[list-item]
+        if not operations or not all(map(callable, operations)):
             raise UsageError(f"map() needs a transform, a function or a list of them, not {operations!r}.")
-        columns = rows.Columns(self.column_names, input_columns or self.column_names[:1], output_columns)
-        shown = ", ".join(name_of(operation) for operation in operations)
-        stage = Map((self._root,), rows.Operations(operations, columns), shown)
-        return self._then(stage, columns.names, num_parallel_workers, *operations)
+        options = _known("map", kwargs, *_TRANSPORT, *_STOCK_ONLY)
+        columns = listed(input_columns), listed(output_columns)
+        mapped = stock.MapDataset(self, None, *columns, num_parallel_workers, **options)
+        mapped.operations = operations  # MindSpore would refuse a class, such as `int`
+        return mapped if any(map(options.get, _STOCK_ONLY)) else _covered(mapped)
+
+    def filter(
+        self, predicate: Function, input_columns: Names | None = None, num_parallel_workers: int | None = None
+    ) -> stock.Dataset:
+        """Keep the rows for whose columns `predicate` is true."""
+        if not callable(predicate):
+            raise UsageError(f"filter() needs a function, not {predicate!r}.")
+        filtered = stock.FilterDataset(self, predicate, listed(input_columns), num_parallel_workers)
+        filtered.predicate = (
+            predicate  # MindSpore's wrapper would hide its name and the generators that it holds
+        )
+        return _covered(filtered)
 
     def batch(
         self,
-        batch_size: Any,
+        batch_size: BatchSize,
         drop_remainder: bool = False,
         num_parallel_workers: int | None = None,
         **kwargs: Any,
-    ) -> Any:
-        if callable(batch_size) or kwargs.keys() - {
-            "per_batch_map",
-            "input_columns",
-            "output_columns",
-            *_TRANSPORT,
-        }:
-            return super().batch(batch_size, drop_remainder, num_parallel_workers, **kwargs)
-        names, collate = self.column_names, None
-        if function := kwargs.get("per_batch_map"):
-            columns = rows.Columns(names, kwargs.get("input_columns") or names, kwargs.get("output_columns"))
-            names, collate = columns.names, rows.PerBatch(function, columns)
-        elif kwargs.get("input_columns") or kwargs.get("output_columns"):
-            raise UsageError(
-                "input_columns and output_columns go with per_batch_map. Pass one, or leave them out."
-            )
-        stage = Batch((self._root,), whole("batch_size", batch_size, 1), bool(drop_remainder), collate)
-        return self._then(stage, names, num_parallel_workers, *filter(None, [function]))
+    ) -> stock.Dataset:
+        """Stack rows, or pass them through `per_batch_map`."""
+        if batch_size == -1 and getattr(self, "has_batch_sampler", False):
+            return self  # MindSpore asks for the sampler's batches in this way, and we give them anyway
+        options = _known("batch", kwargs, "per_batch_map", "input_columns", "output_columns", *_TRANSPORT)
+        return _covered(stock.BatchDataset(self, batch_size, drop_remainder, num_parallel_workers, **options))
 
     def padded_batch(
         self,
-        batch_size: Any,
+        batch_size: BatchSize,
         drop_remainder: bool = False,
-        num_parallel_workers: Any = None,
-        pad_info: Any = None,
-    ) -> Any:
-        if callable(batch_size):
-            return super().padded_batch(batch_size, drop_remainder, num_parallel_workers, pad_info)
-        rules = dict.fromkeys(self.column_names) if pad_info == {} else pad_info or {}
-        places = rows.places(self.column_names, list(rules))
-        collate = rows.Padded(
-            {place: rule or (None, None) for place, rule in zip(places, rules.values(), strict=True)}
-        )
-        stage = Batch((self._root,), whole("batch_size", batch_size, 1), bool(drop_remainder), collate)
-        return self._then(stage, (), num_parallel_workers)
-
-    def filter(
-        self, predicate: Any, input_columns: Any = None, num_parallel_workers: int | None = None
-    ) -> Any:
-        keep = rows.Predicate(predicate, rows.places(self.column_names, input_columns or self.column_names))
-        return self._then(
-            Filter((self._root,), keep, name_of(predicate)), (), num_parallel_workers, predicate
+        num_parallel_workers: int | None = None,
+        pad_info: PadInfo | None = None,
+    ) -> stock.Dataset:
+        """Stack rows, with the columns that `pad_info` names cut or filled to one shape."""
+        return _covered(
+            stock.PaddedBatchDataset(self, batch_size, drop_remainder, num_parallel_workers, pad_info)
         )
 
-    def shuffle(self, buffer_size: int) -> Any:
-        return self._then(Shuffle((self._root,), whole("buffer_size", buffer_size, 1)))
-
-    def repeat(self, count: int | None = None) -> Any:
-        return self._then(
-            Repeat((self._root,), None if count in (None, -1) else whole("count", count, 1), True)
+    def bucket_batch_by_length(
+        self,
+        column_names: Names,
+        bucket_boundaries: Sequence[int],
+        bucket_batch_sizes: Sequence[int],
+        element_length_function: Function | None = None,
+        pad_info: PadInfo | None = None,
+        pad_to_bucket_boundary: bool = False,
+        drop_remainder: bool = False,
+    ) -> stock.Dataset:
+        """Make padded batches of rows of similar length."""
+        buckets = listed(column_names), bucket_boundaries, bucket_batch_sizes, element_length_function
+        return _covered(
+            stock.BucketBatchByLengthDataset(self, *buckets, pad_info, pad_to_bucket_boundary, drop_remainder)
         )
 
-    def take(self, count: int = -1) -> Any:
-        return self._then(self._root if count == -1 else Take((self._root,), whole("count", count, 1)))
+    def shuffle(self, buffer_size: int) -> stock.Dataset:
+        """Pick rows at random from a buffer, anew each epoch."""
+        return _covered(stock.ShuffleDataset(self, buffer_size))
 
-    def skip(self, count: int) -> Any:
-        return self._then(Take((self._root,), ENDLESS, whole("count", count)))
+    def repeat(self, count: int | None = None) -> stock.Dataset:
+        """Read `count` epochs in each loop, or endless ones."""
+        return _covered(stock.RepeatDataset(self, count))
 
-    def project(self, columns: str | Sequence[str]) -> Any:
-        places = rows.places(self.column_names, columns)
-        names = [self.column_names[place] for place in places]
-        return self._then(Convert((self._root,), rows.Pick(places), ", ".join(names)), names)
+    def take(self, count: int = -1) -> stock.Dataset:
+        """Keep the first `count` rows, or all."""
+        return _covered(stock.TakeDataset(self, count))
 
-    def rename(self, input_columns: Any, output_columns: Any) -> Any:
-        columns = rows.Columns(self.column_names, input_columns, output_columns)
-        if len(columns.names) != len(self.column_names):
-            raise UsageError("rename() needs as many output_columns as input_columns.")
-        return self._then(self._root, columns.names)
+    def skip(self, count: int) -> stock.Dataset:
+        """Leave out the first `count` rows."""
+        return _covered(stock.SkipDataset(self, count))
+
+    def project(self, columns: Names) -> stock.Dataset:
+        """Keep these columns, in this order."""
+        return _covered(stock.ProjectDataset(self, listed(columns)))
+
+    def rename(self, input_columns: Names, output_columns: Names) -> stock.Dataset:
+        """Give columns other names."""
+        return _covered(stock.RenameDataset(self, listed(input_columns), listed(output_columns)))
+
+    def concat(self, datasets: stock.Dataset | list[stock.Dataset]) -> stock.Dataset:
+        """These datasets' rows after ours. Each gives what it would give alone."""
+        joined = stock.Dataset.concat(self, datasets)
+        return _covered(joined) if _can_cover(joined) else joined
+
+    def zip(self, datasets: stock.Dataset | tuple[stock.Dataset, ...]) -> stock.Dataset:
+        """These datasets' columns beside ours. Each gives what it would give alone."""
+        joined = stock.Dataset.zip(self, datasets)
+        return _covered(joined) if _can_cover(joined) else joined
+
+    def split(self, sizes: Sequence[float], randomize: bool = True) -> tuple[stock.Dataset, ...]:
+        """Parts that never overlap, and have the same members in every epoch. Each counts its own epochs."""
+        return tuple(map(self._part, splitting.split(self, sizes, randomize)))
+
+    def _part(self, plan: Plan) -> stock.Dataset:
+        part = stock.TakeDataset(copy.deepcopy(self), -1)
+        part.rows_of_split = plan
+        return _covered(part)
+
+
+class ConcatDataset(Chained, stock.ConcatDataset):  # type: ignore[misc]
+    """What `concat` and `+` give."""
+
+    def _settings(self) -> Iterator[object]:
+        sampler = private.sampler_of_concat(self)
+        return iter([sampler, *vars(sampler).values()])
+
+    def use_sampler(self, sampler: stock.BuiltinSampler) -> None:
+        """Mingle the datasets with a RandomSampler, or deal their rows out with an unshuffled DistributedSampler."""
+        mingles = isinstance(sampler, ds.RandomSampler) and not sampler.replacement
+        deals = isinstance(sampler, ds.DistributedSampler) and not sampler.is_shuffled()
+        if not (mingles or deals) or sampler.get_num_samples() is not None:
+            raise UsageError(
+                "A concat takes RandomSampler() or DistributedSampler(num_shards, shard_id, shuffle=False). "
+                "Give any other sampler to its datasets."
+            )
+        for child in self.children:
+            if mingles:
+                _mingle_beneath(child, sampler)
+            elif _loses_its_sampler(child):
+                child.use_sampler(ds.SequentialSampler())
+        private.set_sampler_of_concat(self, sampler)
+        self.reading_plan()
+
+
+def _loses_its_sampler(dataset: stock.Dataset) -> bool:
+    """MindSpore shards a concat by giving a new sampler to each source that lies directly beneath it."""
+    indexed = isinstance(dataset, stock.MappableDataset) and hasattr(
+        getattr(dataset, "source", []), "__getitem__"
+    )
+    return indexed and not dataset.sampler.num_samples  # where there is a count, MindSpore refuses
+
+
+def _mingle_beneath(dataset: stock.Dataset, sampler: ds.RandomSampler) -> None:
+    if isinstance(dataset, stock.ConcatDataset):
+        dataset.use_sampler(sampler)
+    else:
+        for child in dataset.children:
+            _mingle_beneath(child, sampler)
+
+
+@functools.cache
+def _covering(cls: type) -> type:
+    if cls is stock.ConcatDataset:
+        return ConcatDataset
+    return cls if issubclass(cls, Chained) else type(cls.__name__, (Chained, cls), {"__module__": __name__})
+
+
+def _covered(operator: stock.Dataset) -> stock.Dataset:
+    """Take a new stock operator over, and refuse it now if it cannot be read."""
+    _take_over(operator)
+    operator.reading_plan()
+    return operator
+
+
+def _take_over(operator: stock.Dataset) -> None:
+    operator.__class__ = _covering(operator.__class__)
+    listen(operator)
+
+
+def listen(dataset: Chained) -> None:
+    """Hear of the operators that are built on `dataset`."""
+    dataset.parent = private.Parents(_adopt_zip)
+
+
+def _can_cover(operator: stock.Dataset) -> bool:
+    ours = all(isinstance(child, Covered) for child in operator.children)
+    return ours and can_join([child.reading_plan() for child in operator.children])
+
+
+def _adopt_zip(operator: stock.Dataset) -> None:
+    """`ds.zip` is no method of ours, so its operator is taken over while it is still being built."""
+    if type(operator) is stock.ZipDataset and _can_cover(operator):
+        _take_over(operator)

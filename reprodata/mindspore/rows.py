@@ -1,175 +1,174 @@
 """MindSpore's rules for rows and columns, as functions that pipeline stages can call."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence, Sized
+from typing import Any, TypeVar
 
 import attrs
 import mindspore
 import numpy as np
 
 from reprodata.errors import UsageError
-from reprodata.frameworks.tables.mindspore import Transform, in_turn
-from reprodata.pipeline import collate
+from reprodata.frameworks.tables.mindspore import in_turn
+from reprodata.mindspore import private
+from reprodata.nested import map_leaves
+from reprodata.pipeline.collate import is_array
 from reprodata.pipeline.copying import snapshot
-from reprodata.scope.context import current
 
-Row = tuple[Any, ...]
+T = TypeVar("T")
+Row = tuple[Any, ...]  # one array for each column, or a dict, which MindSpore passes through as one column
+Names = str | Sequence[str]
+
+_ONE_COLUMN = (np.ndarray, np.generic, str, bytes, dict, mindspore.Tensor)
+_NUMBERS_AND_TEXT = (np.generic, int, float, str)
+
+
+def listed(names: Names | None) -> list[str]:
+    """Column names, of which one may be given bare."""
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def places(names: Sequence[str], wanted: Names) -> list[int]:
+    """Where the wanted columns are in a row."""
+    if missing := [name for name in listed(wanted) if name not in names]:
+        raise UsageError(f"There is no column {missing[0]!r}. Choose from {list(names)}.")
+    return [names.index(name) for name in listed(wanted)]
 
 
 def column(value: Any) -> Any:
-    """An array, or a dict, which MindSpore passes through as one column."""
-    if not isinstance(value, dict):
+    """A value as a row holds it."""
+    if type(value) is not np.ndarray:
+        if isinstance(value, dict):
+            return value
         value = value.asnumpy() if isinstance(value, mindspore.Tensor) else np.asarray(value)
-        if value.dtype.kind not in "biufSU":
-            raise UsageError(
-                f"MindSpore takes no {value.dtype} column. Give it numbers, strings or arrays of them."
-            )
+    if value.dtype.kind not in "biufSU":
+        raise UsageError(
+            f"MindSpore takes no {value.dtype} column. Give it numbers, strings or arrays of them."
+        )
     return value
 
 
-def output(value: Any, as_numpy: bool) -> Any:
-    if isinstance(value, dict):
-        return {key: output(item, as_numpy) for key, item in value.items()}
-    if as_numpy or not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
-        return value
-    return mindspore.Tensor.from_numpy(value if value.flags.c_contiguous else value.copy())
+def as_numpy(value: Any) -> Any:
+    """A column as an iterator with `output_numpy=True` gives it."""
+    return value if type(value) is np.ndarray else map_leaves(_leaf_as_numpy, value)
 
 
-def _expect(values: Sequence[Any], names: Sequence[str]) -> None:
+def _leaf_as_numpy(leaf: Any) -> Any:
+    return np.asarray(leaf) if isinstance(leaf, _NUMBERS_AND_TEXT) else leaf
+
+
+def as_tensor(value: Any) -> Any:
+    """A column as other iterators give it."""
+    return (
+        _leaf_as_tensor(value) if type(value) is np.ndarray else map_leaves(_leaf_as_tensor, as_numpy(value))
+    )
+
+
+def _leaf_as_tensor(leaf: Any) -> Any:
+    if not isinstance(leaf, np.ndarray) or leaf.dtype.kind not in private.TENSOR_KINDS:
+        return leaf
+    return mindspore.Tensor.from_numpy(leaf if leaf.flags.c_contiguous else leaf.copy())
+
+
+def _expect(values: Sized, names: Sequence[str]) -> None:
     if len(values) != len(names):
         raise UsageError(f"Got {len(values)} values for the columns {list(names)}. Name one column for each.")
 
 
-def places(names: Sequence[str], wanted: str | Sequence[str]) -> list[int]:
-    wanted = [wanted] if isinstance(wanted, str) else wanted
-    if missing := [name for name in wanted if name not in names]:
-        raise UsageError(f"There is no column {missing[0]!r}. Choose from {list(names)}.")
-    return [names.index(name) for name in wanted]
-
-
 @attrs.frozen
 class ToRow:
+    """Turns a source's sample into a row, and checks it. `types` has a dtype's name for each column, or none."""
+
     names: Sequence[str]
-    types: Sequence[Any]
+    types: Sequence[str] = ()
 
     def __call__(self, sample: Any) -> Row:
-        row = tuple(map(column, sample)) if isinstance(sample, tuple | list) else (column(sample),)
+        """The row."""
+        spread = isinstance(sample, tuple | list) or self._has_columns(sample)
+        row = tuple(map(column, sample)) if spread else (column(sample),)
         _expect(row, self.names)
-        for name, value, dtype in zip(self.names, row, self.types, strict=False):
-            if value.dtype.type is not np.dtype(dtype).type:
-                raise UsageError(
-                    f"Column {name!r} is {value.dtype}, not {np.dtype(dtype)}. Change column_types."
-                )
+        if self.types:
+            self._check_types(row)
         return row
+
+    def _has_columns(self, sample: object) -> bool:
+        several = len(self.names) > 1 and not isinstance(sample, _ONE_COLUMN)
+        return several and (isinstance(sample, Sequence) or is_array(sample))
+
+    def _check_types(self, row: Row) -> None:
+        for name, value, wanted in zip(self.names, row, self.types, strict=False):
+            dtype = value.dtype if isinstance(value, np.ndarray) else np.dtype(object)
+            if (found := {"U": "string", "S": "bytes"}.get(dtype.kind, dtype.name)) != wanted:
+                raise UsageError(
+                    f"Column {name!r} is {found}, not {wanted}. Change column_types or the schema."
+                )
 
 
 @attrs.frozen
 class Pick:
+    """Keeps some columns."""
+
     places: Sequence[int]
 
     def __call__(self, row: Row) -> Row:
-        return tuple(row[place] for place in self.places)
+        """Those columns, in the order of `places`."""
+        return tuple([row[place] for place in self.places])
 
 
 class Columns:
-    """Which columns an operation takes, and where its results go."""
+    """Which columns an operation takes, and where its results go.
 
-    def __init__(self, names: Sequence[str], inputs: Any, outputs: Any) -> None:
-        self.places = places(names, inputs)
-        taken = [names[place] for place in self.places]
-        self.outputs = [outputs] if isinstance(outputs, str) else list(outputs or taken)
-        self.names = list(self.merge(names, self.outputs))
+    As many results as inputs take their places. Any other number go first, and the other columns follow them in
+    their own order, or in that of `others`.
+    """
+
+    def __init__(
+        self, names: Sequence[str], inputs: Names, outputs: Names | None, others: Sequence[str] = ()
+    ) -> None:
+        self.take = Pick(places(names, inputs))
+        self.outputs = listed(outputs or inputs)
+        self.in_place = len(self.outputs) == len(self.take.places)
+        self.others = Pick(places(names, others or [name for name in names if name not in listed(inputs)]))
+        self.names = self.merge(tuple(names), self.outputs)
         if len(set(self.names)) < len(self.names):
             raise UsageError(
-                f"The columns would be {self.names}. Give output_columns names that are not in use."
+                f"The columns would be {list(self.names)}. Give output_columns names that are not in use."
             )
 
-    def merge(self, row: Sequence[Any], results: Sequence[Any]) -> Row:
-        """As many results as inputs take their places. Any other number go first."""
+    def merge(self, row: tuple[T, ...], results: Sequence[T]) -> tuple[T, ...]:
+        """The row with the results in place of the inputs."""
         _expect(results, self.outputs)
-        if len(results) != len(self.places):
-            return (*results, *(value for place, value in enumerate(row) if place not in self.places))
-        replaced = dict(zip(self.places, results, strict=True))
-        return tuple(replaced.get(place, value) for place, value in enumerate(row))
+        if not self.in_place:
+            return (*results, *self.others(row))
+        merged = list(row)
+        for place, result in zip(self.take.places, results, strict=True):
+            merged[place] = result
+        return tuple(merged)
 
 
 class Operations:
-    def __init__(self, operations: list[Any], columns: Columns) -> None:
-        self.__wrapped__, self.columns = operations, columns
+    """What one `map` does to a row."""
+
+    def __init__(
+        self, operations: Sequence[private.Step], columns: Columns, *, multiprocessing: bool
+    ) -> None:
+        self.__wrapped__, self.columns = list(operations), columns
+        self.steps = private.steps_of(operations, multiprocessing=multiprocessing)
+        # MindSpore hands Python a copy, and functions write to it. C++ makes its own.
+        self.copies = not isinstance(self.steps[0], private.OnArrays)
 
     def __call__(self, row: Row) -> Row:
-        values = tuple(row[place] for place in self.columns.places)
-        if not isinstance(self.__wrapped__[0], Transform):
-            values = snapshot(values)  # MindSpore hands functions a copy, and they write to it
-        return self.columns.merge(row, [column(value) for value in in_turn(self.__wrapped__, values)])
+        """The row after all the operations."""
+        values = self.columns.take(row)
+        results = in_turn(self.steps, snapshot(values) if self.copies else values)
+        return self.columns.merge(row, [column(value) for value in results])
 
 
-class Predicate:
-    def __init__(self, predicate: Callable[..., Any], places: Sequence[int]) -> None:
-        self.__wrapped__, self.pick = predicate, Pick(places)
+class OnColumns:
+    """Calls a function on copies of some columns, so that what it writes to them reaches no row."""
+
+    def __init__(self, function: Callable[..., Any], places: Sequence[int]) -> None:
+        self.__wrapped__, self.take = function, Pick(places)
 
     def __call__(self, row: Row) -> Any:
-        return self.__wrapped__(*self.pick(row))
-
-
-@attrs.frozen
-class BatchInfo:
-    """What `per_batch_map` gets as its last argument."""
-
-    batch: int
-    epoch: int
-
-    def get_batch_num(self) -> int:
-        return self.batch
-
-    def get_epoch_num(self) -> int:
-        return self.epoch
-
-
-def unchanged(*lists: list[Any]) -> Row:
-    return lists
-
-
-class PerBatch:
-    """Collates rows with a `per_batch_map`, or with `to_row` raw samples with a `collate_fn`."""
-
-    def __init__(self, function: Callable[..., Any], columns: Columns, to_row: ToRow | None = None) -> None:
-        self.__wrapped__, self.columns, self.to_row = function, columns, to_row
-
-    def __call__(self, samples: list[Any]) -> Row:
-        rows = samples if self.to_row is None else map(self.to_row, samples)
-        lists = [list(values) for values in zip(*rows, strict=True)]
-        arguments: list[Any] = [lists[place] for place in self.columns.places]
-        if self.to_row is None:
-            scope: Any = current.get()
-            arguments.append(BatchInfo(scope.index, scope.stage.epoch))
-        merged = self.columns.merge(lists, in_turn([self.__wrapped__], tuple(arguments)))
-        return tuple(
-            collate.stack([column(value) for value in values]) if isinstance(values, list) else column(values)
-            for values in merged
-        )
-
-
-@attrs.frozen
-class Padded:
-    """Collates as `padded_batch` does. `rules` holds a shape and a fill value for each padded column."""
-
-    rules: dict[int, tuple[Sequence[int | None] | None, Any]]
-
-    def __call__(self, rows: list[Row]) -> Row:
-        return tuple(self._column(place, values) for place, values in enumerate(zip(*rows, strict=True)))
-
-    def _column(self, place: int, values: Sequence[Any]) -> Any:
-        if place not in self.rules:
-            return collate.stack(values)
-        shape, fill = self.rules[place]
-        fill = values[0].dtype.type() if fill is None else fill
-        batch = collate.pad(values, fill)
-        if not shape:
-            return batch
-        sizes = [
-            has if size in (None, -1) else size for size, has in zip(shape, batch.shape[1:], strict=True)
-        ]
-        batch = batch[(slice(None), *map(slice, sizes))]
-        margins = [(0, size - has) for size, has in zip(sizes, batch.shape[1:], strict=True)]
-        return np.pad(batch, [(0, 0), *margins], constant_values=fill)
+        """What the function returns."""
+        return self.__wrapped__(*snapshot(self.take(row)))

@@ -1,4 +1,6 @@
+import doctest
 import functools
+import importlib
 import itertools
 import json
 
@@ -67,12 +69,12 @@ def pair_stream():
 class Scene:
     """A dataset, and ways to read it that say which epochs the rows came from."""
 
-    def __init__(self, source, stock):
+    def __init__(self, source, beside=None):
         self.base, reference = make(source, ["x", "y"]), make(source, ["x", "y"])
         self.epoch_of = {row.tobytes(): epoch for epoch in range(8) for row in read(reference)}
         self.data = self.base.batch(2).map(lambda x: x, "x")
-        if stock:  # a stock operator on top, so that MindSpore's own pipeline reads ahead
-            self.data = ds.zip((self.data, make(range(4), "z"))).project(["x", "y"])
+        if beside:  # beside a stock dataset, MindSpore's own pipeline does the zip and reads ahead
+            self.data = ds.zip((self.data, beside([np.zeros(1)] * 4, "z"))).project(["x", "y"])
 
     def epochs(self, rows):
         columns = [(row["x"] if isinstance(row, dict) else row[0]).asnumpy() for row in rows]
@@ -141,15 +143,15 @@ SCENES = {
 }
 
 
-@pytest.mark.parametrize("stock", [False, True], ids=["ours", "under zip"])
+@pytest.mark.parametrize("beside", [None, make, ds.GeneratorDataset], ids=["alone", "zip", "stock zip"])
 @pytest.mark.parametrize("source", [Pairs(8), pair_stream], ids=["sequence", "stream"])
 @pytest.mark.parametrize(("use", "wanted"), SCENES.values(), ids=SCENES)
-def test_epochs_advance_as_they_are_consumed(use, wanted, source, stock):
-    assert use(Scene(source, stock)) == wanted
+def test_epochs_advance_as_they_are_consumed(use, wanted, source, beside):
+    assert use(Scene(source, beside)) == wanted
 
 
 def test_set_epoch_reaches_a_held_iterator_and_set_init_step_skips():
-    scene = Scene(Pairs(8), False)
+    scene = Scene(Pairs(8))
     iterator = scene.data.create_tuple_iterator()
     next(iterator)
     scene.data.set_epoch(6)
@@ -169,7 +171,7 @@ def test_rows_may_be_ragged_and_plain():
         None
     ]
     assert [value.asnumpy().tolist() for value in rows[1][1:4]] == [3, 0.5, True]
-    assert rows[1][4] == "text" and rows[1][7] == {"n": 3}
+    assert read(dataset.project("e"))[1] == "text" and rows[1][7]["n"].asnumpy() == 3
     with pytest.raises(rd.SampleError, match="no object column"):
         read(make([None]))
 
@@ -303,9 +305,9 @@ def test_two_flips_of_one_sample_are_independent(wrap):
 
 
 def test_what_falls_outside_warns_once():
-    outside = make().concat(make()).map(jitter).shuffle(4)
+    outside = make().concat([make(), ds.GeneratorDataset([np.zeros(3)], "x")]).map(jitter).shuffle(4)
     with pytest.warns(rd.ReproducibilityWarning, match="stock") as caught:
-        assert len(read(outside) + read(outside)) == 32
+        assert len(read(outside) + read(outside)) == 34
     assert len(caught) == 1
 
 
@@ -349,7 +351,7 @@ def test_what_cannot_be_honoured_is_refused():
     ):
         with pytest.raises(rd.UsageError):
             build()
-    once = make(stream(2)())
+    once = make(rd.Pipeline(stream(2)()))
     assert len(list(once)) == 2
     with pytest.raises(rd.UsageError, match="pass the function"):
         list(once)
@@ -361,3 +363,10 @@ def test_importing_after_paddle_explains_the_clash():
         "Import mindspore or reprodata.mindspore first"
         in run_python("import paddle, reprodata.mindspore", check=False).stderr
     )
+
+
+@pytest.mark.parametrize("name", ["base", "builtin", "chained", "dataset"])
+def test_the_examples_in_docstrings_hold(name):
+    module = importlib.import_module(f"reprodata.mindspore.{name}")
+    outcome = doctest.testmod(module, extraglobs={"np": np, "GeneratorDataset": GeneratorDataset})
+    assert outcome.attempted and not outcome.failed

@@ -17,7 +17,7 @@ class Data:
         return 4 * STEPS
 
     def __getitem__(self, index):
-        return np.random.randn(3).astype("f4") + index / 20, np.array([index % 2], "f4")
+        return np.random.randn(3).astype("f4") + int(index) / 20, np.array([index % 2], "f4")
 
 
 def after_step(step, kill_at):
