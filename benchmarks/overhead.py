@@ -1,38 +1,93 @@
 """What scopes, importing and resuming cost, each beside its yardstick in the same run."""
 
 import contextvars
+import functools
 import itertools
 import os
+import random
 import subprocess
 import sys
 import tempfile
+import time
 import timeit
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 import reprodata as rd
+from reprodata.scope import held
 from reprodata.scope.context import Scope, StageContext, current
+from reprodata.seed import TWISTER_WORDS, Entropy
+
+LARGE = 3**161  # a seed of 256 bits
 
 
 def microseconds(functions, number):
-    """The best time of each function. They take turns, so that a slow moment of the machine hits them all."""
+    """The least CPU time of each function. They take turns, so that a slow moment of the machine hits them all."""
 
     def once(function):
-        return contextvars.Context().run(timeit.timeit, function, number=number) / number * 1e6
+        seconds = contextvars.Context().run(timeit.timeit, function, timer=time.process_time, number=number)
+        return seconds / number * 1e6
 
-    rounds = [[once(function) for function in functions] for _ in range(200)]
+    rounds = [[once(function) for function in functions] for _ in range(60)]
     return [min(times) for times in zip(*rounds, strict=True)]
 
 
-def per_sample(draw):
-    """Enter a new scope, as a source does for each sample, and draw once."""
-    prefix, setting, indices = bytes(70), StageContext(0), itertools.count()
+class Kind(NamedTuple):
+    """One way to draw."""
 
-    def sample():
-        current.set(Scope(prefix, next(indices), setting))
+    draw: Callable[[], object]
+    stock: Callable[[], object]  # the same draw from a generator that no scope has touched
+    seeding: Callable[
+        [], object
+    ]  # numpy's or Python's own share in starting the stream: the floor, with `stock`
+
+
+def kinds():
+    bits, python, legacy = np.random.PCG64(0), random.Random(0), np.random.RandomState(0)
+    stock, ours, ours_python = np.random.Generator(bits), np.random.default_rng(1), random.Random(1)
+    fill = functools.partial(np.random.SFC64(0).random_raw, TWISTER_WORDS // 2)
+    set_state, entropy = functools.partial(setattr, bits, "state", bits.state), Entropy(bytes(70))
+    return {
+        "np.random": Kind(np.random.random, legacy.random, fill),
+        "random": Kind(random.random, python.random, lambda: python.seed(LARGE)),
+        "a held Generator": Kind(lambda: ours.random(), stock.random, set_state),
+        "a held random.Random": Kind(lambda: ours_python.random(), python.random, lambda: python.seed(LARGE)),
+        "rng": Kind(
+            lambda: rd.current_rng().random(),
+            stock.random,
+            lambda: np.random.Generator(np.random.PCG64DXSM(entropy)),
+        ),
+        "default_rng()": Kind(
+            lambda: np.random.default_rng().random(),
+            lambda: np.random.default_rng(LARGE >> 128).random(),
+            lambda: None,
+        ),
+    }
+
+
+def in_scopes(draw, stage):
+    """Two functions: one enters a new scope, as a source does for each sample, and draws. The other only draws."""
+    prefix, indices, context = bytes(70), itertools.count(), contextvars.Context()
+
+    def first():
+        current.set(Scope(prefix, next(indices), stage))
         draw()
 
-    return sample
+    context.run(first)
+    return first, functools.partial(context.run, draw)
+
+
+def draws():
+    print(f"{'µs':22} {'first':>6} {'floor':>6} {'later':>6} {'outside':>7} {'stock':>6}")
+    for name, kind in kinds().items():
+        labels, alive = held.adopt(kind.draw) if "held" in name else ({}, ())
+        first, later = in_scopes(kind.draw, StageContext(0, labels, alive))
+        outside = later if name == "rng" else kind.draw
+        costs = microseconds([first, later, outside, kind.stock, kind.seeding], 1000)
+        first, later, outside, stock, seeding = costs
+        print(f"{name:22} {first:6.2f} {seeding + stock:6.2f} {later:6.2f} {outside:7.2f} {stock:6.2f}")
 
 
 def import_seconds():
@@ -40,7 +95,7 @@ def import_seconds():
     with tempfile.TemporaryDirectory() as cache:  # both are compiled, as after pip install
         environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
         for _, name in itertools.product(range(15), best):
-            code = f"import time; t = time.perf_counter(); import {name}; print(time.perf_counter() - t)"
+            code = f"import time; t = time.process_time(); import {name}; print(time.process_time() - t)"
             best[name] = min(
                 best[name], float(subprocess.check_output([sys.executable, "-c", code], env=environment))
             )
@@ -66,18 +121,15 @@ def main():
         with rd.scope(seed):
             np.random.random()
 
-    in_block()  # from here on numpy's global generator follows scopes
+    in_block()  # from here on the global generators follow scopes
+    draws()
     cases = {
         "np.random.seed(5), the yardstick": lambda: stock.seed(5),
-        "a sample's scope and Generator": per_sample(rd.current_rng),
-        "a sample's scope and one global draw": per_sample(np.random.random),
         "seed.child(i).generator()": lambda: seed.child(5).generator(),
         "with rd.scope(seed) and one global draw": in_block,
     }
-    plain, patched, *costs = microseconds([stock.random, np.random.random, *cases.values()], 2000)
-    for what, cost in zip(
-        [*cases, "added to a draw outside any scope"], [*costs, patched - plain], strict=True
-    ):
+    costs = microseconds(cases.values(), 2000)
+    for what, cost in zip(cases, costs, strict=True):
         print(f"{what:40} {cost:6.2f} µs, {cost / costs[0]:.2f}x the yardstick")
     numpy, ours, used = import_seconds()
     print(f"import reprodata {ours * 1e3:.0f} ms, import numpy {numpy * 1e3:.0f} ms: {ours / numpy:.2f}x")

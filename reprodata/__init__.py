@@ -22,8 +22,12 @@ if TYPE_CHECKING:
     from reprodata.reading.reader import Reader
     from reprodata.reading.shard import Shard
     from reprodata.record import Recorder
-    from reprodata.scope import current_rng, scope
+    from reprodata.scope.blocks import current_rng, scope
     from reprodata.seed import Seed
+else:
+    # Importing the package `scope` sets this attribute, once. Get that over with, so that the name is the function's.
+    importlib.import_module("reprodata.scope")
+    globals().pop("scope", None)
 
 __all__ = [
     "Pipeline",
@@ -59,7 +63,7 @@ _HOMES = {
     "Recorder": "record",
     "Seed": "seed",
     "Shard": "reading.shard",
-    **dict.fromkeys(["current_rng", "scope"], "scope"),
+    **dict.fromkeys(["current_rng", "scope"], "scope.blocks"),
     **dict.fromkeys(["activate", "load_position", "save_position"], "launch.public"),
     **dict.fromkeys(["blocks", "pack"], "large"),
     **dict.fromkeys(["read_jsonl", "read_parquet", "read_tar"], "parts.formats"),
@@ -77,13 +81,3 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return __all__
-
-
-class _Package(types.ModuleType):
-    def __setattr__(self, name: str, value: object) -> None:
-        # Importing the subpackage `scope` would put it in the place of the function.
-        if not (name == "scope" and isinstance(value, types.ModuleType)):
-            super().__setattr__(name, value)
-
-
-sys.modules[__name__].__class__ = _Package

@@ -21,7 +21,7 @@ from _pytest.runner import runtestprotocol
 from reprodata.frameworks import tables
 from reprodata.frameworks.imports import when_imported
 from reprodata.keys import Plugin
-from reprodata.scope import scope
+from reprodata.scope.blocks import scope
 from reprodata.seed import Seed
 
 __all__ = ["random_state", "rng", "seed"]

@@ -32,7 +32,7 @@ from reprodata.execution.pickling import (
 )
 from reprodata.execution.spec import EpochSpec, WorkerSpec
 from reprodata.nested import leaves
-from reprodata.scope.held import is_generator
+from reprodata.scope.held import is_generator, origins_among, restore_origins
 
 Imported = type | types.FunctionType
 _OPAQUE = ...  # in place of a variable's value that is not plain data
@@ -51,6 +51,7 @@ def ship(spec: WorkerSpec) -> bytes:
         pickler.dump((generators, _plain_variables(imported)))
         pickler.paths = {id(generator): path for path, generator in generators.items()}
         pickler.dump(spec)
+        pickler.dump(list(origins_among(thing for _, thing in pickler.memo.copy().values())))
         pickler.dump([(cls, id(cls)) for cls in pickler.by_value])
     except Exception as error:
         raise cannot_travel(error) from error
@@ -70,6 +71,7 @@ def unship(data: bytes) -> WorkerSpec:
     for owner, values in variables:
         _update(sys.modules[owner] if isinstance(owner, str) else owner, values)
     spec: WorkerSpec = unpickler.load()
+    restore_origins(unpickler.load())
     for cls, token in unpickler.load():
         meet_class(cls, token)
     return spec

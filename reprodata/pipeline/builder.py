@@ -14,6 +14,7 @@ from reprodata.pipeline.calls import injecting, name_of
 from reprodata.pipeline.node import Node, describe
 from reprodata.pipeline.source_kinds import source_node
 from reprodata.pipeline.split import split
+from reprodata.scope.held import note_twins
 from reprodata.seed import Seed, SeedLike
 
 if TYPE_CHECKING:
@@ -26,7 +27,9 @@ def root_of(source: object) -> Node:
     """The last node of a pipeline, or a new node for any other source."""
     if isinstance(source, Builder):
         return source.root
-    return source if isinstance(source, Node) else source_node(source)
+    node = source if isinstance(source, Node) else source_node(source)
+    note_twins(node.user_code())
+    return node
 
 
 @attrs.frozen(init=False, repr=False, eq=False)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from reprodata.errors import UsageError
-from reprodata.scope import current_rng
+from reprodata.scope.blocks import current_rng
 from reprodata.scope.numpy_generators import scoped_random_state
 
 _PROVIDERS: dict[str, Callable[[], object]] = {"rng": current_rng, "random_state": scoped_random_state}

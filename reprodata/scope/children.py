@@ -1,4 +1,10 @@
-"""A thread or fork that starts inside a scope gets a child scope, by start order."""
+"""A thread or fork that starts inside a scope gets a child scope, by start order.
+
+A new thread starts with no context variables, so its draws would leave the scope. A fork starts with its parent's, so
+both would draw the same numbers. `Thread.start` is patched and forks are counted, to give each a path of its own.
+
+The invariant: no two threads or processes share a Scope, so a Scope needs no lock.
+"""
 
 import functools
 import os
@@ -8,6 +14,7 @@ from collections.abc import Callable
 from reprodata import keys
 from reprodata.errors import warn
 from reprodata.scope.context import Scope, background, current
+from reprodata.scope.private import target_of
 from reprodata.seed import tag
 
 # The thread functions of pools that give each piece of work to whichever thread is free.
@@ -34,7 +41,7 @@ class _PoolScope(Scope):
 
 
 def _adopt_thread(thread: threading.Thread, scope: Scope) -> None:
-    target = getattr(thread, "_target", None) or type(thread)
+    target = target_of(thread)
     # Counting by name keeps a helper that starts only once, such as tqdm's monitor, from shifting the others.
     name = getattr(target, "__name__", "")
     number = scope.count(tag(keys.Step.THREAD, name))
@@ -67,6 +74,7 @@ def _enter_fork() -> None:
 
 
 def patch() -> None:
+    """Hear of each thread and fork that starts from now on."""
     start = threading.Thread.start
 
     @functools.wraps(start)

@@ -55,7 +55,11 @@ class Scope:
 
     def next_path(self, word: str, *parts: Part) -> bytes:
         """A path below this one that differs with each call."""
-        return self.path() + tag(word, *parts, self.count(tag(word, *parts)))
+        return self.next_below(tag(word, *parts))
+
+    def next_below(self, step: bytes) -> bytes:
+        """`next_path` for a step that is encoded already."""
+        return self.path() + step + pack_index(_INTEGER, 8, self.count(step))
 
 
 class InnerScope(Scope):

@@ -1,4 +1,8 @@
-"""Inside a scope, unseeded generators get their seed from the scope."""
+"""Inside a scope, unseeded generators get their seed from the scope.
+
+numpy and `random` each ask for entropy in one place, and both are patched. One count for all requests of a scope would
+shift whenever a lazy import happened to ask first. So each calling function has a count of its own.
+"""
 
 import functools
 import random
@@ -7,23 +11,26 @@ from typing import Any
 import numpy as np
 
 from reprodata import keys
-from reprodata.callers import seeking_entropy
+from reprodata.callers import Caller, seeking_entropy
 from reprodata.scope.context import current
-from reprodata.seed import integer
+from reprodata.seed import integer, tag
 
 
 def entropy(bits: int) -> int | None:
-    """The scope's next seed for the calling function, or None where real entropy is due.
-
-    One count for all callers would shift whenever a lazy import happened to ask first.
-    """
+    """The scope's next seed for the calling function, or None where real entropy is due."""
     scope = current.get()
     if scope is None or (caller := seeking_entropy()) is None:
         return None
-    return integer(scope.next_path(keys.Stream.ENTROPY, *caller), bits)
+    return integer(scope.next_below(_step(caller)), bits)
+
+
+@functools.lru_cache(maxsize=1024)
+def _step(caller: Caller) -> bytes:
+    return tag(keys.Stream.ENTROPY, *caller)
 
 
 def patch() -> None:
+    """Put `entropy` in front of the system's."""
     module: Any = np.random.bit_generator
     randbits, seed = module.randbits, random.Random.seed
 

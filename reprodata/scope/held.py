@@ -1,51 +1,115 @@
 """Find the generators that a source or function already holds, and label each by its path."""
 
+import collections
+import pickle
 import random
-import types
+from collections.abc import Iterable, Iterator
 from contextvars import Context
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from reprodata import keys
 from reprodata.reach import reachable
-from reprodata.scope import numpy_generators, python_generators
+from reprodata.scope import numpy_generators, private, python_generators, twins
+from reprodata.scope.switch import Switch
 from reprodata.seed import tag
+
+Generator = np.random.Generator | np.random.RandomState | random.Random
+Handle = (
+    Switch | random.Random
+)  # what a scope knows a generator by. Generators that share their bits have one.
+
+
+class Adopted(NamedTuple):
+    """The generators of one stage."""
+
+    labels: dict[int, bytes]  # by the id of each handle
+    handles: tuple[object, ...]  # keeps those ids from being reused
 
 
 def is_generator(thing: object) -> bool:
     """Whether `thing` is one of numpy's or Python's generators."""
-    return issubclass(type(thing), np.random.Generator | np.random.RandomState | random.Random)
+    return issubclass(type(thing), Generator)
 
 
-def _is_python(thing: object) -> bool:
-    return issubclass(type(thing), random.Random) and not isinstance(thing, random.SystemRandom)
+def _is_seedable(thing: object) -> bool:
+    return is_generator(thing) and not isinstance(thing, random.SystemRandom)
 
 
-def adopt(root: object) -> tuple[dict[int, bytes], tuple[object, ...]]:
-    """Make the generators under `root` able to follow scopes. Returns their labels by id, and those objects."""
-    return Context().run(_adopt, root)
+def _follow(generator: Generator) -> Handle:
+    if isinstance(generator, random.Random):
+        python_generators.follow(generator)
+        return generator
+    return numpy_generators.follow(generator)
 
 
-def _adopt(root: object) -> tuple[dict[int, bytes], tuple[object, ...]]:
+def _state(handle: Handle) -> bytes:
+    if isinstance(handle, random.Random):
+        return twins.fingerprint(handle.getstate())
+    with handle:
+        return twins.fingerprint(handle.save())
+
+
+def _origin(handle: Handle) -> bytes:
+    if (origin := twins.origin_of(handle)) is None:
+        python = isinstance(handle, random.Random)
+        origin = twins.fingerprint(python_generators.own_state(handle)) if python else _state(handle)
+        twins.set_origin(handle, origin)
+    return origin
+
+
+def adopt(root: object) -> Adopted:
+    """Make the generators under `root` able to follow scopes, and label them. Twins share the first one's label."""
+    return Context().run(_adopt, root)  # outside any scope, where each has the program's own state
+
+
+def _adopt(root: object) -> Adopted:
     labels: dict[int, bytes] = {}
-    twins: dict[object, bytes] = {}
-    alive = []
-    for path, generator in list(reachable(root, is_generator)):
-        if type(generator) is types.BuiltinMethodType and _is_python(generator.__self__):
-            python_generators.follow(generator.__self__)
-            python_generators.rebind(generator)
-        if not is_generator(generator):
+    by_origin: dict[bytes, bytes] = {}
+    by_state: dict[bytes, bytes] = {}
+    handles = []
+    for path, thing in list(reachable(root, is_generator)):
+        python_generators.follow_method(thing)
+        if not _is_seedable(thing):
             continue
-        if _is_python(generator):
-            python_generators.follow(generator)
-            handle, state = generator, repr(generator.getstate())
-        elif isinstance(generator, random.SystemRandom):
-            continue
-        else:
-            handle = numpy_generators.follow(generator)
-            with handle:
-                state = repr(handle.save())
-        if handle is not python_generators.GLOBAL and getattr(handle, "label", None) is None:
-            labels[id(handle)] = twins.setdefault(state, tag(keys.Stream.HELD, *path))
-            alive.append(handle)
-    return labels, tuple(alive)
+        handle = _follow(thing)
+        if handle is python_generators.GLOBAL or (isinstance(handle, Switch) and handle.label):
+            continue  # every scope has a stream for it anyway
+        origin, state = _origin(handle), _state(handle)
+        label = by_origin.get(origin) or by_state.get(state) or tag(keys.Stream.HELD, *path)
+        labels[id(handle)] = by_origin[origin] = by_state[state] = label
+        handles.append(handle)
+    return Adopted(labels, tuple(handles))
+
+
+def note_twins(root: object) -> None:
+    """Note which generators under `root` are in equal states now, before the program has a look at a sample."""
+    Context().run(_note_twins, [thing for _, thing in reachable(root, is_generator) if _is_seedable(thing)])
+
+
+def _note_twins(generators: list[Generator]) -> None:
+    if len(generators) < 2:
+        return
+    by_state = collections.defaultdict(list)
+    for each in generators:
+        state = each.getstate() if isinstance(each, random.Random) else private.bits_of(each).state
+        by_state[pickle.dumps(state)].append(each)
+    for equals in by_state.values():
+        if len(equals) > 1:  # the others are left untouched until a reader needs them
+            for each in equals:
+                _origin(_follow(each))
+
+
+def origins_among(things: Iterable[Any]) -> Iterator[tuple[Generator, bytes]]:
+    """Each generator that has an origin, with that origin. A pickled copy needs it to keep its twins."""
+    for thing in filter(is_generator, things):
+        handle = thing if isinstance(thing, random.Random) else private.bits_of(thing).lock
+        if (origin := twins.origin_of(handle)) is not None:
+            yield thing, origin
+
+
+def restore_origins(origins: Iterable[tuple[Generator, bytes]]) -> None:
+    """In another process: give the copies what `origins_among` found."""
+    for generator, origin in origins:
+        twins.set_origin(_follow(generator), origin)

@@ -1,134 +1,162 @@
-"""Make a numpy Generator or RandomState follow scopes, in place. The global one is the first of them."""
+"""Make a numpy Generator or RandomState follow scopes, in place. The global one is the first of them.
 
+The program may hold the generator, its bound methods and its bit generator under any names, so none of them is
+replaced. Only their lock is: it becomes a Switch. The few methods of a bit generator that take no lock are wrapped on
+its class, so that they take it after all.
+
+The invariant: outside a scope every object keeps its identity, its type and the numbers that it gives.
+"""
+
+import contextlib
 import functools
 import gc
+import inspect
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextvars import Context
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from reprodata import keys
-from reprodata.errors import UsageError, warn
-from reprodata.scope import switch as switches
+from reprodata.errors import UsageError
+from reprodata.scope import observing, private, twins
 from reprodata.scope.context import current
-from reprodata.scope.switch import Switch
+from reprodata.scope.private import Drawer, bits_of
+from reprodata.scope.switch import Switch, state_calls_take_the_lock, survive_forks, switch_class
 from reprodata.seed import LEGACY, Entropy, tag
 
-Numpy = np.random.Generator | np.random.RandomState
-GLOBAL: Any = np.random.mtrand._rand
+GLOBAL = private.NUMPY_GLOBAL
 
 
-class _Following:
-    """Mixed into a bit generator's class, so that what bypasses the lock takes it after all."""
-
-    lock: Any = None
-    kind: Any
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return cls.kind(*args, **kwargs)  # jumped() and spawn() make ordinary generators
-
-    @property
-    def state(self) -> Any:
-        with self.lock:
-            return self.kind.state.__get__(self)
-
-    @state.setter
-    def state(self, state: Any) -> None:
-        with self.lock:
-            self.kind.state.__set__(self, state)
-            if isinstance(state, dict) and "has_gauss" in state:
-                self.lock.set_normal(state["has_gauss"], state.get("gauss", 0.0))
-
-    def _legacy_seeding(self, seed: Any) -> None:
-        with self.lock:
-            self.kind._legacy_seeding(self, seed)
-            self.lock.set_normal()
-
-    def random_raw(self, *args: Any, **kwargs: Any) -> Any:
-        with self.lock:
-            return self.kind.random_raw(self, *args, **kwargs)
-
-    def spawn(self, n_children: int) -> Any:
-        scope = current.get()
-        label = scope and (self.lock.label or scope.stage.held.get(id(self.lock)))
-        if scope is None or not label:
-            return self.kind.spawn(self, n_children)
-        return [self.kind(Entropy(scope.next_path(keys.Stream.SPAWN, label))) for _ in range(n_children)]
-
-    def __reduce__(self) -> Any:
-        return _clone(self, self.kind).__reduce__()
+def follow(generator: Drawer) -> Switch:
+    """Give `generator`, and all that shares its bits, a Switch for a lock. Returns that."""
+    bits = bits_of(generator)
+    if not isinstance(bits.lock, Switch):
+        shared = sys.getrefcount(bits) > 3  # the generator, `bits` and the argument
+        _give_switch(bits, _drawers_from(bits) if shared else [], generator)
+    switch: Any = bits.lock
+    return switch  # type: ignore[no-any-return]
 
 
-@functools.cache
-def _following(kind: Any) -> Any:
-    return type(kind.__name__, (_Following, kind), {"kind": kind})  # numpy checks the name in set_state
+def _drawers_from(bits: np.random.BitGenerator) -> list[Drawer]:
+    holders = gc.get_referrers(bits, bits.lock)
+    if gc.get_freeze_count() and not any(each is bits for each in holders):  # gc.freeze() has hidden them
+        gc.unfreeze()
+        holders = gc.get_referrers(bits)
+        gc.freeze()
+    return [each for each in holders if issubclass(type(each), Drawer)]
 
 
-def _clone(bits: Any, cls: Any) -> Any:
-    kind = getattr(cls, "kind", cls)
-    clone = kind.__new__(cls)
-    kind.__init__(clone, bits._seed_seq or 0)
-    if bits._seed_seq is None and isinstance(clone, np.random.MT19937):
-        kind._legacy_seeding(clone, 0)  # forgets the seed sequence, as the original has
-    kind.state.__set__(clone, bits.state)
-    return clone
-
-
-def follow(generator: Any) -> Switch:
-    """Rebind `generator` to a bit generator that follows scopes, and return that one's lock."""
-    if not isinstance(generator._bit_generator, _Following):
-        Context().run(_rebind, generator)
-    lock: Switch = generator._bit_generator.lock
-    return lock
-
-
-def _rebind(generator: Any) -> None:
-    old, kind = generator._bit_generator, generator._bit_generator.__class__
-    users = [generator]
-    if sys.getrefcount(old) > 3:  # others that draw from these bits must go on sharing them
-        users += [user for user in gc.get_referrers(old) if isinstance(user, Numpy) and user is not generator]
-    lock_class = Switch
-    if issubclass(kind, np.random.MT19937):
-        careful = not switches.state_calls_take_the_lock()
-        lock_class = switches.EarlyWriteSwitch if careful else switches.TwisterSwitch
-    with old.lock:
-        if generator._bit_generator is not old:  # another thread was quicker
+def _give_switch(bits: np.random.BitGenerator, others: list[Drawer], generator: Drawer) -> None:
+    survive_forks()
+    state, stock_lock = _wrap_class(type(bits)), bits.lock
+    with _held(stock_lock):
+        if isinstance(stock_lock, Switch) or bits.lock is not stock_lock:  # another thread was quicker
             return
-        bits = _clone(old, _following(kind))
-        bits.lock = lock = lock_class(bits, kind)
-        lock.acquire()
-        for user in users:
-            if isinstance(user, np.random.RandomState):
-                lock.carry_normal_of(user)
-            normal = lock.normal.tobytes()
-            (
-                np.random.RandomState if isinstance(user, np.random.RandomState) else np.random.Generator
-            ).__init__(user, bits)
-            lock.normal[:] = normal
+        switch = observing.switch_class(switch_class(bits), stock_lock)(bits, state)
+        switch.acquire()
+        for drawer in (*others, generator):
+            private.set_lock(drawer, switch)
+            if isinstance(drawer, np.random.RandomState):
+                switch.carry_normal_of(drawer)
+        private.set_lock(bits, switch)
     try:
         if threading.active_count() > 1:
             # A thread that was queueing for the old lock will draw once without the new one. Let it, first.
             time.sleep(0.001)
-            with old.lock:
-                pass
+            with _held(stock_lock):
+                switch.carry_normal_of(switch.normal_owner)  # that draw may have left another
     finally:
-        lock.__exit__(None, None, None)
+        switch.release()
+
+
+@contextlib.contextmanager
+def _held(lock: Any) -> Iterator[None]:
+    """`with lock:`, which a Switch or an observer would take for a draw."""
+    lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+# What bypasses the lock.
+
+
+class _State(property):
+    """A bit generator's `state`, read and written under its Switch if it has one."""
+
+    def __init__(self, stock: Any) -> None:
+        super().__init__(_under_switch(stock.__get__), _under_switch(stock.__set__, _after_set_state))
+        self.stock, self.__doc__ = stock, stock.__doc__
+
+
+def _after_set_state(switch: Switch, state: object) -> None:
+    if isinstance(state, dict) and "has_gauss" in state:  # from RandomState.set_state
+        switch.set_normal(state["has_gauss"], state.get("gauss", 0.0))
+
+
+def _under_switch(stock: Callable[..., Any], after: Callable[..., None] | None = None) -> Callable[..., Any]:
+    """With `after`, the method is one that starts another stream."""
+
+    @functools.wraps(stock)
+    def call(bits: np.random.BitGenerator, /, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(switch := bits.lock, Switch):
+            return stock(bits, *args, **kwargs)
+        with switch:
+            result = stock(bits, *args, **kwargs)
+            if after is not None:
+                after(switch, *args, *kwargs.values())
+                if switch.store is switch.outside:
+                    twins.note_seeding(switch, switch.save)
+            return result
+
+    return call
+
+
+def _spawning_by_scope(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def spawn(self: Any, n_children: int) -> Any:
+        scope, switch = current.get(), self.lock
+        if scope is None or not isinstance(switch, Switch) or not (label := switch.label_in(scope)):
+            return stock(self, n_children)
+        return [type(self)(Entropy(scope.next_path(keys.Stream.SPAWN, label))) for _ in range(n_children)]
+
+    return spawn
+
+
+_WRAPPERS: dict[str, Callable[[Any], object]] = {
+    "state": _State,
+    "_legacy_seeding": lambda stock: _under_switch(stock, lambda switch, _: switch.set_normal()),
+    "advance": lambda stock: _under_switch(stock, lambda switch, _: None),
+    "spawn": _spawning_by_scope,
+}
+_wrapped: set[tuple[type, str]] = set()
+
+
+def _wrap_class(kind: type) -> object:
+    """Wrap those methods where `kind` gets them from. Returns its own descriptor of `state`."""
+    for name, wrap in _WRAPPERS.items():
+        home = next((base for base in kind.__mro__ if name in vars(base)), None)
+        if home is not None and (home, name) not in _wrapped:
+            _wrapped.add((home, name))
+            private.set_on_class(home, name, wrap(vars(home)[name]))
+    return inspect.getattr_static(kind, "state").stock
+
+
+# The generators that every scope has.
 
 
 def follow_global() -> None:
     """Make `np.random.*` follow scopes, also after the program has given it another bit generator."""
-    if not isinstance(GLOBAL._bit_generator, _Following) or GLOBAL._bit_generator.lock.label != LEGACY:
-        lock = follow(GLOBAL)
-        lock.label = LEGACY
-        if lock.kind is not np.random.MT19937:
-            warn(
-                f"np.random runs on {lock.kind.__name__}, so scopes give other numbers than with numpy's "
-                "default. Call np.random.set_bit_generator in every process and run, or in none."
-            )
+    if getattr(bits_of(GLOBAL).lock, "label", None) is not LEGACY:
+        switch = follow(GLOBAL)
+        with _held(switch):
+            if switch.normal_owner is not GLOBAL:
+                switch.carry_normal_of(GLOBAL)
+            switch.label = LEGACY
 
 
 @functools.cache
@@ -143,7 +171,7 @@ def _locked(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         follow_global()
-        with GLOBAL._bit_generator.lock:
+        with bits_of(GLOBAL).lock:
             return function(*args, **kwargs)
 
     call.__module__, call.__qualname__ = "numpy.random", call.__name__  # pickles by name
@@ -151,20 +179,25 @@ def _locked(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def patch() -> None:
-    switches.survive_forks()
+    """Keep up with `set_bit_generator`, and on older numpy make the state functions atomic."""
     module: Any = np.random
     set_bit_generator = module.set_bit_generator
 
     @functools.wraps(set_bit_generator)
-    def set_and_follow(bitgen: Any) -> None:
+    def set_and_follow(bitgen: np.random.BitGenerator) -> None:
         if current.get() is not None:
             raise UsageError(
                 "A scope cannot keep np.random.set_bit_generator private. Use np.random.seed here."
             )
-        set_bit_generator(bitgen)
+        switch = follow(GLOBAL)
+        with switch:  # loads the program's own state, which the bits take with them
+            set_bit_generator(bitgen)
+            switch.label = None
+            switch.carry_normal_of(None)
         follow_global()
 
+    set_and_follow.__module__ = "numpy.random"
     module.set_bit_generator = set_and_follow
-    if not switches.state_calls_take_the_lock():
+    if not state_calls_take_the_lock():
         for name in ("seed", "get_state", "set_state"):
             setattr(np.random, name, _locked(getattr(np.random, name)))

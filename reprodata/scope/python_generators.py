@@ -1,28 +1,38 @@
-"""Make a `random.Random` follow scopes, in place. The module's hidden instance is the first of them."""
+"""Make a `random.Random` follow scopes, in place. The module's hidden instance is the first of them.
+
+Python's generator takes no lock that could swap its state, as numpy's does. So the instance gets a subclass of its own
+class, whose five primitive methods work on a separate generator for each scope. Everything else in `random` is built
+on those.
+
+The invariant: the instance's own state is only ever touched from outside a scope, or from one that has not adopted it.
+"""
 
 import _random
-import contextlib
 import functools
-import gc
 import random
 import types
 from typing import Any
 
+from xxhash import xxh3_128_digest
+
+from reprodata.scope import private, twins
 from reprodata.scope.context import current
 from reprodata.scope.entropy import entropy
-from reprodata.seed import PYTHON, integer
+from reprodata.scope.redirect import redirect_method
+from reprodata.seed import PYTHON
 
-GLOBAL: random.Random = random._inst
+GLOBAL = private.PYTHON_GLOBAL
 _Core: Any = _random.Random
+_core_random, _core_getrandbits, _current_scope = _Core.random, _Core.getrandbits, current.get
 
 
 class _Stream(_random.Random):
     gauss_next = None
 
 
-def _stream(generator: Any) -> Any:
+def _stream(generator: object) -> Any:
     """The object whose state `generator` draws from here: a scope's stream, or itself."""
-    scope = current.get()
+    scope = _current_scope()
     if scope is None:
         return generator
     stream = scope.streams.get(id(generator))
@@ -30,8 +40,16 @@ def _stream(generator: Any) -> Any:
         label = PYTHON if generator is GLOBAL else scope.stage.held.get(id(generator))
         if label is None:
             return generator
-        stream = scope.streams[id(generator)] = _Stream(integer(scope.path() + label, 256))
+        block = xxh3_128_digest(scope.path() + label)  # seed.integer(path, 256), without its loop
+        stream = scope.streams[id(generator)] = _Stream(
+            int.from_bytes(block + xxh3_128_digest(block), "little")
+        )
     return stream
+
+
+def own_state(generator: object) -> object:
+    """The state that `generator` has outside any scope."""
+    return _Core.getstate(generator)
 
 
 class _Following(_random.Random):
@@ -39,20 +57,34 @@ class _Following(_random.Random):
 
     __slots__ = ()
 
+    # These two are on the path of every draw, and so repeat the first lines of `_stream`.
+
     def random(self) -> Any:
-        return _Core.random(_stream(self))
+        scope = _current_scope()
+        return _core_random(self if scope is None else scope.streams.get(id(self)) or _stream(self))
 
     def getrandbits(self, k: int, /) -> Any:
-        return _Core.getrandbits(_stream(self), k)
+        scope = _current_scope()
+        return _core_getrandbits(self if scope is None else scope.streams.get(id(self)) or _stream(self), k)
+
+    __invert__, __lshift__ = (
+        random,
+        getrandbits,
+    )  # where `redirect_method` sends those that were bound earlier
 
     def seed(self, a: Any = None, /) -> None:
-        _Core.seed(_stream(self), entropy(256) if a is None else a)
+        self._restart(_Core.seed, entropy(256) if a is None else a)
 
     def getstate(self) -> Any:
         return _Core.getstate(_stream(self))
 
     def setstate(self, state: Any, /) -> None:
-        _Core.setstate(_stream(self), state)
+        self._restart(_Core.setstate, state)
+
+    def _restart(self, method: Any, argument: object) -> None:
+        method(stream := _stream(self), argument)
+        if stream is self:
+            twins.note_seeding(self, functools.partial(own_state, self))
 
     @property
     def gauss_next(self) -> Any:
@@ -65,59 +97,31 @@ class _Following(_random.Random):
 
 @functools.cache
 def _following(kind: Any) -> Any:
-    def reduce(self: Any) -> Any:  # a copy is an ordinary generator
+    def reduce(self: object) -> tuple[object, ...]:  # a copy is an ordinary generator
         make, *rest = kind.__reduce__(self)
         return kind if make is type(self) else make, *rest
 
-    return type(kind.__name__, (kind, _Following), {"__reduce__": reduce, "__module__": kind.__module__})
+    names = {name: getattr(kind, name) for name in ("__module__", "__qualname__", "__doc__")}
+    return type(kind.__name__, (kind, _Following), {"__reduce__": reduce, **names})
 
 
 def follow(generator: Any) -> None:
+    """From now on `generator` draws from the stream of any scope that has a label for it."""
     if not isinstance(generator, _Following):
         generator.__class__ = _following(generator.__class__)
 
 
-def rebind(method: Any) -> None:
-    """Replace a saved `generator.random` or `.getrandbits` wherever it is stored.
-
-    These two are bound C functions, which no change of class reaches.
-    """
-    _replace(method, getattr(method.__self__, method.__name__))
-
-
-def _replace(old: object, new: object) -> None:
-    wanted = id(old)  # a closure over `old` would itself be found and changed
-    holder: Any
-    for holder in gc.get_referrers(old):
-        if isinstance(holder, dict):
-            # A class caches its attributes, so it has to hear of the change.
-            classes = gc.get_referrers(holder) if "__module__" in holder else ()
-            for name in [name for name, value in list(holder.items()) if id(value) == wanted]:
-                holder[name] = new
-                for cls in classes:
-                    if isinstance(cls, type):
-                        setattr(cls, name, new)
-        elif isinstance(holder, list):
-            holder[:] = [new if id(item) == wanted else item for item in holder]
-        elif isinstance(holder, types.CellType):
-            holder.cell_contents = new
-        elif isinstance(holder, functools.partial):
-            function, args = (new if id(part) == wanted else part for part in (holder.func, holder.args))
-            holder.__setstate__((function, args, holder.keywords, vars(holder)))  # type: ignore[attr-defined]
-        elif isinstance(holder, types.FunctionType) and holder.__defaults__ is old:
-            holder.__defaults__ = new  # type: ignore[assignment]
-        elif type(holder) is tuple and callable(old):
-            _replace(holder, tuple(new if id(item) == wanted else item for item in holder))
-        else:
-            for name in (*getattr(holder, "__dict__", ()), *getattr(type(holder), "__slots__", ())):
-                with contextlib.suppress(AttributeError):
-                    if getattr(holder, name) is old:
-                        object.__setattr__(holder, name, new)
+def follow_method(method: object) -> None:
+    """The same for a saved `generator.random` or `.getrandbits`. No change of class reaches a bound C function."""
+    if type(method) is types.BuiltinMethodType and method.__name__ in ("random", "getrandbits"):
+        owner = method.__self__
+        if issubclass(type(owner), random.Random) and not isinstance(owner, random.SystemRandom):
+            follow(owner)
+            redirect_method(method)
 
 
 def patch() -> None:
+    """Make the functions of `random` follow scopes, under whatever names they have been imported."""
     follow(GLOBAL)
-    for name in ("random", "getrandbits"):
-        if isinstance(method := getattr(random, name), types.BuiltinMethodType):
-            rebind(method)
-            setattr(random, name, getattr(GLOBAL, name))
+    follow_method(random.random)
+    follow_method(random.getrandbits)

@@ -14,6 +14,8 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from reprodata.scope.private import memory
+
 _VARARGS_AND_KEYWORDS, _NO_ARGUMENTS, _ONE_ARGUMENT = 3, 4, 8  # CPython's METH_ flags
 _FIELDS = struct.Struct("5P")
 _immortal: list[object] = []
@@ -40,11 +42,6 @@ class _Definition(ctypes.Structure):
     )
 
 
-def memory(address: int, size: int) -> memoryview:
-    """The bytes at an address, to read and write."""
-    return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
-
-
 def _memory_of(builtin: object) -> memoryview:
     return memory(id(builtin) + object.__basicsize__, _FIELDS.size)
 
@@ -57,7 +54,9 @@ def _fields_of(builtin: object) -> _Fields:
 def _definition_like(address: int, function: str, flags: int) -> int:
     """The address of a copy of a definition, with a function of Python's C API in place of its own."""
     stock = _Definition.from_address(address)
-    pointer = ctypes.cast(getattr(ctypes.pythonapi, function), ctypes.c_void_p)
+    pointer = ctypes.cast(getattr(ctypes.pythonapi, function), ctypes.c_void_p).value
+    if stock.function == pointer:
+        return address
     _immortal.append(definition := _Definition(stock.name, pointer, flags, stock.doc))
     return ctypes.addressof(definition)
 

@@ -1,11 +1,13 @@
-"""A lock that swaps a bit generator's state to the current scope's.
+"""A lock that swaps a bit generator's state for the current scope's.
 
-Every numpy draw takes its bit generator's lock, whatever the call was named when it was imported. So the
-lock is the one place that sees them all.
+A numpy draw can have any name, and be made from C. But each one takes its bit generator's lock, so the lock is the one
+place that sees them all. A Switch is such a lock. When it is taken from another scope than last time, it puts the
+state away where it belongs and loads this scope's, or starts one. A draw in the same scope costs one comparison.
+
+The invariant: `store` is where the loaded state belongs, and is None while the state is half written. So an exception
+or a fork at any moment loses no stream.
 """
 
-import _thread
-import ctypes
 import functools
 import os
 import struct
@@ -16,140 +18,210 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from reprodata.scope.context import current
-from reprodata.seed import TWISTER_WORDS, Entropy
+from reprodata.errors import warn
+from reprodata.scope import private
+from reprodata.scope.context import Scope, current
+from reprodata.scope.private import NORMAL, RLock, memory
+from reprodata.seed import LEGACY, TWISTER_WORDS, Entropy
 
 _NOBODY = object()
-_NORMAL = struct.Struct("id")  # RandomState's has_gauss and gauss, as C lays them out
-_NO_NORMAL = bytes(_NORMAL.size)
-_KEY_BYTES = TWISTER_WORDS * 4
+_NO_NORMAL = bytes(NORMAL.size)
+_acquire, _current_scope = RLock.acquire, current.get  # looked up once, as they are on the path of every draw
 _switches: "weakref.WeakSet[Switch]" = weakref.WeakSet()
 
 
-def _memory(address: int, size: int) -> memoryview:
-    return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
-
-
-@functools.cache
-def _normal_offset() -> int:
-    """Where a RandomState keeps the second normal of each pair: plant one, and look for it."""
-    probe, planted = np.random.RandomState(0), 0.123456789
-    probe.set_state((*probe.get_state()[:3], 1, planted))  # type: ignore[arg-type, index]
-    return _memory(id(probe), type(probe).__basicsize__).tobytes().index(_NORMAL.pack(1, planted))
-
-
-class Switch(_thread.RLock):  # type: ignore[misc]
+class Switch(RLock):  # type: ignore[misc]
     """The lock of one bit generator. With no `label`, it follows only the scopes that adopted it."""
 
-    __slots__ = ("bits", "generator", "kind", "label", "normal", "outside", "owner", "store")
+    __slots__ = (
+        "bits",
+        "label",
+        "normal",
+        "normal_owner",
+        "outside",
+        "owner",
+        "state",
+        "stock_lock",
+        "store",
+    )
 
-    def __init__(self, bits: Any, kind: Any) -> None:
-        self.bits, self.kind = bits, kind
+    def __init__(self, bits: np.random.BitGenerator, state: Any) -> None:
+        self.bits, self.stock_lock = bits, bits.lock
+        self.state = state  # the class's own `state` descriptor
         self.label: bytes | None = None
-        self.outside: dict[object, Any] = {}
+        self.outside: dict[object, Any] = {}  # the store of the program's own state
         self.owner: object = None  # the scope that drew last
-        self.store: dict[object, Any] | None = self.outside  # where the loaded state belongs
-        self.normal = memoryview(bytearray(_NORMAL.size))
+        self.store: dict[object, Any] | None = self.outside
+        self.carry_normal_of(None)
         _switches.add(self)
 
-    def carry_normal_of(self, generator: np.random.RandomState) -> None:
-        self.generator = generator  # keeps the memory alive
-        self.normal = _memory(id(generator) + _normal_offset(), _NORMAL.size)
+    def carry_normal_of(self, generator: np.random.RandomState | None) -> None:
+        """Swap the normal that `generator` keeps for its next draw together with the bits."""
+        self.normal_owner = generator  # keeps the memory alive
+        self.normal = (
+            memoryview(bytearray(NORMAL.size)) if generator is None else private.normal_of(generator)
+        )
 
-    def __enter__(self) -> None:  # type: ignore[override]
+    def __enter__(self) -> None:
         try:
-            self.acquire()
-            if current.get() is not self.owner:
-                self.follow()
+            _acquire(self)
+            if _current_scope() is not self.owner:
+                self.follow(_current_scope())
         except BaseException:
-            if self._is_owned():  # type: ignore[attr-defined]
+            if private.is_owned(self):
+                self.owner = _NOBODY
                 self.release()
             raise
 
-    def follow(self) -> None:
-        scope = current.get()
-        label = scope and (self.label or scope.stage.held.get(id(self)))
-        store = scope.streams if scope and label else self.outside
+    def label_in(self, scope: Scope) -> bytes | None:
+        """What its stream is called in `scope`, if it has one there."""
+        return self.label or scope.stage.held.get(id(self))
+
+    def follow(self, scope: Scope | None) -> None:
+        """Load the state that is due in `scope`."""
+        store, label = self.outside, None
+        if scope is not None:
+            scope.used = True  # `owner` will remember it
+            if label := self.label_in(scope):
+                store = scope.streams
+        self.owner = scope  # first, since newer numpy's `state` takes this lock again
         if store is not self.store:
-            # In this order an exception or a fork may come after any line and lose no state.
-            self.owner = _NOBODY
             if self.store is not None and sys.getrefcount(self.store) > 2:  # else its scope is gone
                 self.store[self] = self.save(), self.normal.tobytes()
             self.store = None
-            if self in store:
+            if scope is None or label is None or self in store:
                 state, self.normal[:] = store[self]
                 self.load(state)
             else:
-                self.start(scope.path() + label)  # type: ignore[union-attr, operator]
+                self.start(scope.path() + label)
                 self.normal[:] = _NO_NORMAL
             self.store = store
-        self.owner = scope
 
     def set_normal(self, has_gauss: int = 0, gauss: float = 0.0) -> None:
-        self.normal[:] = _NORMAL.pack(has_gauss, gauss)
+        self.normal[:] = NORMAL.pack(has_gauss, gauss)
 
     def save(self) -> Any:
-        return self.kind.state.__get__(self.bits)
+        """The loaded state, in whatever form is quickest."""
+        return self.state.__get__(self.bits)
 
     def load(self, state: Any) -> None:
-        self.kind.state.__set__(self.bits, state)
+        self.state.__set__(self.bits, state)
 
     def start(self, path: bytes) -> None:
-        self.load(self.kind(Entropy(path)).state)
+        """Load the first state of the stream of `path`."""
+        kind: Any = type(self.bits)
+        if self.label == LEGACY:
+            warn(
+                f"np.random runs on {kind.__name__}, so scopes give other numbers than with numpy's default. "
+                "Call np.random.set_bit_generator in every process and run, or in none."
+            )
+        self.state.__set__(self.bits, kind(Entropy(path)).state)
 
-    def unlock_after_fork(self) -> None:
-        for lock in (self, self.kind.lock.__get__(self.bits)):
-            lock._at_fork_reinit()  # type: ignore[union-attr]
+    def unlock_in_child(self) -> None:
+        self.owner = _NOBODY  # another thread may have been inside `follow`
+        private.unlock_in_child(self)
+        private.unlock_in_child(self.stock_lock)
 
 
-class TwisterSwitch(Switch):  # type: ignore[misc]
+class _PcgSwitch(Switch):
+    """For `default_rng`'s bits. Making a new PCG64 and moving its `state` dict would take 7 µs."""
+
+    __slots__ = ("spare", "words")
+    _MULTIPLIER, _MASK = 0x2360ED051FC65DA44385DF649FCCF645, 2**128 - 1
+    _NO_SPARE = bytes(8)
+
+    @staticmethod
+    def fits(bits: np.random.BitGenerator) -> bool:
+        """Whether it keeps its state and increment as two native 128-bit integers, as it does under GCC."""
+        if type(bits) not in (np.random.PCG64, np.random.PCG64DXSM):
+            return False
+        numbers, words = bits.state["state"], memory(private.pointer_at(bits.ctypes.state_address), 32)
+        return bool(int.from_bytes(words, "little") == numbers["state"] | numbers["inc"] << 128)
+
+    def __init__(self, bits: np.random.BitGenerator, state: Any) -> None:
+        super().__init__(bits, state)
+        self.words = memory(private.pointer_at(bits.ctypes.state_address), 32)
+        self.spare = memory(bits.ctypes.state_address + struct.calcsize("P"), 8)  # the unused half of a draw
+
+    def save(self) -> tuple[type, bytes, bytes]:
+        return type(self.bits), self.words.tobytes(), self.spare.tobytes()
+
+    def load(self, state: tuple[type, bytes, bytes]) -> None:
+        _, self.words[:], self.spare[:] = state
+
+    def start(self, path: bytes) -> None:
+        if self.label == LEGACY:
+            return super().start(path)
+        # PCG's own seeding, from the four words that Entropy gives: a seed and a sequence, high word first.
+        first = xxh3_128_digest(path)
+        second = xxh3_128_digest(first)
+        seed = int.from_bytes(first[8:] + first[:8], "little")
+        increment = (int.from_bytes(second[8:] + second[:8], "little") << 1 | 1) & self._MASK
+        state = ((seed + increment) * self._MULTIPLIER + increment) & self._MASK
+        self.words[:] = (state | increment << 128).to_bytes(32, "little")
+        self.spare[:] = self._NO_SPARE
+
+
+class _TwisterSwitch(Switch):
     """MT19937's `state` property takes 100 µs, so its words are moved as memory."""
 
-    __slots__ = ("filler", "filler_state", "key", "memory", "position")
+    __slots__ = ("fill", "filler", "filler_state", "key", "position", "words")
 
-    def __init__(self, bits: Any, kind: Any) -> None:
-        super().__init__(bits, kind)
-        self.memory = _memory(bits.ctypes.state_address, _KEY_BYTES + 4)
-        self.key = np.frombuffer(self.memory[:_KEY_BYTES], np.uint64)
-        self.position = self.memory[_KEY_BYTES:].cast("i")
+    def __init__(self, bits: np.random.BitGenerator, state: Any) -> None:
+        super().__init__(bits, state)
+        key_bytes = TWISTER_WORDS * 4
+        self.words = memory(bits.ctypes.state_address, key_bytes + 4)
+        self.key = np.frombuffer(self.words[:key_bytes], np.uint64).data
+        self.position = self.words[key_bytes:].cast("i")
         self.filler = np.random.SFC64(0)
-        self.filler_state = _memory(self.filler.ctypes.state_address, 32)
+        self.fill: Any = functools.partial(self.filler.random_raw, TWISTER_WORDS // 2)
+        self.filler_state = memory(self.filler.ctypes.state_address, 32)
 
-    def save(self) -> Any:
-        return self.memory.tobytes()
+    def save(self) -> bytes:
+        return self.words.tobytes()
 
-    def load(self, state: Any) -> None:
-        self.memory[:] = state
+    def load(self, state: bytes) -> None:
+        self.words[:] = state
 
     def start(self, path: bytes) -> None:
         # The same state as Seed.random_state() builds.
         block = xxh3_128_digest(path)
         self.filler_state[:] = block + xxh3_128_digest(block)
-        self.key[...] = self.filler.random_raw(TWISTER_WORDS // 2)
+        self.key[:] = self.fill()
         self.position[0] = 0
 
-    def unlock_after_fork(self) -> None:
-        super().unlock_after_fork()
-        self.filler.lock._at_fork_reinit()  # type: ignore[attr-defined]
+    def unlock_in_child(self) -> None:
+        super().unlock_in_child()
+        private.unlock_in_child(self.filler.lock)
 
 
-class EarlyWriteSwitch(TwisterSwitch):  # type: ignore[misc]
+class _EarlyWriteSwitch(_TwisterSwitch):
     """For numpy whose `set_state` writes the cached normal before it takes the lock.
 
     That write lands in the state of whichever scope drew last, so the true value is noted at each release.
     """
 
-    noted: bytes | None = None
+    __slots__ = ("noted",)
+
+    def carry_normal_of(self, generator: np.random.RandomState | None) -> None:
+        super().carry_normal_of(generator)
+        self.noted = self.normal.tobytes()
 
     def __exit__(self, *error: object) -> None:
         self.noted = self.normal.tobytes()
         self.release()
 
-    def follow(self) -> None:
-        if self.noted is not None:
-            self.normal[:] = self.noted
-        super().follow()
+    def follow(self, scope: Scope | None) -> None:
+        self.normal[:] = self.noted
+        super().follow(scope)
         self.noted = self.normal.tobytes()
+
+
+def switch_class(bits: np.random.BitGenerator) -> type[Switch]:
+    """The quickest kind of Switch that is right for `bits`."""
+    if isinstance(bits, np.random.MT19937):
+        return _TwisterSwitch if state_calls_take_the_lock() else _EarlyWriteSwitch
+    return _PcgSwitch if _PcgSwitch.fits(bits) else Switch
 
 
 @functools.cache
@@ -157,19 +229,19 @@ def state_calls_take_the_lock() -> bool:
     """Whether RandomState's seed, get_state and set_state hold the lock throughout, as newer numpy does."""
     entered = []
 
-    class Spy(_thread.RLock):  # type: ignore[misc]
-        def __enter__(self) -> None:  # type: ignore[override]
+    class Spy(RLock):  # type: ignore[misc]
+        def __enter__(self) -> None:
             entered.append(self.acquire())
 
-    probe = np.random.RandomState(type("MT19937", (np.random.MT19937,), {"lock": Spy()})(0))
-    entered.clear()
+    probe = np.random.RandomState(0)
+    private.set_lock(probe, Spy())
     probe.set_state(probe.get_state())
     return len(entered) == 2
 
 
 def _unlock_all() -> None:
     for switch in list(_switches):
-        switch.unlock_after_fork()
+        switch.unlock_in_child()
 
 
 @functools.cache

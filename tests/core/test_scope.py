@@ -157,7 +157,7 @@ def test_an_interrupt_in_the_middle_of_a_switch_loses_no_state(monkeypatch):
     lock = np.random.get_bit_generator().lock
 
     def interrupted(lock, path):
-        lock.key[:9] = 0
+        lock.words[:9] = bytes(9)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -238,9 +238,9 @@ def test_a_later_bit_generator_is_followed_with_a_warning():
         def draw():
             with rd.scope(1): return np.random.rand()
         before = draw()
+        np.random.set_bit_generator(np.random.PCG64(4))
         with pytest.warns(rd.ReproducibilityWarning, match="PCG64"):
-            np.random.set_bit_generator(np.random.PCG64(4))
-        assert draw() == draw()
+            assert draw() == draw() != before
         assert np.random.rand() == np.random.RandomState(np.random.PCG64(4)).rand()
         np.random.set_bit_generator(np.random.MT19937(4))
         assert draw() == before

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from reprodata.frameworks.imports import when_imported
+from tests.support import run_python
 
 
 @pytest.fixture
@@ -31,3 +32,13 @@ def test_a_callback_runs_once_after_the_body_or_at_once(late, capsys):
     importlib.reload(module)
     assert capsys.readouterr().out.splitlines() == ["before", "body", "after", "True", "at once", "body"]
     assert "exec_module" not in vars(module.__loader__)
+
+
+def test_importing_reprodata_loads_no_numpy_and_leaves_a_plain_module():
+    run_python("""
+        import pickle, sys, cloudpickle
+        import reprodata as rd
+        assert "numpy" not in sys.modules
+        import reprodata.scope.context
+        assert callable(rd.scope) and pickle.loads(cloudpickle.dumps(lambda: rd.Seed(1)))() == rd.Seed(1)
+    """)

@@ -1,11 +1,10 @@
 """See every draw from numpy's and Python's generators, and pin the entropy that they start from."""
 
-import _thread
 import functools
 import gc
+import inspect
 import os
 import random
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +13,10 @@ import numpy as np
 import xxhash
 
 from reprodata.audit.probe.trace import Trace, in_scope, user_line
-from reprodata.scope import numpy_generators
+from reprodata.scope import numpy_generators, observing, python_generators
 
-GLOBAL: random.Random = vars(random)["_inst"]
 _WATCHED = 200  # draws of each line whose states are noted
+_LIFE = "_audit_life"  # the attribute under which a Python generator keeps its _Life
 
 
 @attrs.define
@@ -34,15 +33,63 @@ class _Life:
 
 
 class Draws:
+    """The audit's `scope.observing.Observer`."""
+
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
+        self._numpy_life = _Life(unseeded=True, shared=True)  # of the global generator
+        self._newest: _Watcher | None = None
         self.issued: set[int] = set()
         self._skips = 0
 
     def install(self) -> None:
-        _patch_numpy(self)
-        _outlast_scopes()
-        _patch_python(self)
+        """Start observing, and restart the global generators from pinned entropy."""
+        observing.observe(self)
+        bits = np.random.MT19937(self.entropy("global", 64))
+        assert self._newest is not None
+        self._newest.life = self._numpy_life
+        np.random.set_bit_generator(bits)  # type: ignore[attr-defined, unused-ignore]
+        self._restart_python()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                after_in_child=self._restart_python
+            )  # Python reseeds it from entropy in each fork.
+
+    def _restart_python(self) -> None:
+        if not in_scope():
+            with self.trace.quiet():
+                random.seed(self.entropy("global", 128))
+            vars(python_generators.GLOBAL)[_LIFE] = _Life(unseeded=True, shared=True)
+
+    def watch_bits(self, bits: np.random.BitGenerator) -> "_Watcher":
+        self._newest = _Watcher(self, bits)
+        return self._newest
+
+    def numpy_entropy(self, bits: int) -> int | None:
+        return None if (where := self.line()) is None else self.entropy(where, bits)
+
+    def numpy_seeding(self, function: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        if (where := self.line()) is not None:
+            self._numpy_life.restart(next(iter((*args, *kwargs.values())), None) is None)
+            if self._numpy_life.unseeded and function.__name__ == "seed":
+                args, kwargs = (self.entropy(where, 32),), {}
+        with self.trace.quiet():
+            function(*args, **kwargs)
+
+    def python_draw(self, generator: random.Random, core: random.Random) -> None:
+        if (where := self.line()) is None:
+            return
+        life = _life_of(generator)
+        if skips := self.skips(life.shared):
+            core.getrandbits(32 * skips)
+        # One shuffle is many draws, and workers are right to share it before they take their parts.
+        watched = (not _is_shuffling() or not life.age) and self.watches(where)
+        self.note(life, where, str(hash(core.getstate())) if watched else None)
+
+    def python_seed(self, generator: random.Random, seed: Any) -> Any:
+        if (where := self.line()) is not None:
+            _life_of(generator).restart(seed is None)
+        return self.entropy(where, 128) if seed is None and where else seed
 
     def entropy(self, where: str | None, bits: int) -> int:
         """What the system's entropy is taken to be: new for each request, and the same in each run."""
@@ -67,10 +114,12 @@ class Draws:
         return 3 * bool(trace.conditions.disturb and shared and not trace.forked and trace.worker())
 
     def watches(self, where: str) -> bool:
+        """Whether the state at this draw is to be noted."""
         trace = self.trace
         return trace.conditions.watch and trace.epoch is not None and trace.count("state", where) < _WATCHED
 
     def note(self, life: _Life, where: str, state: str | None) -> None:
+        """Log a draw."""
         self.trace.log("draw", where, state=state, **attrs.asdict(life))
         life.age += 1
 
@@ -84,40 +133,46 @@ def _fingerprint(state: Any) -> str:
     )
 
 
-class _Lock(_thread.RLock):  # type: ignore[misc]
-    """Every numpy draw takes its bit generator's lock, by whatever name it was called."""
+def _life_of(generator: random.Random) -> _Life:
+    life: _Life = vars(generator).setdefault(_LIFE, _Life(shared=generator is python_generators.GLOBAL))
+    return life
 
-    draws: Draws
-    bits: Any = None
-    where: str | None = None
-    before: str | None = None
-    depth = 0
 
-    def __init__(self) -> None:
-        self.life = _Life(user_line() or None)
+def _is_shuffling() -> bool:
+    frame = inspect.currentframe()
+    while frame is not None and str(frame.f_globals.get("__name__")).startswith("reprodata."):
+        frame = frame.f_back
+    callers = (frame, frame and frame.f_back)
+    return any(each is not None and each.f_code.co_name in ("shuffle", "sample") for each in callers)
 
-    def __enter__(self) -> None:  # type: ignore[override]
-        self.acquire()
+
+class _Watcher:
+    """Surrounds each use of one bit generator, its own uses included."""
+
+    def __init__(self, draws: Draws, bits: np.random.BitGenerator) -> None:
+        self.draws, self.bits, self.life = draws, bits, _Life(user_line() or None)
+        self.depth = 0
+        self.where: str | None = None  # the line that is drawing
+        self.before: str | None = None  # the state before it did, if that is watched
+
+    def __enter__(self) -> None:
         self.depth += 1
         if self.depth > 1:
             return
         self.where = self.draws.line()
-        if self.where is not None and self.bits is None:
-            self.bits = _owner(self)
-        if self.where is not None and self.bits is not None:
+        if self.where is not None:
             if skips := self.draws.skips(self.life.shared):
                 self.bits.random_raw(skips)
             self.before = _fingerprint(self.bits.state) if self.draws.watches(self.where) else None
 
     def __exit__(self, *error: object) -> None:
         try:
-            if self.depth == 1 and self.where is not None and self.bits is not None:
+            if self.depth == 1 and self.where is not None:
                 after = self.before and _fingerprint(self.bits.state)
                 if after is None or after != self.before:
                     self._note(self.where, after)
         finally:
             self.depth -= 1
-            self.release()
 
     def _note(self, where: str, after: str | None) -> None:
         if not self.life.shared:
@@ -126,127 +181,11 @@ class _Lock(_thread.RLock):  # type: ignore[misc]
         self.draws.note(self.life, where, after)
 
 
-def _owner(lock: _Lock) -> Any:
-    """A lock is not told its bit generator. That was made just before it, so it is usually still young."""
-    for generation in (0, 1, None):
-        for thing in reversed(gc.get_objects(generation)):
-            if issubclass(type(thing), np.random.BitGenerator) and thing.lock is lock:
-                return thing
-    return None
-
-
-def _outlast_scopes() -> None:
-    """A scope gives generators a lock of its own. Draws outside any scope must go on taking ours too."""
-    stock = numpy_generators._rebind
-
-    def rebind(generator: Any) -> None:
-        ours = generator._bit_generator.lock
-        stock(generator)
-        if not isinstance(ours, _Lock):
-            return
-        ours.bits = generator._bit_generator
-        base: Any = type(ours.bits.lock)
-
-        class Both(base):  # type: ignore[misc]
-            __slots__ = ()
-
-            def __enter__(self) -> None:
-                base.__enter__(self)
-                if not in_scope():
-                    ours.__enter__()
-
-            def __exit__(self, *error: object) -> None:
-                if ours._is_owned():
-                    ours.__exit__()
-                base.__exit__(self, *error)
-
-        ours.bits.lock.__class__ = Both
-
-    numpy_generators._rebind = rebind
-
-
-def _patch_numpy(draws: Draws) -> None:
-    module: Any = np.random.bit_generator
-    randbits, seed, set_state = module.randbits, np.random.seed, np.random.set_state
-    _Lock.draws = draws
-    setattr(module, "RLock" if hasattr(module, "RLock") else "Lock", _Lock)
-    module.randbits = lambda bits: randbits(bits) if (at := draws.line()) is None else draws.entropy(at, bits)
-    bits: Any = np.random.MT19937(draws.entropy("global", 64))
-    life = bits.lock.life = _Life(unseeded=True, shared=True)
-    bits.lock.bits = bits
-    with draws.trace.quiet():
-        np.random.set_bit_generator(bits)  # type: ignore[attr-defined, unused-ignore]
-
-    def restarting(function: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> None:
-            where = draws.line()
-            if where is not None:
-                life.restart(next(iter((*args, *kwargs.values())), None) is None)
-                if life.unseeded and function is seed:
-                    args, kwargs = (draws.entropy(where, 32),), {}
-            with draws.trace.quiet():
-                function(*args, **kwargs)
-
-        call.__module__, call.__qualname__ = "numpy.random", function.__name__
-        return call
-
-    np.random.seed, np.random.set_state = restarting(seed), restarting(set_state)
-
-
-def _patch_python(draws: Draws) -> None:
-    seed = random.Random.seed
-
-    def life_of(generator: random.Random) -> _Life:
-        life: _Life = vars(generator).setdefault("_audit_life", _Life(shared=generator is GLOBAL))
-        return life
-
-    def traced(name: str) -> Callable[..., Any]:
-        def draw(self: random.Random, *args: int) -> Any:
-            # A scope puts its own class below Random.
-            below: Any = super(random.Random, self)
-            if (where := draws.line()) is not None:
-                life = life_of(self)
-                if skips := draws.skips(life.shared):
-                    below.getrandbits(32 * skips)
-                # One shuffle is many draws, and workers are right to share it before they take their parts.
-                single = not {sys._getframe(n).f_code.co_name for n in (1, 2)} & {"shuffle", "sample"}
-                watched = (single or not life.age) and draws.watches(where)
-                draws.note(life, where, str(hash(below.getstate())) if watched else None)
-            return getattr(below, name)(*args)
-
-        draw.__name__ = name
-        return draw
-
-    @functools.wraps(seed)
-    def traced_seed(self: random.Random, a: Any = None, version: int = 2) -> None:
-        if (where := draws.line()) is not None:
-            life_of(self).restart(a is None)
-            a = draws.entropy(where, 128) if a is None and where else a
-        seed(self, a, version)
-
-    def start_global() -> None:
-        if not in_scope():
-            seed(GLOBAL, draws.entropy("global", 128))
-            vars(GLOBAL)["_audit_life"] = _Life(unseeded=True, shared=True)
-
-    for name, method in (
-        ("random", traced("random")),
-        ("getrandbits", traced("getrandbits")),
-        ("seed", traced_seed),
-    ):
-        setattr(random.Random, name, method)
-        setattr(random, name, getattr(GLOBAL, name))
-    start_global()
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=start_global)  # Python reseeds it from entropy in each fork.
-
-
 def rewinder(held: bool) -> Callable[[], None]:
     """Return a function that puts the global generators, and `held` ones, back into their present states."""
     restores: list[Callable[[], object]] = []
     thing: Any
-    for thing in (GLOBAL, np.random.mtrand._rand, *(gc.get_objects() if held else ())):
+    for thing in (python_generators.GLOBAL, numpy_generators.GLOBAL, *(gc.get_objects() if held else ())):
         kind: Any = type(thing)
         if issubclass(kind, np.random.BitGenerator):
             restores.append(functools.partial(setattr, thing, "state", thing.state))
