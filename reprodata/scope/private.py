@@ -57,16 +57,18 @@ def normal_of(generator: np.random.RandomState) -> memoryview:
     return memory(id(generator) + _normal_offset(), NORMAL.size)
 
 
-@functools.cache
-def _lock_offsets() -> dict[type, int]:
+def _find_lock_offsets() -> dict[type, int]:
     bits = np.random.SFC64(0)
     probes = {np.random.BitGenerator: bits} | {kind: kind(bits) for kind in Drawer.__args__}
     return {kind: _offset_of(_POINTER.pack(id(bits.lock)), probe) for kind, probe in probes.items()}
 
 
+_LOCK_OFFSETS = _find_lock_offsets()  # now, since an observer sets the lock of each new bit generator
+
+
 def set_lock(owner: Drawer | np.random.BitGenerator, lock: object) -> None:
     """Replace the lock that `owner` takes for each draw. numpy has the field, but no way to assign to it."""
-    field = id(owner) + next(offset for kind, offset in _lock_offsets().items() if isinstance(owner, kind))
+    field = id(owner) + next(offset for kind, offset in _LOCK_OFFSETS.items() if isinstance(owner, kind))
     old = pointer_at(field)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(lock))
     memory(field, _POINTER.size)[:] = _POINTER.pack(id(lock))

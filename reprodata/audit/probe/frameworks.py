@@ -6,9 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from reprodata.audit.probe.draws import Draws
+from reprodata.frameworks import states, tables
+from reprodata.frameworks.generator import NO_SEED
+from reprodata.frameworks.tables import is_instance
 
-NAMES = ("paddle", "mindspore", "torch")
-_SEEDERS = {"paddle": "seed", "torch": "manual_seed"}
+NAMES = tables.WITH_TENSORS
+# MindSpore is left out: an operator of the audit's own would make the target's forked workers hang.
+_TRACED = ("paddle", "torch")
 _DRAWS = (
     "rand",
     "randn",
@@ -20,24 +24,20 @@ _DRAWS = (
     "multinomial",
     "randn_like",
 )
-_NO_SEED = 5489  # MindSpore's
-
-
-def _seeders() -> Iterator[tuple[Any, str]]:
-    return ((sys.modules[name], seeder) for name, seeder in _SEEDERS.items() if name in sys.modules)
 
 
 def install(draws: Draws) -> None:
-    for module, seeder in _seeders():
-        getattr(module, seeder)(draws.entropy("global", 31))
-        for name in _DRAWS:
-            if hasattr(module, name):
-                setattr(module, name, _traced(draws, getattr(module, name), module.rand))
+    """Start the frameworks' generators from pinned entropy, and log the common ways to draw from them."""
+    for name in tables.imported(_TRACED):
+        states.seed(name, draws.entropy("global", 31))
+        module = sys.modules[name]
+        rand = module.rand
+        for function in _DRAWS:
+            if hasattr(module, function):
+                setattr(module, function, _traced(draws, getattr(module, function), rand))
 
 
 def _traced(draws: Draws, function: Callable[..., Any], rand: Callable[..., Any]) -> Callable[..., Any]:
-    rand = getattr(rand, "_untraced", rand)
-
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if (where := draws.line()) is not None:
@@ -47,38 +47,38 @@ def _traced(draws: Draws, function: Callable[..., Any], rand: Callable[..., Any]
                 rand([skips], **own)
         return function(*args, **kwargs)
 
-    call._untraced = function  # type: ignore[attr-defined]
     return call
 
 
 def draw() -> None:
-    for module, _ in _seeders():
-        module.rand([3])
+    """Draw from the frameworks' generators, as a model would."""
+    for name in tables.imported(_TRACED):
+        sys.modules[name].rand([3])
 
 
 def rewind() -> None:
-    for module, seeder in _seeders():
-        getattr(module, seeder)(0)
-
-
-def _is(value: object, module: str, name: str) -> bool:
-    kind = getattr(sys.modules.get(module), name, None)
-    return isinstance(kind, type) and isinstance(value, kind)
+    """Put the frameworks' generators into one fixed state."""
+    for name in tables.imported(_TRACED):
+        states.seed(name, 0)
 
 
 def is_ours(loader: object) -> bool:
+    """Whether reprodata made `loader`, or a dataset below it."""
     return any(
         kind.__module__.startswith("reprodata.") for node in _nodes(loader) for kind in type(node).__mro__
     )
 
 
 def is_mindspore(loader: object) -> bool:
-    return _is(loader, "mindspore.dataset", "Dataset")
+    """Whether it is a MindSpore dataset."""
+    return is_instance(loader, "mindspore.dataset", "Dataset")
 
 
 def is_stream(loader: object) -> bool:
     """Iterable datasets have a __getitem__ that only raises."""
-    return _is(loader, "paddle.io", "IterableDataset") or _is(loader, "torch.utils.data", "IterableDataset")
+    return is_instance(loader, "paddle.io", "IterableDataset") or is_instance(
+        loader, "torch.utils.data", "IterableDataset"
+    )
 
 
 def _nodes(loader: Any) -> Iterator[Any]:
@@ -94,7 +94,9 @@ def source(loader: Any) -> Any:
         return None
     if is_mindspore(loader):
         return getattr(list(_nodes(loader))[-1], "source", None)
-    stock = _is(loader, "paddle.io", "DataLoader") or _is(loader, "torch.utils.data", "DataLoader")
+    stock = is_instance(loader, "paddle.io", "DataLoader") or is_instance(
+        loader, "torch.utils.data", "DataLoader"
+    )
     return loader.dataset if stock else None
 
 
@@ -110,5 +112,5 @@ def hidden_draws(loader: object) -> set[str]:
     kinds = [type(part) for part in parts if type(part).__module__.startswith("mindspore.")]
     if not any(kind.__name__.startswith(("Random", "Shuffle")) for kind in kinds):
         return set()
-    seeded = sys.modules["mindspore.dataset"].config.get_seed() != _NO_SEED
+    seeded = sys.modules["mindspore.dataset"].config.get_seed() != NO_SEED
     return {"hidden draws"} if seeded else {"hidden draws", "hidden entropy"}
