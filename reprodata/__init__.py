@@ -1,8 +1,6 @@
 """Reproducible data pipelines: each reader, worker and sample gets its own random stream."""
 
 import importlib
-import sys
-import types
 from typing import TYPE_CHECKING
 
 from reprodata.errors import (
