@@ -174,6 +174,11 @@ def make_source(pick, make, shape):
             lambda: rd.zip([stored, np.arange(size)]),
             lambda: pd.DataFrame({"x": list(stored), "n": range(size)}),
             lambda: Computed(size, shape, make, draw),
+            lambda: rd.blocks(
+                range(4),
+                lambda part: map(make, stored[part::4]),
+                counts=[len(stored[part::4]) for part in range(4)],
+            ).shuffle(window=2),
             lambda: Reusing(size, shape, make, draw),
             lambda: Reusing(size, shape, make, draw).rows,
         ]
@@ -206,6 +211,7 @@ def make_pipeline(number):
                 lambda data: data.shuffle(None if data.root.indexed else 5),
                 lambda data: data.repeat(2),
                 lambda data: data.take(9),
+                lambda data: data.lanes(2, run=3) if data.root.indexed else data,
             ]
         )(data)
     size = pick.choice([1, 3, 4])
@@ -263,6 +269,9 @@ def compare(number, *, start_methods=("fork",)):
     try:
         with warnings.catch_warnings(), np.errstate(divide="raise"), decimal.localcontext(decimal.Context(5)):
             warnings.simplefilter("error", rd.ReproducibilityWarning)
+            warnings.filterwarnings(
+                "ignore", ".*(lanes|a whole part)"
+            )  # they say that more is read than need be
             reference = pipeline.reader(number)
             first, second = observe(reference), observe(reference)
             assert observe(reference.epoch(0)) == first, "epoch 0 has changed"
