@@ -9,7 +9,7 @@ def test_random_pipelines_read_alike_everywhere(first):
     assert sum(compare(number) for number in range(first, first + 20)) > 50
 
 
-@pytest.mark.parametrize(("number", "method"), [(200, "spawn"), (201, "forkserver"), (203, "spawn")])
+@pytest.mark.parametrize(("number", "method"), [(207, "spawn"), (214, "forkserver"), (203, "spawn")])
 def test_also_in_workers_that_are_not_forks(number, method):
     assert compare(number, start_methods=[method])
 
