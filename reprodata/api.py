@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, Literal, NoReturn, overload
 
@@ -20,6 +20,17 @@ from reprodata.reading.options import Options
 from reprodata.reading.reader import Reader
 from reprodata.reading.shard import Shard
 from reprodata.seed import Seed, SeedLike
+
+# Ray's other options restart, name or reorder actors, which is the reader's business.
+_RAY_OPTIONS = (
+    "num_cpus",
+    "num_gpus",
+    "memory",
+    "resources",
+    "accelerator_type",
+    "label_selector",
+    "runtime_env",
+)
 
 
 class Pipeline(Builder):
@@ -48,7 +59,7 @@ class Pipeline(Builder):
         name: str = "",
         *,
         workers: int = 0,
-        backend: Literal["process", "thread"] = "process",
+        backend: Literal["process", "thread", "ray"] = "process",
         prefetch: int = 2,
         start_method: Literal["fork", "spawn", "forkserver"] | None = None,
         persistent: bool = False,
@@ -57,6 +68,7 @@ class Pipeline(Builder):
         adopt: bool = True,
         reseed: Sequence[Callable[[int], object]] = (),
         shard: Shard | None = None,
+        ray_options: Mapping[str, Any] | None = None,
     ) -> Reader:
         """A Reader of this pipeline. Each loop over it is the next epoch.
 
@@ -64,7 +76,7 @@ class Pipeline(Builder):
             seed: Required. An integer from 0, or a Seed.
             name: Readers that differ in their seed or their name have unrelated streams.
             workers: How many workers make the batches. With 0 the caller does.
-            backend: What the workers are.
+            backend: What the workers are. "ray" joins the cluster of `ray.init()` or `RAY_ADDRESS`.
             prefetch: How many tasks each worker may be ahead.
             start_method: How processes start. None is the platform's default.
             persistent: Whether the workers are kept between epochs.
@@ -73,6 +85,7 @@ class Pipeline(Builder):
             adopt: Whether the generators that the code holds follow each sample's scope.
             reseed: Functions that seed a process-wide generator. Each is called before every sample.
             shard: This rank's share of the batches.
+            ray_options: What each Ray actor takes, as in `{"num_cpus": 2}`. The default is one CPU.
 
         Raises:
             UsageError: If an argument has a value that cannot be honoured.
@@ -84,6 +97,7 @@ class Pipeline(Builder):
         """
         if not isinstance(reseed, Sequence) or not all(map(callable, reseed)):
             raise UsageError(f"reseed must be a list of functions, such as [paddle.seed], not {reseed!r}.")
+        _check_ray(backend, start_method, ray_options)
         options = Options(
             seed=Seed(seed),  # type: ignore[arg-type]
             name=name,
@@ -94,6 +108,7 @@ class Pipeline(Builder):
             prefetch=prefetch,
             start_method=start_method,
             timeout=timeout,
+            ray_options=dict(ray_options) if ray_options else None,
         )
         if reseed and workers and backend == "thread":
             warn(
@@ -105,6 +120,17 @@ class Pipeline(Builder):
                 "timeout= cannot interrupt the caller's own thread. Pass workers=1 or more, or leave it out."
             )
         return Reader(WorkerSpec(self.root, bool(adopt), tuple(reseed), persistent=bool(persistent)), options)
+
+
+def _check_ray(backend: str, start_method: str | None, options: object) -> None:
+    if backend == "ray" and start_method is not None:
+        raise UsageError("Ray starts its own processes. Leave start_method out.")
+    if options is not None and backend != "ray":
+        raise UsageError('ray_options is for Ray\'s actors. Pass backend="ray", or leave it out.')
+    if options is not None and not (isinstance(options, Mapping) and set(options) <= set(_RAY_OPTIONS)):
+        raise UsageError(
+            f"ray_options must be a dict with some of {', '.join(_RAY_OPTIONS)}, not {options!r}."
+        )
 
 
 @overload

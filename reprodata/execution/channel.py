@@ -22,7 +22,8 @@ from reprodata.execution.pickling import cannot_travel, dumps_message
 from reprodata.execution.tasks import Reply
 
 
-def _pickled(message: object) -> tuple[bytes, list[Bytes]]:
+def pickled(message: object) -> tuple[bytes, list[Bytes]]:
+    """The pickle of a message, and the bytes of its large arrays, which are left out of that."""
     buffers: list[Bytes] = []
 
     def in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -67,7 +68,7 @@ class Channel:
 
     def send(self, message: object) -> None:
         """Pickle and send. An OSError means that the other side is gone."""
-        data, buffers = _pickled(message)
+        data, buffers = pickled(message)
         places = self.lender.lend(buffers) if buffers or self.lender.in_task else []
         new: list[Segment] = list({each: None for each, _, _ in places if each.handle is not None})
         returned = self.borrower.collect_returned()

@@ -69,7 +69,8 @@ class _Child:
             self.channel.send(Reply([], error=TravellingError(problem)))
 
 
-def _tune() -> None:
+def tune() -> None:
+    """Set this process up for making one sample after another."""
     # glibc returns free memory to the system once there is twice as much as the largest block it has unmapped.
     # Batches are not on this heap, so without this block each sample's buffers would be faulted in again.
     np.empty(16 << 20, np.uint8)
@@ -90,7 +91,7 @@ def main(pipe: Connection, spec: WorkerSpec | bytes, number: int, environment: d
     if environment is not None:
         os.environ.clear()
         os.environ.update(environment)
-    _tune()
+    tune()
     child = _Child(pipe, spec, number)
     threading.Thread(target=child.listen, daemon=True).start()
     child.serve()

@@ -1,7 +1,7 @@
 """What a worker is told: once about its reader, and then about each epoch."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -51,6 +51,7 @@ class WorkerOptions:
     prefetch: int = 2
     start_method: str | None = None
     timeout: float | None = None
+    ray_options: Mapping[str, Any] | None = None
 
     def __attrs_post_init__(self) -> None:
         whole("workers", self.workers)
@@ -66,4 +67,5 @@ class WorkerOptions:
 BACKENDS = {
     "process": "reprodata.execution.processes:Processes",
     "thread": "reprodata.execution.threads:Threads",
+    "ray": "reprodata.execution.cluster:Cluster",
 }
