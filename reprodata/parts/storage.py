@@ -1,6 +1,7 @@
 """Bytes at a path or a URL. Only a URL needs fsspec."""
 
 import contextlib
+import fnmatch
 import glob
 import os
 import pathlib
@@ -39,25 +40,38 @@ def _remote(url: Location) -> tuple[Any, str]:
 def matching(pattern: Location) -> list[str]:
     """The files that match a glob pattern, sorted alike on every platform."""
     text = os.fspath(pattern)
-    if is_url(text):
-        system, path = _remote(text)
-        found = system.glob(path, detail=True)
-        # In a chain such as simplecache::s3://bucket/*.tar, the first link with a path is the one that was listed.
-        links = text.split("::")
-        listed = next(number for number, link in enumerate(links) if is_url(link))
-        protocol = links[listed].partition("://")[0]
-        paths = {
-            "::".join(
-                [*links[:listed], name if is_url(name) else f"{protocol}://{name}", *links[listed + 1 :]]
-            )
-            for name, details in found.items()
-            if details["type"] == "file"
-        }
-    else:
-        paths = {path for path in glob.glob(text, recursive=True) if os.path.isfile(path)}
-    if not paths:
+    if not (paths := _matching_urls(text) if is_url(text) else _matching_paths(text)):
         raise UsageError(f"No file matches {text!r}. Check the folder and pattern, as in 'data/**/*.jpg'.")
     return sorted(paths, key=lambda path: path.replace(os.sep, "/"))
+
+
+def _matching_paths(pattern: str) -> set[str]:
+    folder, wanted = os.path.split(pattern)
+    if glob.has_magic(folder) or not glob.has_magic(wanted) or wanted == "**":
+        return {path for path in glob.glob(pattern, recursive=True) if os.path.isfile(path)}
+    # One folder's listing says which entries are files. To ask for each would take five times as long.
+    with contextlib.suppress(OSError), os.scandir(folder or os.curdir) as entries:
+        names = [
+            each.name for each in entries if _is_file(each) and (each.name[0] != "." or wanted[0] == ".")
+        ]
+        prefix = os.path.join(folder, "")
+        return {prefix + name for name in fnmatch.filter(names, wanted)}
+    return set()
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    return os.path.isfile(entry) if entry.is_symlink() else entry.is_file()  # a bad link must not raise
+
+
+def _matching_urls(pattern: str) -> set[str]:
+    system, path = _remote(pattern)
+    names = [name for name, details in system.glob(path, detail=True).items() if details["type"] == "file"]
+    # In a chain such as simplecache::s3://bucket/*.tar, the first link with a path is the one that was listed.
+    links = pattern.split("::")
+    listed = next(number for number, link in enumerate(links) if is_url(link))
+    protocol = links[listed].partition("://")[0]
+    urls = (name if is_url(name) else f"{protocol}://{name}" for name in names)
+    return {"::".join([*links[:listed], url, *links[listed + 1 :]]) for url in urls}
 
 
 def is_file(location: Location) -> bool:

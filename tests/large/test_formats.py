@@ -1,4 +1,5 @@
 import functools
+import glob
 import json
 import os
 import shutil
@@ -198,3 +199,17 @@ def test_local_parts_load_no_optional_library(tmp_path):
         """,
         cwd=tmp_path,
     )
+
+
+@pytest.mark.parametrize(
+    "pattern", ["*", "./*.tar", "in//?.tar", "in/.*", "in/a**", "**", "*/[ab].tar", "in/a.tar"]
+)
+def test_a_pattern_matches_the_files_that_glob_finds(tmp_path, monkeypatch, pattern):
+    monkeypatch.chdir(tmp_path)
+    os.makedirs("in/d.tar")
+    for name in ("x.tar", "in/a.tar", "in/.b.tar"):
+        (tmp_path / name).touch()
+    for name, target in {"in/b.tar": "a.tar", "in/c.tar": "nothing", "in/e.tar": "e.tar"}.items():
+        os.symlink(target, name)
+    found = sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
+    assert list(rd.files(pattern).reader(seed=0)) == found
