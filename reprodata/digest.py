@@ -15,7 +15,7 @@ import types
 import uuid
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence, Set
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 import xxhash
@@ -25,9 +25,48 @@ from reprodata.errors import UsageError
 from reprodata.frameworks.tables import is_instance
 from reprodata.frameworks.tensors import is_bfloat16, is_tensor, to_numpy
 
+
+class Word:
+    """Every word of ours that reaches a digest or a field's name. None is ever changed.
+
+    An array's dtype is spelled as numpy spells it.
+    """
+
+    # Dtypes.
+    NONE: Final = "None"  # and its value
+    EMPTY: Final = "empty"
+    ENUM: Final = "enum"
+    STRING: Final = "str"
+    BYTES: Final = "bytes"
+    PATH: Final = "path"
+    SET: Final = "set"
+    LARGE_INTEGER: Final = "int"
+    BFLOAT16: Final = "bfloat16"
+    SPELLED: Final = {  # types whose value is their str()
+        datetime.date: "date",
+        datetime.time: "time",
+        datetime.timedelta: "timedelta",
+        decimal.Decimal: "Decimal",
+        fractions.Fraction: "Fraction",
+        uuid.UUID: "UUID",
+    }
+    # The parts of a masked array, of a table whose columns share names, and of a sparse matrix.
+    DATA: Final = "data"
+    MASK: Final = "mask"
+    NAMES: Final = "names"
+    COLUMNS: Final = "columns"
+    SHAPE: Final = "shape"
+    PLACES: Final = "places"
+    VALUES: Final = "values"
+    # How things are put together.
+    MEMBER: Final = "{}.{}"  # of a container or an enum
+    ITEM: Final = "{}[{!a}]"  # by its position, or by a string that is not plain
+    OTHER_KEY: Final = "{}{{{}}}"
+    DTYPE_AND_SHAPE: Final = "{}{}"
+
+
 _PLAIN_KEY = re.compile(r"[^.\[\]{}]+")
 _SCALARS = (bool, int, float, complex, str, bytes, np.number, np.bool_)
-_SPELLED = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, fractions.Fraction, uuid.UUID)
 
 
 class Field(NamedTuple):
@@ -37,7 +76,8 @@ class Field(NamedTuple):
     array: NDArray[Any]
 
     def digest(self) -> str:
-        state = xxhash.xxh3_64(_framed(f"{self.dtype}{list(self.array.shape)}"))
+        """16 hex digits for its dtype, shape and values."""
+        state = xxhash.xxh3_64(_framed(Word.DTYPE_AND_SHAPE.format(self.dtype, list(self.array.shape))))
         state.update(self.content())
         return state.hexdigest()
 
@@ -83,16 +123,16 @@ def _walk(value: Any, name: str) -> Iterator[tuple[str, Field]]:
         yield name, leaf
     elif (parts := _parts(value)) is not None:
         if not parts:
-            yield name, Field("empty", np.empty(0, object))
+            yield name, Field(Word.EMPTY, np.empty(0, object))
         for key, part in parts.items():
             yield from _walk(part, _join(name, key))
     elif isinstance(value, np.ndarray) and value.dtype == object:
         yield from _walk(value.tolist(), name)
     elif isinstance(value, (Sequence, deque)):
         if not value:
-            yield name, Field("empty", np.empty(0, object))
+            yield name, Field(Word.EMPTY, np.empty(0, object))
         for index, part in enumerate(value):
-            yield from _walk(part, f"{name}[{index}]")
+            yield from _walk(part, Word.ITEM.format(name, index))
     else:
         yield from _walk(_as_array(value, name), name)
 
@@ -100,8 +140,10 @@ def _walk(value: Any, name: str) -> Iterator[tuple[str, Field]]:
 def _join(name: str, key: object) -> str:
     if isinstance(key, str) and not isinstance(key, enum.Enum):
         text = str(key)
-        return f"{name}.{text}".removeprefix(".") if _PLAIN_KEY.fullmatch(text) else f"{name}[{text!a}]"
-    return f"{name}{{{int(key) if isinstance(key, (int, np.integer)) else digest(key)}}}"
+        if not _PLAIN_KEY.fullmatch(text):
+            return Word.ITEM.format(name, text)
+        return Word.MEMBER.format(name, text).removeprefix(".")
+    return Word.OTHER_KEY.format(name, int(key) if isinstance(key, (int, np.integer)) else digest(key))
 
 
 def _text(dtype: str, value: object) -> Field:
@@ -110,9 +152,9 @@ def _text(dtype: str, value: object) -> Field:
 
 def _leaf(value: Any) -> Field | None:
     if value is None:
-        return _text("None", "None")
+        return _text(Word.NONE, Word.NONE)
     if isinstance(value, enum.Enum):
-        return _text("enum", f"{type(value).__name__}.{value.name or value.value}")
+        return _text(Word.ENUM, Word.MEMBER.format(type(value).__name__, value.name or value.value))
     if isinstance(value, _SCALARS):
         column = _column([value])
         return Field(column.dtype, column.array.reshape(()))
@@ -122,29 +164,30 @@ def _leaf(value: Any) -> Field | None:
     if isinstance(value, (np.ndarray, np.generic)) and not isinstance(value, np.ma.MaskedArray):
         return _array(np.asarray(value))
     if isinstance(value, (bytearray, memoryview)):
-        return _text("bytes", bytes(value))
+        return _text(Word.BYTES, bytes(value))
     if isinstance(value, pathlib.PurePath):
-        return _text("path", value.as_posix())
-    if isinstance(value, _SPELLED):
-        return _text(next(kind.__name__ for kind in _SPELLED if isinstance(value, kind)), str(value))
+        return _text(Word.PATH, value.as_posix())
+    for kind, word in Word.SPELLED.items():
+        if isinstance(value, kind):
+            return _text(word, str(value))
     if isinstance(value, Set):
-        return _text("set", sorted(map(digest, value)))
+        return _text(Word.SET, sorted(map(digest, value)))
     if not is_tensor(value):
         return None
-    return Field("bfloat16", to_numpy(value)) if is_bfloat16(value) else _array(to_numpy(value))
+    return Field(Word.BFLOAT16, to_numpy(value)) if is_bfloat16(value) else _array(to_numpy(value))
 
 
 def _column(values: Sequence[Any]) -> Field:
     """Scalars of one type, so that a list of token ids is one field with a length."""
     first = values[0]
     if isinstance(first, (str, bytes)):
-        return _text("str" if isinstance(first, str) else "bytes", values)
+        return _text(Word.STRING if isinstance(first, str) else Word.BYTES, values)
     # numpy 1 makes Python ints 32 bits wide on Windows.
     wide = isinstance(first, int) and not isinstance(first, bool)
     try:
         array = np.array(values, dtype=np.int64 if wide else None)
     except OverflowError:
-        return _text("int", [hex(value) for value in values])
+        return _text(Word.LARGE_INTEGER, [hex(value) for value in values])
     if isinstance(first, float):
         array[np.isnan(array)] = np.nan  # The sign of a computed NaN depends on the processor.
     return Field(array.dtype.name, array)
@@ -155,12 +198,12 @@ def _array(array: NDArray[Any]) -> Field | None:
     if kind in "biufcmM":
         return Field(array.dtype.name, array)
     if kind in "UT" or (kind == "O" and array.size and all(isinstance(item, str) for item in array.flat)):
-        return Field("str", array.astype(object))
+        return Field(Word.STRING, array.astype(object))
     if kind == "S":
-        return Field("bytes", array.astype(object))
+        return Field(Word.BYTES, array.astype(object))
     if kind == "V" and array.dtype.names is None:
         if array.dtype.name.startswith("void"):
-            return Field("bytes", array.astype(object))
+            return Field(Word.BYTES, array.astype(object))
         return Field(array.dtype.name, array.astype(np.float32))  # An extension type such as bfloat16.
     return None
 
@@ -172,7 +215,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
     if isinstance(value, np.ma.MaskedArray):
-        return {"data": value.filled(np.zeros(1, value.dtype)[0]), "mask": np.ma.getmaskarray(value)}
+        return {Word.DATA: value.filled(np.zeros(1, value.dtype)[0]), Word.MASK: np.ma.getmaskarray(value)}
     if isinstance(value, (np.ndarray, np.void)) and value.dtype.names is not None:
         return {name: value[name] for name in value.dtype.names}
     if isinstance(value, types.SimpleNamespace):
@@ -185,12 +228,12 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
         columns = [column.to_numpy() for _, column in value.items()]
         if value.columns.is_unique:
             return dict(zip(value.columns, columns, strict=True))
-        return {"names": list(value.columns), "columns": columns}
+        return {Word.NAMES: list(value.columns), Word.COLUMNS: columns}
     if is_instance(value, "scipy.sparse", "spmatrix") or is_instance(value, "scipy.sparse", "sparray"):
         table = value.tocoo(copy=True)
         table.sum_duplicates()
         places = np.array([table.row, table.col], dtype=np.int64)
-        return {"shape": list(table.shape), "places": places, "values": table.data}
+        return {Word.SHAPE: list(table.shape), Word.PLACES: places, Word.VALUES: table.data}
     return None
 
 

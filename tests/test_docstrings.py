@@ -9,6 +9,7 @@ import reprodata as rd
 from tests.large.shards import tar_bytes, write_parquet
 
 MODULES = ["api", "audit", "errors", "pipeline.builder", "reading.reader", "reading.shard", "seed"]
+MODULES += ["pytest_plugin", "scope.blocks"]
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -18,7 +19,7 @@ def test_the_examples_in_docstrings_hold(name):
 
 
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
-@pytest.mark.parametrize("name", ["large", "parts.formats"])
+@pytest.mark.parametrize("name", ["large", "parts.formats", "record.recorder"])
 def test_the_examples_that_read_files_hold(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "pets.tar").write_bytes(tar_bytes({"cat.jpg": b"JPEG data", "cat.cls": b"3"}))

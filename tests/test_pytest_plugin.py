@@ -12,6 +12,7 @@ import pytest
 
 import reprodata as rd
 from tests.support import installed, quick_environment
+from tests.test_docs import CODE
 
 NOTES = """
 import os, random
@@ -90,13 +91,25 @@ def test_nothing_changes_until_asked(project):
             note("numpy", np.random.rand())
             kinds = type(random._inst), type(np.random.get_bit_generator())
             note("plain", kinds == (random.Random, np.random.MT19937))
-            note("hooks", [hook for hook in map(repr, sys.meta_path) if "reprodata.pytest_plugin" in hook])
+            note("hooks", [hook for hook in map(repr, sys.meta_path) if "reprodata" in hook])
             assert False
         """,
     )
     seen = project.run(status=1)
     assert seen == {"numpy": np.random.RandomState(5).rand(), "plain": True, "hooks": []}
     assert "--reprodata" not in project.output
+
+
+def test_a_suite_that_does_not_use_the_plugin_imports_no_numpy(project):
+    project.write("test_it.py", "import sys\ndef test_it():\n    assert 'numpy' not in sys.modules")
+    project.run()
+
+
+def test_the_tests_in_the_docs_pass(project):
+    project.write("test_docs.py", CODE["testing.md"])
+    for options in ([], ["--reprodata-sweep", "3"]):
+        project.run(*options)
+        assert "2 passed" in project.output
 
 
 def test_streams_are_a_stored_format(project):

@@ -4,17 +4,17 @@ import json
 import math
 from pathlib import Path
 
-import attrs
 import click
 
 from reprodata.errors import UsageError
 from reprodata.record import diff
+from reprodata.record.keys import Kind, Report
 from reprodata.record.recording import read
 
 _VERDICTS = {
-    "data": "The data differs first",
-    "value": "The data is equal, and a result differs first",
-    "length": "The runs are equal until one has no more steps",
+    Kind.DATA: "The data differs first",
+    Kind.VALUE: "The data is equal, and a result differs first",
+    Kind.LENGTH: "The runs are equal until one has no more steps",
 }
 
 
@@ -32,7 +32,9 @@ def command(a: Path, b: Path, rtol: float, atol: float, style: str) -> None:
     first, headers = diff.first(one, other, rtol, atol), diff.header_differences(one, other)
     if style == "json":
         click.echo(
-            json.dumps({"first": first and attrs.asdict(first), **({"header": headers} if headers else {})})
+            json.dumps(
+                {Report.FIRST: first and first.to_json(), **({Report.HEADER: headers} if headers else {})}
+            )
         )
     else:
         for key, (left, right) in headers.items():
@@ -53,8 +55,8 @@ def _explain(first: diff.First) -> list[str]:
         )
     if first.reordered:
         lines.append("That epoch has the same batches in another order.")
-    if first.kind == "data":
+    if first.kind == Kind.DATA:
         lines.append("Run `reprodata audit` on the loader to find the cause.")
-    elif first.kind == "value":
+    elif first.kind == Kind.VALUE:
         lines.append("The loader is not to blame. Look at the model's seeds, thread settings and versions.")
     return lines

@@ -4,21 +4,24 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import zip_longest
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 import numpy as np
 
 from reprodata.digest import Field
+from reprodata.record.keys import Kind, Report
 from reprodata.record.recording import KEPT, Entry, Recording, Step
 from reprodata.record.values import first_difference, summary
 
-_SHIFTS = 1000
+_SHIFTS = 1000  # how far apart the same batches are looked for
 
 
 @attrs.frozen
 class First:
-    kind: Literal["data", "value", "length"]
+    """The first place at which two runs part."""
+
+    kind: str  # one of keys.Kind
     epoch: int | None
     step: int | None
     field: str | None
@@ -27,8 +30,22 @@ class First:
     reordered: bool = False
     shift: int | None = None  # B's step n + shift has A's batch n
 
+    def to_json(self) -> dict[str, object]:
+        """As `reprodata diff` prints it."""
+        return {
+            Report.KIND: self.kind,
+            Report.EPOCH: self.epoch,
+            Report.STEP: self.step,
+            Report.FIELD: self.field,
+            Report.DETAIL: self.detail,
+            Report.ELEMENT: self.element,
+            Report.REORDERED: self.reordered,
+            Report.SHIFT: self.shift,
+        }
+
 
 def header_differences(a: Recording, b: Recording) -> dict[str, list[Any]]:
+    """The two values of each key that differs. Nested keys are joined with dots."""
     left, right = dict(_flat(a.header)), dict(_flat(b.header))
     return {
         key: [left.get(key), right.get(key)] for key in {**left, **right} if left.get(key) != right.get(key)
@@ -41,6 +58,7 @@ def _flat(header: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
 
 
 def first(a: Recording, b: Recording, rtol: float, atol: float) -> First | None:
+    """Where the runs first part, if they do. The tolerances apply to noted numbers alone."""
     left, right = list(a.steps), list(b.steps)
     # Notes made before the first batch have a step of their own, which the other run may lack.
     if any(steps and steps[0].epoch is None for steps in (left, right)):
@@ -51,11 +69,11 @@ def first(a: Recording, b: Recording, rtol: float, atol: float) -> First | None:
         if one is None or other is None or (one.epoch, one.step) != (other.epoch, other.step):
             present = [(step, name) for step, name in ((one, "A"), (other, "B")) if step is not None]
             step, name = min(present, key=lambda pair: (pair[0].epoch, pair[0].step))
-            return First("length", step.epoch, step.step, None, f"only {name} has this step")
+            return First(Kind.LENGTH, step.epoch, step.step, None, f"only {name} has this step")
         for name in {**one.data, **other.data}:
             if one.data.get(name) != other.data.get(name):
                 detail = _unlike(one.data.get(name), other.data.get(name)) or "has other values"
-                found = First("data", one.epoch, one.step, name, detail)
+                found = First(Kind.DATA, one.epoch, one.step, name, detail)
                 return _with_pattern(found, left[index:], right[index:])
         for name in {**one.notes, **other.notes}:
             x, y = one.notes.get(name), other.notes.get(name)
@@ -65,7 +83,7 @@ def first(a: Recording, b: Recording, rtol: float, atol: float) -> First | None:
             ):
                 continue
             if x != y and (difference := _note_difference(x, y, rtol, atol)):
-                return First("value", one.epoch, one.step, name, *difference)
+                return First(Kind.VALUE, one.epoch, one.step, name, *difference)
     return None
 
 

@@ -8,6 +8,7 @@ from reprodata.digest import Field
 
 
 def summary(dtype: str, shape: Sequence[int]) -> str:
+    """Such as "float32 of shape (2, 3)"."""
     return f"{dtype} of shape {tuple(shape)}" if shape else dtype
 
 

@@ -170,3 +170,35 @@ def test_misuse_is_refused(tmp_path):
             log.watch(3)
     with pytest.raises(UsageError, match="closed"):
         log.note(loss=1)
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"RANK": "0"}, None),
+        ({"RANK": "captain", "WORLD_SIZE": "2"}, None),
+        ({"RANK": "1", "WORLD_SIZE": "2"}, 1),
+    ],
+)
+def test_a_recorder_opens_whatever_the_launchers_variables_say(tmp_path, monkeypatch, variables, expected):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert json.loads(record(tmp_path / "run", []).read_text())["rank"] == expected
+
+
+def test_the_report_keeps_its_keys(tmp_path, monkeypatch):
+    a = record(tmp_path / "a", [1], lambda step: {"loss": [0.0, 1.0]})
+    monkeypatch.setenv("PYTHONHASHSEED", "77")
+    b = record(tmp_path / "b", [1], lambda step: {"loss": [0.0, 2.0]})
+    report = json.loads(diff(a, b, "--format", "json").stdout)
+    assert report.keys() == {"first", "header"}
+    assert report["first"] == {
+        "kind": "value",
+        "epoch": 0,
+        "step": 0,
+        "field": "loss",
+        "detail": "is 1.0 against 2.0 at [1]",
+        "element": [1],
+        "reordered": False,
+        "shift": None,
+    }
