@@ -23,14 +23,24 @@ from reprodata.seed import TWISTER_WORDS, Entropy
 LARGE = 3**161  # a seed of 256 bits
 
 
+class InScope(NamedTuple):
+    """A function that is timed inside one scope of `stage`."""
+
+    function: Callable[[], object]
+    stage: StageContext
+
+
 def microseconds(functions, number):
     """The least CPU time of each function. They take turns, so that a slow moment of the machine hits them all."""
 
     def once(function):
-        seconds = contextvars.Context().run(timeit.timeit, function, timer=time.process_time, number=number)
-        return seconds / number * 1e6
+        context = contextvars.Context()
+        if isinstance(function, InScope):
+            context.run(current.set, Scope(b"", None, function.stage))
+            function = function.function
+        return context.run(timeit.timeit, function, timer=time.process_time, number=number) / number * 1e6
 
-    rounds = [[once(function) for function in functions] for _ in range(60)]
+    rounds = [[once(function) for function in functions] for _ in range(200)]
     return [min(times) for times in zip(*rounds, strict=True)]
 
 
@@ -67,26 +77,34 @@ def kinds():
     }
 
 
-def in_scopes(draw, stage):
-    """Two functions: one enters a new scope, as a source does for each sample, and draws. The other only draws."""
-    prefix, indices, context = bytes(70), itertools.count(), contextvars.Context()
+def first_draw(draw, stage):
+    """Enter a new scope, as a source does for each sample, and draw once."""
+    prefix, indices = bytes(70), itertools.count()
 
-    def first():
+    def sample():
         current.set(Scope(prefix, next(indices), stage))
         draw()
 
-    context.run(first)
-    return first, functools.partial(context.run, draw)
+    return sample
 
 
 def draws():
-    print(f"{'µs':22} {'first':>6} {'floor':>6} {'later':>6} {'outside':>7} {'stock':>6}")
+    cases = {}
     for name, kind in kinds().items():
-        labels, alive = held.adopt(kind.draw) if "held" in name else ({}, ())
-        first, later = in_scopes(kind.draw, StageContext(0, labels, alive))
-        outside = later if name == "rng" else kind.draw
-        costs = microseconds([first, later, outside, kind.stock, kind.seeding], 1000)
-        first, later, outside, stock, seeding = costs
+        stage = StageContext(0, *held.adopt(kind.draw)) if "held" in name else StageContext(0)
+        outside = kind.stock if name == "rng" else kind.draw
+        cases[name] = (
+            first_draw(kind.draw, stage),
+            InScope(kind.draw, stage),
+            outside,
+            kind.stock,
+            kind.seeding,
+        )
+    costs = np.reshape(
+        microseconds([each for case in cases.values() for each in case], 300), (len(cases), -1)
+    )
+    print(f"{'µs':22} {'first':>6} {'floor':>6} {'later':>6} {'outside':>7} {'stock':>6}")
+    for name, (first, later, outside, stock, seeding) in zip(cases, costs, strict=True):
         print(f"{name:22} {first:6.2f} {seeding + stock:6.2f} {later:6.2f} {outside:7.2f} {stock:6.2f}")
 
 
