@@ -120,6 +120,13 @@ def before_draw(generator: ProcessGenerator) -> None:
         _hand_to(loan, sample, self_seeded=self_seeded)
 
 
+def before_possible_draw(generator: ProcessGenerator) -> None:
+    """Call this before code that may draw, and mostly does not. So it gets no warning where it cannot be covered."""
+    if (scope := enclosing()) is not None and alone():
+        with scope.stage.not_counting():
+            before_draw(generator)
+
+
 def before_seeding(generator: ProcessGenerator) -> None:
     """Call this before `generator` is seeded or its state is set."""
     if (scope := _borrower(generator)) is not None:

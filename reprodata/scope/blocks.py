@@ -1,7 +1,10 @@
 """`rd.scope`, `rd.current_rng`, and the one call that patches numpy and Python before the first scope opens."""
 
 import contextlib
+import random
+import sys
 import threading
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -21,10 +24,26 @@ def install() -> None:
     if not _installed:
         with _installing:
             if not _installed:
-                for module in (numpy_generators, python_generators, entropy, children):
-                    module.patch()
+                with _known_to_numba():
+                    for module in (numpy_generators, python_generators, entropy, children):
+                        module.patch()
                 _installed = True
     numpy_generators.follow_global()
+
+
+@contextlib.contextmanager
+def _known_to_numba() -> Iterator[None]:
+    """Once numba has compiled something, it knows these functions by their hashes, which patching changes."""
+    known = {}
+    if registry := sys.modules.get("numba.core.registry"):
+        context = registry.cpu_target.typing_context
+        for module, name in ((random, "random"), (random, "getrandbits"), (np.random, "seed")):
+            with contextlib.suppress(ValueError):
+                known[module, name] = context.resolve_value_type(getattr(module, name))
+    yield
+    for (module, name), kind in known.items():
+        with contextlib.suppress(AssertionError):  # this one has not changed
+            context.insert_global(getattr(module, name), kind)
 
 
 class _Block:

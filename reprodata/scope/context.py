@@ -1,6 +1,7 @@
 """What a scope is, and which one is current."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -21,6 +22,13 @@ class StageContext:
     alive: tuple[object, ...] = ()  # keeps those ids from being reused
     seeder: object = None  # the reader's frameworks.seeding.FrameworkSeeder
     draws: int = 0  # how many streams its scopes have started
+
+    @contextlib.contextmanager
+    def not_counting(self) -> Iterator[None]:
+        """A block that starts a stream only in case it is needed, which is no sign that the stage draws."""
+        draws = self.draws
+        yield
+        self.draws = draws
 
 
 class Scope:

@@ -132,6 +132,10 @@ _WRAPPERS: dict[str, Callable[[Any], object]] = {
     "_legacy_seeding": lambda stock: _under_switch(stock, lambda switch, _: switch.set_normal()),
     "advance": lambda stock: _under_switch(stock, lambda switch, _: None),
     "spawn": _spawning_by_scope,
+    # numba asks for the state's address at each call, and then draws with no lock.
+    **dict.fromkeys(
+        ["ctypes", "cffi"], lambda stock: property(_under_switch(stock.__get__), doc=stock.__doc__)
+    ),
 }
 _wrapped: set[tuple[type, str]] = set()
 

@@ -205,6 +205,32 @@ def test_every_random_function_of_pytorch_is_covered():
     assert set(own) == {torch.rand(1, generator=torch.Generator().manual_seed(1)).item()}
 
 
+def test_a_sample_may_compile_with_pytorch():
+    torch = framework("torch")
+    compiled = torch.compile(lambda ones: ones * torch.rand(1), backend="eager")
+    assert read(lambda _: compiled(torch.ones(1)).item()) == read(lambda _: torch.rand(1).item())
+
+
+def test_a_static_graph_of_paddles_is_covered():
+    paddle = framework("paddle")
+
+    def noisy(ones):
+        return ones * paddle.rand([1])
+
+    graph = paddle.jit.to_static(noisy, full_graph=True)
+    graph(paddle.ones([1]))
+    assert read(lambda _: graph(paddle.ones([1])).item()) == read(lambda _: paddle.rand([1]).item())
+
+
+def test_the_seeds_of_pytorch_and_opencv_never_change():
+    pipeline = rd.Pipeline(range(1))
+    cv2, torch = framework("cv2"), framework("torch")
+    assert list(pipeline.map(lambda _: torch.initial_seed()).reader(1)) == [8726457295958286087]
+    assert list(pipeline.map(lambda _: int(cv2.randu(np.zeros(1, "i4"), 0, 2**30)[0])).reader(1)) == [
+        994183418
+    ]
+
+
 def test_the_list_of_pytorchs_kernels_is_complete():
     torch = framework("torch")
     from reprodata.frameworks.tables.torch import KERNELS
@@ -264,6 +290,9 @@ def test_mindspores_generators_are_covered_or_warn():
             assert read(draw) == first and len(set(first)) == 4 and states.save() == before
         assert read(seeding) == expected and states.save() == before
         assert set(read(lambda _: ms.get_seed())) == {digest(ms.get_seed())}
+        pinned = lambda _: (ms.ops.rand(1), ms.get_seed(), ms.initial_seed())[1:]
+        assert list(rd.Pipeline(range(1)).map(pinned).reader(1)) == [(491353006, 5718800028368389746)]
+        assert before["mindspore"].keys() == {"mindspore", "mindspore operators", "mindspore generator"}
         seeds = []
         read(abs, reseed=[seeds.append])
         expected = [(ds.config.set_seed(seed), digest(crop(image)))[1] for seed in seeds[1::2]]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import reprodata as rd
-from tests.support import run_python
+from tests.support import installed, run_python
 
 BITS = [np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64]
 
@@ -189,3 +189,16 @@ def test_seeding_between_epochs_parts_twins_and_joins_them(make):
     data.crop.seed(2), data.noise.seed(2)
     data[0]
     assert are_twins(list(reader))
+
+
+def test_numba_compiles_and_draws_as_before():
+    installed("numba")
+    run_python("""
+        import random, numba, numpy as np, reprodata as rd
+        draw, rng = numba.njit(lambda rng: rng.random()), np.random.default_rng(0)
+        first = draw(rng)
+        read = lambda function: list(rd.Pipeline(range(3)).map(lambda _: function(rng)).reader(0))
+        assert read(draw) == read(draw.py_func)
+        assert [first, draw(rng)] == np.random.default_rng(0).random(2).tolist()
+        numba.njit(lambda: (np.random.seed(1), random.random(), random.getrandbits(3)))()
+    """)

@@ -4,6 +4,7 @@ Graph mode compiles Python from its source and never calls a primitive's `__call
 keeps its source or is such a `__call__`, and a model compiles as before.
 """
 
+import contextlib
 import functools
 import os
 import re
@@ -25,7 +26,7 @@ from reprodata.frameworks.generator import ProcessGenerator, small_seed
 from reprodata.frameworks.patching import precede_everywhere
 from reprodata.frameworks.tables import Reduced
 from reprodata.keys import Stream
-from reprodata.scope.context import Scope, background, enclosing
+from reprodata.scope.context import Scope, alone, background, enclosing
 
 Tensor = mindspore.Tensor
 Transform = transforms.TensorOperation
@@ -198,11 +199,14 @@ def _call_transform(stock: Callable[..., Any], transform: Any, *values: Any) -> 
 
 
 def _seeded_call(stock: Callable[..., Any], transform: Any, values: tuple[Any, ...], scope: Scope) -> Any:
-    draws = scope.stage.draws
-    seed = DATASET_SEED.seed_of(scope.next_path(DATASET_SEED.word))
-    if not _RANDOM_TRANSFORM.search(type(transform).__name__):
-        scope.stage.draws = draws
-    elif background.get():
+    is_random = any(_RANDOM_TRANSFORM.search(kind.__name__) for kind in type(transform).__mro__)
+    with contextlib.nullcontext() if is_random else scope.stage.not_counting():
+        seed = DATASET_SEED.seed_of(scope.next_path(DATASET_SEED.word))
+    if (
+        not is_random and background.get()
+    ):  # the seed is only a precaution, and the program may be setting its own
+        return stock(transform, *values)
+    if not alone():
         warn(
             "A random MindSpore transform is called on a background thread. Its results are repeatable, but "
             "other threads may see its seed in place of ds.config's. Use worker processes."

@@ -26,6 +26,7 @@ _RANDOM_OPERATORS = re.compile(
     "|(graph|weighted)_sample_neighbors|(graph_khop|tdm)_sampler|top_p_sampling|sampling_id|nce)"
     "(_random)?(_inplace|_batch_size_like)?_?"
 )
+_PROGRAMS = re.compile("(pir_)?run_program")  # a static graph, whose operators run in C++
 _ENGINE_WORDS = 313  # a std::mt19937_64 and its position
 _STATE_IN_2_6 = struct.Struct(f"qQQ{_ENGINE_WORDS}Q")
 
@@ -88,9 +89,13 @@ GENERATORS = (GENERATOR,)
 def watch() -> None:
     """Paddle's functions look their operators up at each call, so each alias of them is seen."""
     draw = functools.partial(seeding.before_draw, GENERATOR)
+    maybe = functools.partial(seeding.before_possible_draw, GENERATOR)
     for module in (paddle._C_ops, paddle._legacy_C_ops):
         for name in filter(_RANDOM_OPERATORS.fullmatch, dir(module)):
             precede(module, name, draw)
+        for name in filter(_PROGRAMS.fullmatch, dir(module)):
+            precede(module, name, maybe)
+    precede(paddle.static.Executor, "run", maybe)
     for name in ("get_state", "initial_seed", "random"):
         precede(core.Generator, name, draw)
     for name in ("manual_seed", "set_state"):

@@ -45,7 +45,7 @@ KERNELS = (
     ),
     *("randperm", "rrelu_with_noise", "rrelu_with_noise_", "uniform_"),
 )
-_KEY = "CustomRNGKeyId"
+_KEY = "TESTING_ONLY_GenericMode"  # the one key that PyTorch keeps free and takes for no back end
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}  # by size
 _libraries: list[object] = []  # their kernels last as long as they do
 
