@@ -205,6 +205,14 @@ def test_every_random_function_of_pytorch_is_covered():
     assert set(own) == {torch.rand(1, generator=torch.Generator().manual_seed(1)).item()}
 
 
+def test_a_torch_generator_that_is_carried_from_sample_to_sample_warns():
+    torch = framework("torch")
+    held = torch.Generator()
+    read(lambda index: [torch.rand(1, generator=held.manual_seed(index)), torch.rand(1, generator=held)])
+    with pytest.warns(rd.ReproducibilityWarning, match="goes on from one to the next"):
+        read(lambda _: torch.rand(1, generator=held))
+
+
 def test_a_sample_may_compile_with_pytorch():
     torch = framework("torch")
     compiled = torch.compile(lambda ones: ones * torch.rand(1), backend="eager")

@@ -6,7 +6,9 @@ operators skip. The key is on only during a job, and only for the job's thread, 
 """
 
 import base64
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from reprodata.frameworks.generator import ProcessGenerator
 from reprodata.frameworks.patching import precede_everywhere
 from reprodata.frameworks.tables import Reduced
 from reprodata.keys import Stream
+from reprodata.scope.context import Scope, enclosing
 
 Tensor = torch.Tensor
 
@@ -47,6 +50,9 @@ KERNELS = (
 )
 _KEY = "TESTING_ONLY_GenericMode"  # the one key that PyTorch keeps free and takes for no back end
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}  # by size
+_last_draws: dict[
+    int, tuple[Scope, Any]
+] = {}  # by a generator's address: the sample, and the state that it left
 _libraries: list[object] = []  # their kernels last as long as they do
 
 
@@ -114,7 +120,9 @@ def _register_kernels() -> seeding.Gate:
             )
             if own is None or own._cdata == torch.default_generator._cdata:
                 seeding.before_draw(GENERATOR)
-            return operator(*args, **kwargs)
+                return operator(*args, **kwargs)
+            with _drawing_from(own):
+                return operator(*args, **kwargs)
         finally:
             gate.set_open(was_open)
 
@@ -125,6 +133,24 @@ def _register_kernels() -> seeding.Gate:
         for operator in (getattr(packet, overload) for overload in packet.overloads()):
             aten.impl(operator, functools.partial(kernel, operator), _KEY)
     return gate
+
+
+@contextlib.contextmanager
+def _drawing_from(generator: Any) -> Iterator[None]:
+    """Warn if a sample takes up a generator of the program's where another sample has left it."""
+    scope = enclosing()
+    if scope is None or (sample := scope.sample).index is None:  # a stream is always read from its start
+        yield
+        return
+    earlier, left_at = _last_draws.get(generator._cdata, (sample, None))
+    if earlier is not sample and torch.equal(left_at, generator.get_state()):
+        warn(
+            "Samples draw from a torch.Generator that goes on from one to the next, so they depend on the workers "
+            "and the order. Leave out generator=, or seed it in each sample from rd.current_rng()."
+        )
+    yield
+    sample.used = True
+    _last_draws[generator._cdata] = sample, generator.get_state()
 
 
 def is_bfloat16(tensor: Any) -> bool:
