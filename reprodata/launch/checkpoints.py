@@ -45,7 +45,7 @@ class Checkpoints:
         rank, world_size = session.rank()
         path = positions.beside(checkpoint, rank)
         try:
-            loaders, lifetimes = saving.expected(session.loaders, before.lifetimes if before else {})
+            loaders, lifetimes = saving.expected(session.loaders)
             saved = Saved(
                 positions.digest_of_file(checkpoint),
                 session.options.seed,
@@ -54,7 +54,7 @@ class Checkpoints:
                 sum(loader.batches for loader in session.loaders) + (before.batches if before else 0),
                 loaders + self._awaited,
                 dict(session.made),
-                lifetimes,
+                (before.lifetimes if before else {}) | lifetimes,
                 generators.save(session.counts) | self._generators_due,
                 before.first_generators if before else self._first_generators,
             )
@@ -115,13 +115,15 @@ class Checkpoints:
         if loader.saved is not None:
             self._awaited.remove(loader.saved)
             loader.loops, loader.left_at = loader.saved.loops, loader.saved.left_at
-            loader.at_saved = False
+            loader.lifetime, loader.at_saved = loader.saved.lifetime, False
             loader.go_to_saved()
-        elif self._saved is not None and self._follows_a_revived(loader, self._saved):
-            warn(
-                f"The program makes a new {loader.kind} for each epoch, which {self.source} was saved too early "
-                "to show. The data is not that of an unbroken run. Resume from a later checkpoint."
-            )
+        elif self._saved is not None:
+            loader.lifetime = self._saved.lifetimes.get(loader.origin.chain)
+            if self._follows_a_revived(loader, self._saved):
+                warn(
+                    f"The program makes a new {loader.kind} for each epoch, which {self.source} was saved too "
+                    "early to show. The data is not that of an unbroken run. Resume from a later checkpoint."
+                )
 
     def _follows_a_revived(self, loader: Loader, saved: Saved) -> bool:
         """Whether a loader that had done its one epoch was taken for one that goes on, and is now replaced."""

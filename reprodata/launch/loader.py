@@ -42,6 +42,9 @@ class Loader:
         self.left_at: list[
             int
         ] = []  # the positions at which the latest two loops were left, or 0 at their end
+        self.lifetime: int | None = (
+            None  # the loops after which the program replaces it, if an earlier run saw that
+        )
         self.saved: SavedLoader | None = None  # a restored position that no loop has begun from yet
         self.at_saved = False  # whether the Reader has been given that position
         self._reader: Callable[[], Callable[[], Reader] | None] = lambda: None

@@ -41,6 +41,7 @@ class Field:
     ENDED: Final = "ended"
     LOOPS: Final = "loops"
     LEFT_AT: Final = "left_at"
+    LIFETIME: Final = "lifetime"
     # Of the generators, beside the frameworks' names:
     PYTHON: Final = "python"
     NUMPY: Final = "numpy"
@@ -56,6 +57,7 @@ class SavedLoader(NamedTuple):
     ended: bool  # whether the program was done with the state's epoch
     loops: int
     left_at: list[int]
+    lifetime: int | None
 
     def apply(self, reader: Reader) -> None:
         """Make the reader's next loop the one that the saved program would have had."""
@@ -85,7 +87,15 @@ _FIELDS = (
     Field.CHECKPOINT, Field.SEED, Field.RANK, Field.WORLD_SIZE, Field.BATCHES, Field.LOADERS, Field.MADE,
     Field.LIFETIMES, Field.GENERATORS, Field.FIRST_GENERATORS,
 )  # fmt: skip
-_LOADER_FIELDS = (Field.CHAIN, Field.NUMBER, Field.STATE, Field.ENDED, Field.LOOPS, Field.LEFT_AT)
+_LOADER_FIELDS = (
+    Field.CHAIN,
+    Field.NUMBER,
+    Field.STATE,
+    Field.ENDED,
+    Field.LOOPS,
+    Field.LEFT_AT,
+    Field.LIFETIME,
+)
 
 
 def beside(checkpoint: Path, rank: int = 0) -> Path:

@@ -65,8 +65,9 @@ def closing_lines(session: Session) -> list[str]:
     lines = [_describe(loaders) for loaders in groups.values()]
     if not lines and session.options.first_pid == os.getpid():
         lines.append("This process read no loader that reprodata knows. Its global generators were seeded.")
-    if session.recording and session.recording.path:
-        lines.append(f"Recorded to {session.recording.path}.")
+    if session.recording and lines:
+        path = session.recording.path
+        lines.append(f"Recorded to {path}." if path else "There were no batches to record.")
     if checkpoints := vars(session).get("checkpoints"):
         if checkpoints.written:
             lines.append(f"Saved the position beside {_count(checkpoints.written, 'file', 'files')}.")

@@ -15,11 +15,8 @@ from reprodata.pipeline.sources import length_of
 from reprodata.reading.reader import Reader
 
 
-def expected(loaders: Sequence[Loader], known: dict[str, int]) -> tuple[list[SavedLoader], dict[str, int]]:
-    """The loaders that will be made again, and the lifetimes of those that get replaced.
-
-    `known` has the lifetimes that an earlier run found.
-    """
+def expected(loaders: Sequence[Loader]) -> tuple[list[SavedLoader], dict[str, int]]:
+    """The loaders that will be made again, and for each chain that replaces its loader, after how many loops."""
     readers = {loader: loader.reader() for loader in loaders}
     made_at = Counter(loader.origin for loader in loaders)
     replaced = [each for each in loaders if readers[each] is None and made_at[each.origin] > 1 and each.loops]
@@ -27,28 +24,31 @@ def expected(loaders: Sequence[Loader], known: dict[str, int]) -> tuple[list[Sav
     busiest = max(loaders, key=lambda loader: loader.batches, default=None)
     saved: list[SavedLoader] = []
     for loader, reader in readers.items():
-        chain = loader.origin.chain
+        lifetime = lifetime_at.get(loader.origin, loader.lifetime)
+        entry = SavedLoader(
+            loader.origin.chain, loader.number, None, False, loader.loops, loader.left_at, lifetime
+        )
         if reader is None:
             if made_at[loader.origin] == 1:
-                saved.append(SavedLoader(chain, loader.number, None, False, 0, []))
+                saved.append(entry._replace(loops=0, left_at=[]))
         elif loader.saved is not None and loader.saved.state is not None:
             saved.append(loader.saved)
         else:
-            entry = _as_it_stands(loader, reader, trains=loader is busiest)
-            between_epochs = entry.ended or not (entry.state or {})[State.POSITION]
-            if not (between_epochs and loader.loops == lifetime_at.get(loader.origin, known.get(chain))):
-                saved.append(entry)
+            state = reader.state_dict()
+            position = state[State.POSITION]
+            ended = position > 0 and _has_ended(loader, reader, position, trains=loader is busiest)
+            if loader.loops != lifetime or (position and not ended):
+                saved.append(entry._replace(state=state, ended=ended))
     while saved and saved[-1].state is None:  # made after all that are in use, and so no part of the set-up
         saved.pop()
-    return saved, known | {origin.chain: loops for origin, loops in lifetime_at.items()}
+    return saved, {origin.chain: loops for origin, loops in lifetime_at.items()}
 
 
-def _as_it_stands(loader: Loader, reader: Reader, *, trains: bool) -> SavedLoader:
-    state = reader.state_dict()
-    position, steps = state[State.POSITION], length_of(reader)
+def _has_ended(loader: Loader, reader: Reader, position: int, *, trains: bool) -> bool:
+    """Whether the program is done with the epoch that `position` lies in."""
+    steps = length_of(reader)
+    if steps is not None and position >= steps * reader.options.shard.world_size:
+        return True
     # A loop that was left goes on only if that was to stop training, and not the program's way to end an epoch.
     habit = len(loader.left_at) == 2 and loader.left_at[0] == loader.left_at[1]
-    interrupted = loader.reading or (trains and not habit)
-    at_end = steps is not None and position >= steps * reader.options.shard.world_size
-    ended = position > 0 and (at_end or not interrupted)
-    return SavedLoader(loader.origin.chain, loader.number, state, ended, loader.loops, loader.left_at)
+    return not loader.reading and (habit or not trains)

@@ -50,7 +50,7 @@ def rank_of(sampler: object) -> int:
 
 
 class DropIn:
-    """The methods of a Reader that every loader offers."""
+    """The methods of a Reader that every loader offers. `Reader` has their arguments, errors and examples."""
 
     _reader: Reader
 

@@ -77,6 +77,18 @@ SCRIPTS = {
             save()
         """,
     ),
+    "a new loader for each evaluation, resumed twice": (
+        [2, 4],
+        """
+        step = load()
+        loader = make()
+        while step < 6:
+            for batch in loader:
+                train(batch)
+                show(step, *make(Data(2)))
+                save()
+        """,
+    ),
     "epochs that are cut short": (
         [6],
         """

@@ -1,0 +1,45 @@
+"""What `reprodata run --seed 7` gives run/train.py.txt, and a position file of version 1. The files never change."""
+
+import json
+import pathlib
+import shutil
+
+import pytest
+
+from tests.launch.support import RUN, call
+from tests.support import installed
+
+FOLDER = pathlib.Path(__file__).with_name("run")
+PINNED = json.loads((FOLDER / "shown.json").read_text())
+POSITION = (FOLDER / "position-v1.json").read_text()
+SECOND_RANK = {"PADDLE_TRAINER_ID": "1", "PADDLE_TRAINERS_NUM": "2"}
+
+
+@pytest.fixture
+def run(tmp_path):
+    shutil.copy(FOLDER / "train.py.txt", tmp_path / "train.py")
+    (tmp_path / "checkpoint").write_text("weights")
+    return lambda mode, **options: call(tmp_path, *RUN, "--seed", 7, "train.py", mode, **options).shown
+
+
+def test_a_seed_keeps_its_global_generators(run):
+    assert run("seeds") == PINNED["seeds"]
+
+
+def test_a_seed_keeps_its_batches_on_one_rank_and_on_two(run, tmp_path):
+    installed("paddle")
+    assert run("train") == PINNED["train"]
+    assert (
+        json.loads((tmp_path / ".checkpoint.reprodata.json").read_text()).keys()
+        >= json.loads(POSITION).keys()
+    )
+    assert run("train", env=SECOND_RANK) == PINNED["second rank"]
+    assert (tmp_path / ".checkpoint.reprodata-rank1.json").exists()
+
+
+def test_a_stored_position_resumes_however_an_editor_has_saved_it(run, tmp_path):
+    installed("paddle")
+    resaved = json.dumps(json.loads(POSITION), indent=1, sort_keys=True).replace("\n", "\r\n")
+    (tmp_path / ".checkpoint.reprodata.json").write_bytes(resaved.encode("utf-8-sig"))
+    rest = PINNED["train"][PINNED["train"].index(["saved"]) + 1 :]
+    assert run("resume")[2:] == rest != []
