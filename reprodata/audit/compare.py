@@ -1,5 +1,6 @@
 """Compare what trials delivered. A column is one field, through all batches."""
 
+import operator
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import zip_longest
@@ -88,6 +89,12 @@ def overlap(one: list[str], other: list[str]) -> float:
 def same_items(one: list[Batch], other: list[Batch], column: str) -> bool:
     """Whether the column holds the same items in both, in whatever order."""
     return any(overlap(a, b) == 1 for a, b in zip(views(one, column), views(other, column), strict=True))
+
+
+def are_moved(one: list[Batch], other: list[Batch], column: str) -> bool:
+    """Whether a good part of the column's items is in both, but at other places."""
+    pairs = zip(views(one, column), views(other, column), strict=True)
+    return any(overlap(a, b) - sum(map(operator.eq, a, b)) / max(len(a), 1) >= 0.25 for a, b in pairs)
 
 
 def is_varied(epoch: list[Batch], column: str) -> bool:

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from reprodata.audit.checks import reruns, seeding, state
+from reprodata.audit.checks import ranks, reruns, seeding, state
+from reprodata.audit.conclusions import ADVICE, conclude
 from reprodata.audit.messages import TRIAL_FOLDER, Conditions, TrialSpec
 from reprodata.audit.probe.target import is_file
-from reprodata.audit.report import FIXES, Check, Finding, Report
+from reprodata.audit.report import Check, Finding, Report
 from reprodata.audit.runner import TrialRunner
 from reprodata.audit.trials import Skip, Trials
 from reprodata.errors import UsageError
@@ -38,6 +39,7 @@ CHECKS = {
     "worker-count": Method(seeding.worker_count, "0, 1 and 2 workers"),
     "same-every-epoch": Method(seeding.same_every_epoch, "epoch 1 against epoch 0"),
     "seed-ignored": Method(seeding.seed_ignored, "four seeds, 0 among them"),
+    "same-across-ranks": Method(ranks.same_across_ranks, "rank 1 against rank 0"),
     "source-mutated": Method(state.source_mutated, "stored data before and after an epoch"),
     "history": Method(state.history, "another access order, another start"),
     "listing-order": Method(reruns.listing_order, "listings in other orders"),
@@ -103,5 +105,4 @@ def _examine(trials: Trials, starting: Callable[[str], None]) -> Report:
         checks[name] = Check(name, "failed" if found else "passed", method.summary)
         if found:
             trials.found[name] = found
-    findings = tuple(trials.found[name] for name in FIXES if name in trials.found)
-    return Report(findings, tuple(checks[name] for name in FIXES))
+    return Report(conclude(trials), tuple(checks[name] for name in ADVICE))

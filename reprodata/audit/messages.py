@@ -1,9 +1,12 @@
 """What the audit asks of one trial, and what the trial hands back. A trial is one run of the target."""
 
+import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import attrs
+
+from reprodata.frameworks.launchers import Rank
 
 TRIAL_FOLDER = "REPRODATA_AUDIT_TRIAL"  # the variable that leads a trial's processes to its folder
 
@@ -31,21 +34,28 @@ class Conditions:
     seed: int | None = None  # None takes the usual one
     true_zero: bool = False  # the seed is a 0 that passes `if seed:`
     workers: int | None = None
+    rank: Rank | None = None
     disturb: bool = False  # other code draws from the global generators
     nudge: Literal["reading", "building"] | None = None  # generators skip ahead before each draw
-    only: tuple[str, ...] | None = None  # the lines to which `entropy` or `listing` applies
+    sets: Literal["sorted", "reversed"] | None = (
+        None  # the order in which the user's code meets a set's items
+    )
+    only: tuple[str, ...] | None = None  # the lines to which `entropy`, `listing`, `nudge` or `sets` applies
     alter: tuple[str, ...] = ()  # the paths of stored data to alter before reading
+    writes: tuple[str, ...] | None = (
+        None  # log the writes to the stored data at these paths, or with none, to all
+    )
+    undo: str | None = None  # what a sample writes from this line on is taken back after it
     epochs: int | None = None
     plan: Plan = "epochs"
     watch: bool = False  # also note generator states, yields and changes to stored data
 
 
-@attrs.frozen
-class Preload:
-    """Modules that a supervisor imports once, so that its forks need not."""
+class Import(NamedTuple):
+    """A module that a supervisor imports once, so that its forks need not."""
 
-    modules: tuple[str, ...] = ()
-    environ: dict[str, str] = attrs.Factory(dict)  # what the target had set before it imported them
+    module: str
+    environ: dict[str, str]  # the variables that the target had set by then
 
 
 @attrs.frozen
@@ -60,20 +70,26 @@ class TrialSpec:
     folder: Path  # the trial's own. Its parent holds the values of all trials' batches.
     fork: bool
     conditions: Conditions = Conditions()
-    preload: Preload = Preload()
+    preload: tuple[Import, ...] = ()
 
 
 EventKind = Literal[
     "draw",
     "clock",
     "outside",  # a reading that cannot be pinned: the pid, a uuid or the system's entropy
-    "hash",
+    "hash",  # a call of hash(), or the use of a set's order
     "listing",
     "truth",  # the seed was tested with `if seed:`
     "start",  # of a thread or process
     "work",  # a worker entered one of the user's functions
     "yield",
     "reuse",  # an array that had been yielded has changed
+    "write",
+    "unordered",  # a call that hands out results as they come
+    "put",
+    "get",
+    "made",  # a library's dataset, loader, sampler or random transform
+    "parameter",  # a use of the seed, the workers or the rank
 ]
 
 
@@ -89,7 +105,9 @@ class Event(NamedTuple):
     shared: bool = False  # a draw from a global generator
     unseeded: bool = False
     origin: str | None = None  # where the generator was seeded
-    state: str | None = None  # a digest of the generator's state, or of the value that was yielded
+    state: str | None = (
+        None  # identifies the generator's state, the value, the queue, the class or the variable
+    )
     age: int = 0  # draws since the generator was seeded
 
 
@@ -128,6 +146,11 @@ class Change:
     element: tuple[int, ...] | None = None
     values: tuple[str, str] | None = None
 
+    @property
+    def family(self) -> str:
+        """What it has in common with the same store of other rows."""
+        return re.sub(r"\[\d+\]", "[]", self.path)
+
 
 @attrs.frozen
 class Traits:
@@ -138,6 +161,7 @@ class Traits:
     indexed: bool = False  # it, or the dataset in a stock loader, can be read by index
     stock: bool = False  # a framework's own loader, round a dataset of the user's
     mindspore: bool = False
+    reprodata: bool = False  # a pipeline of ours is in use
     calendar: bool = False  # the user's code has imported datetime, whose clock cannot be pinned
     hidden_draws: bool = False  # it draws in compiled code
     hidden_entropy: bool = False  # and nothing has seeded that
@@ -167,5 +191,11 @@ class Failure:
     message: str
 
 
-# A trial that hands back a Preload has met an import that its supervisor should do, and is to be run again.
+@attrs.frozen
+class Preload:
+    """The target makes slow imports that its supervisor should do. The trial is to be run again."""
+
+    imports: tuple[Import, ...]
+
+
 Outcome = TrialResult | Failure | Preload

@@ -15,8 +15,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from reprodata.audit.messages import Event, Failure, Outcome, Preload, TrialResult, TrialSpec
+from reprodata.audit.messages import Event, Failure, Import, Outcome, Preload, TrialResult, TrialSpec
 from reprodata.errors import UsageError
+
+_QUIET = {"NO_ALBUMENTATIONS_UPDATE": "1"}  # it would ask PyPI for its latest version in each process
 
 
 class TrialError(UsageError):
@@ -28,7 +30,7 @@ class TrialRunner:
 
     def __init__(self) -> None:
         self._supervisors: dict[tuple[int, int], subprocess.Popen[str]] = {}
-        self.loaded: tuple[str, ...] = ()  # the modules that its supervisors have imported
+        self.loaded: tuple[Import, ...] = ()  # what its supervisors have imported
         self._busy: subprocess.Popen[str] | None = None
 
     def prepare(self, spec: TrialSpec) -> None:
@@ -61,15 +63,14 @@ class TrialRunner:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 text=True,
-                env={**os.environ, "PYTHONHASHSEED": str(spec.conditions.hash_seed)},
+                env={**_QUIET, **os.environ, "PYTHONHASHSEED": str(spec.conditions.hash_seed)},
                 start_new_session=True,  # Ctrl-C must leave it alive to clean up.
             )
         supervisor = self._supervisors[key]
         assert supervisor.stdin is not None
-        self.loaded = spec.preload.modules
-        preload = spec.preload if spec.fork else Preload()
+        self.loaded = spec.preload
         with contextlib.suppress(OSError):  # A dead supervisor shows when its answer is read.
-            print(json.dumps([preload.modules, preload.environ, folder]), file=supervisor.stdin, flush=True)
+            print(json.dumps([spec.preload if spec.fork else (), folder]), file=supervisor.stdin, flush=True)
         return supervisor
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 A target may hang, start workers of its own, or be running when the audit is killed. So each trial is a process group
 below a supervisor, which has a session of its own and on Linux adopts the trial's orphans. The supervisor never
-touches the target. It imports the frameworks once, so that each forked trial is spared that.
+touches the target. It does the slow imports once, so that each forked trial is spared that.
 
 The invariant: when it answers an order, no process of that trial is left. When its standard input closes, however the
 audit ended, it stops the current trial and leaves.
@@ -22,8 +22,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from reprodata.audit.messages import TRIAL_FOLDER, Preload, TrialSpec
-from reprodata.audit.probe import process, reading
+from reprodata.audit.messages import TRIAL_FOLDER, Import, TrialSpec
+from reprodata.audit.probe import preloading, process, reading
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -41,7 +41,7 @@ def _spec_in(folder: str) -> TrialSpec:
 def _run_trial(spec: TrialSpec) -> NoReturn:
     trial = process.TrialProcess(spec)
     try:
-        trial.finish(reading.read_factory(trial))
+        trial.succeed(reading.read_factory(trial))
     except BaseException as error:
         trial.fail(error)
 
@@ -54,8 +54,8 @@ def _serve() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # A trial's orphans become ours.
     for line in orders:
-        modules, environ, folder = json.loads(line)
-        process.preload(Preload(tuple(modules), environ))
+        imports, folder = json.loads(line)
+        preloading.preload(Import(*each) for each in imports)
         if folder is not None:
             spec = _spec_in(folder)
             trial = _start(spec, (orders.fileno(), answers.fileno()))

@@ -9,10 +9,9 @@ from attrs import evolve
 
 from reprodata.audit import compare
 from reprodata.audit.messages import Conditions, Difference, Event, Preload, TrialResult, TrialSpec
-from reprodata.audit.report import FIXES, Finding
+from reprodata.audit.report import Finding
 from reprodata.audit.runner import TrialError, TrialRunner
-
-_SUSPECTS = 12  # lines tried one by one
+from reprodata.frameworks.tables import WITH_TENSORS
 
 
 class Skip(Exception):
@@ -23,7 +22,7 @@ class Trials:
     """Runs a trial for each set of conditions that a check asks for, once. `base` is the one that pins everything."""
 
     def __init__(self, spec: TrialSpec, runner: TrialRunner) -> None:
-        self._spec, self._runner = evolve(spec, preload=Preload(runner.loaded)), runner
+        self._spec, self._runner = evolve(spec, preload=runner.loaded), runner
         self._results: dict[Conditions, TrialResult | TrialError] = {}
         self._folders = (spec.folder / f"trial-{number}" for number in itertools.count())
         self.values = spec.folder
@@ -39,7 +38,7 @@ class Trials:
 
     @property
     def has_framework(self) -> bool:
-        return bool(self._spec.preload.modules)
+        return any(each.module in WITH_TENSORS for each in self._spec.preload)
 
     def _spec_for(self, conditions: Conditions) -> TrialSpec:
         return evolve(self._spec, conditions=conditions, folder=next(self._folders))
@@ -59,7 +58,7 @@ class Trials:
                 self._results[conditions] = TrialError(f"with {named}, {error}") if named else error
             else:
                 if isinstance(outcome, Preload):
-                    self._spec = evolve(self._spec, preload=outcome)
+                    self._spec = evolve(self._spec, preload=outcome.imports)
                 else:
                     self._results[conditions] = outcome
         if isinstance(result := self._results[conditions], TrialError):
@@ -84,6 +83,13 @@ class Trials:
     def watched(self) -> TrialResult:
         """The trial under `inline` that notes all it can."""
         return self.run(evolve(self.inline, watch=True))
+
+    @property
+    def inline_noise(self) -> set[str]:
+        """The columns that differ between trials under `inline`. With no other thread, timing is no part of that."""
+        if not self.noise or self.watched.did("start") or self.base.traits.mindspore:
+            return self.noise
+        return self.differing(self.watched, self.run(evolve(self.inline, process=1)))
 
     @functools.cached_property
     def draws(self) -> list[Event]:
@@ -131,14 +137,22 @@ class Trials:
             ignored = {*ignored, *self.differing(result, self.run(evolve(conditions, repeat=True)))}
         return self.first(reference, result, ignored)
 
-    def blame(self, suspects: Iterable[Event], conditions: Conditions) -> Event | None:
-        """The first suspect whose line alone makes the difference that `conditions` make."""
-        lines = {event.where: event for event in suspects if event.where}
-        if len(lines) > 1:
-            for where, event in list(lines.items())[:_SUSPECTS]:
-                if self.effect(evolve(conditions, only=(where,)), self.noise):
-                    return event
-        return next(iter(lines.values()), None)
+    def blame(
+        self, suspects: Iterable[Event], conditions: Conditions, reference: TrialResult | None = None
+    ) -> Event | None:
+        """The first suspect whose line makes a difference under `conditions`, found by halving. None if none does."""
+        events = {event.where: event for event in suspects if event.where}
+        lines = tuple(events)
+
+        def matters(only: tuple[str, ...]) -> bool:
+            return self.effect(evolve(conditions, only=only), self.noise, reference) is not None
+
+        with contextlib.suppress(TrialError):
+            while len(lines) > 1:
+                half = len(lines) // 2
+                lines = lines[:half] if matters(lines[:half]) else lines[half:]
+            return events[lines[0]] if lines and matters(lines) else None
+        return None
 
     def require_stable_column(self, ignored: Collection[str]) -> None:
         """Skip the check if it would have no column left to judge."""
@@ -147,11 +161,9 @@ class Trials:
 
 
 def finding(cause: str, detail: str, at: Difference, event: Event | None = None) -> Finding:
-    """A finding that shows first `at` a place, and is due to the line of `event`."""
+    """A finding that shows first `at` a place, and is due to the line of `event`. Its fix comes later."""
     where, thread = (event.where, event.thread) if event and event.where else (None, None)
-    return Finding(
-        cause, detail, at.epoch, at.step, at.field, at.element, at.values, where, thread, FIXES[cause]
-    )
+    return Finding(cause, detail, at.epoch, at.step, at.field, at.element, at.values, where, thread, fix="")
 
 
 def seeding(draw: Event) -> Event:

@@ -1,8 +1,11 @@
 """`reprodata audit`: run a loader under changing conditions and name the cause."""
 
+import contextlib
 import json
 import signal
 import sys
+import threading
+from collections.abc import Callable, Iterator
 
 import click
 from rich.console import Console
@@ -13,6 +16,7 @@ from reprodata.audit import engine
 from reprodata.audit.report import Finding, Report
 
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
+_PATIENCE = 5.0  # seconds for which an audit stays silent where there is no terminal
 
 
 @click.command("audit")
@@ -25,16 +29,13 @@ def command(target: str, batches: int, epochs: int, timeout: float, style: str) 
     """Say whether a loader is reproducible, where it first differs, and why.
 
     TARGET is file.py:name or module:name: a loader, or a function or class that builds one. Its parameters
-    `seed` and `workers`, if it has them, are varied.
+    `seed`, `workers`, `rank` and `world_size`, if it has them, are varied.
     """
     # Unwinding ends the subprocesses and removes their files.
     before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-            task = bar.add_task("first runs", total=len(engine.CHECKS) + 1)
-            report = engine.audit(
-                target, batches, epochs, timeout, lambda name: bar.update(task, advance=1, description=name)
-            )
+        with _progress() as starting:
+            report = engine.audit(target, batches, epochs, timeout, starting)
     finally:
         signal.signal(signal.SIGTERM, before)
     if style == "json":
@@ -44,18 +45,46 @@ def command(target: str, batches: int, epochs: int, timeout: float, style: str) 
     click.get_current_context().exit(0 if report.stable else 1)
 
 
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    """Shows each check as it starts: as a bar on a terminal, and else as a line, once the audit proves slow."""
+    if sys.stderr.isatty():
+        with Progress(console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task("first runs", total=len(engine.CHECKS) + 1)
+            yield lambda name: bar.update(task, advance=1, description=name)
+        return
+    stages = ["first runs"]
+    timer = threading.Timer(_PATIENCE, lambda: click.echo(f"Auditing: {stages[-1]}", err=True))
+
+    def starting(name: str) -> None:
+        stages.append(name)
+        if timer.finished.is_set():
+            click.echo(f"Auditing: {name}", err=True)
+
+    timer.start()
+    try:
+        yield starting
+    finally:
+        timer.cancel()
+
+
 def _show(report: Report, console: Console) -> None:
     for check in report.checks:
         console.print(
             Text.assemble((f"{check.status:8}", _STYLES[check.status]), f"{check.name:18}{check.detail}")
         )
     for finding in report.findings:
+        if finding.symptom_of:
+            console.print(Text.assemble((f"  {'also':7}", "bold"), f"{finding.cause}: {finding.detail}"))
+            continue
         console.print(Text.assemble("\n", (finding.cause, "bold red"), f": {finding.detail}"))
         for label, text in _lines(finding):
             console.print(Text.assemble((f"  {label:7}", "bold"), text))
     skipped = sum(check.status == "skipped" for check in report.checks)
     verdict = (
-        "Stable" if report.stable else f"Not stable: {', '.join(found.cause for found in report.findings)}"
+        "Stable"
+        if report.stable
+        else f"Not stable: {', '.join(found.cause for found in report.findings if not found.symptom_of)}"
     )
     console.print(
         Text(f"\n{verdict}." + f" {skipped} of {len(report.checks)} checks were not run." * bool(skipped))

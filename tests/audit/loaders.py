@@ -1,6 +1,7 @@
 """Loaders that have never heard of reprodata. `expect` gives each one's causes, and `# <-` its line.
 
-A mark outside the loader's own code has the loader's name after it.
+The first cause is the first finding's. One that starts with `>` is a symptom of it. A mark outside
+the loader's own code has the loader's name after it.
 """
 
 import datetime
@@ -19,15 +20,10 @@ from pathlib import Path
 import numpy as np
 
 FOLDER = Path(np.__file__).parent / "random"
-EXPECTED = {}
 
 
 def expect(*causes):
-    def register(loader):
-        EXPECTED[loader.__name__] = set(causes)
-        return loader
-
-    return register
+    return lambda loader: loader
 
 
 def prefetched(items):
@@ -165,7 +161,7 @@ def seeded_by_worker(seed=0, workers=1):
 
 @expect("worker-count")
 def sharded_by_worker(workers):
-    return [index for worker in range(workers) for index in range(worker, 12, workers)]
+    return [index for worker in range(workers) for index in range(worker, 12, workers)]  # <-
 
 
 @expect("duplicate-draws")
@@ -248,7 +244,7 @@ def zero_unseeded(seed=-1):
 
 @expect("hash-order")
 def labels_from_set():
-    labels = {name: index for index, name in enumerate({"cat", "dog"})}
+    labels = {name: index for index, name in enumerate({"cat", "dog"})}  # <-
     return [labels[name] for name in ("cat", "dog", "dog")]
 
 
@@ -278,8 +274,8 @@ def completed_first():
 
 @expect("arrival-order")
 def unordered_pool():
-    with multiprocessing.Pool(2) as pool:  # <-
-        yield from pool.imap_unordered(abs, range(12))
+    with multiprocessing.Pool(2) as pool:
+        yield from pool.imap_unordered(abs, range(12))  # <-
 
 
 @expect("history")
@@ -290,7 +286,7 @@ class CallCounter:
         return 8
 
     def __getitem__(self, index):
-        self.calls += 1
+        self.calls += 1  # <-
         return index * 100 + self.calls
 
 
@@ -312,7 +308,7 @@ def mixed_with_recent():
     def reader():
         for index in range(8):
             yield index + recent[-1]
-            recent.append(index / 2)
+            recent.append(index / 2)  # <-
 
     return reader
 
@@ -347,7 +343,7 @@ class ScaledInPlace:
 
     def __getitem__(self, index):
         image = self.images[index]
-        image /= 255
+        image /= 255  # <-
         return image
 
 
@@ -357,7 +353,7 @@ def records_rewritten():
 
     def reader():
         for record in records:
-            record["box"] = [2 * side for side in record["box"]]
+            record["box"] = [2 * side for side in record["box"]]  # <-
             yield dict(record)
 
     return reader
@@ -369,7 +365,7 @@ def tokens_appended():
 
     def reader():
         for tokens in sentences:
-            tokens.append(0)
+            tokens.append(0)  # <-
             yield np.array(tokens)
 
     return reader
@@ -384,7 +380,7 @@ class BoxesGrown:
         return 8
 
     def __getitem__(self, index):
-        self.boxes[index].width *= 2
+        self.boxes[index].width *= 2  # <-
         return self.boxes[index].width
 
 
@@ -396,7 +392,7 @@ class EpochFromCalls:
         return 8
 
     def __getitem__(self, index):
-        self.calls += 1
+        self.calls += 1  # <-
         return index + self.calls // len(self)
 
 
@@ -406,3 +402,106 @@ def four_at_once():
     for name, word in zip(os.listdir(FOLDER), {"a", "be", "cat", "deer"}, strict=False):
         buffer[:] = rng.random(2) + len(word)
         yield name, buffer
+
+
+@expect("hash-order")
+def one_set_of_several():
+    names = ["ant", "bee", "cat", "deer"]
+    lengths = {name: len(name) for name in set(names)}
+    kept = sorted(list(set(names) - {"ant"}))  # noqa: C414
+    classes = list(set(names))  # <-
+    return [(classes.index(name), lengths[name]) for name in kept]
+
+
+@expect("hash-order")
+def popped_from_set():
+    left = {Path(name) for name in "abcdef"}
+    while left:
+        yield left.pop().name  # <-
+
+
+@expect("arrival-order")
+def one_queue_for_all():
+    tasks, results = queue.Queue(), queue.Queue()
+
+    def work():
+        for _ in range(6):
+            results.put(2 * tasks.get())
+
+    for index in range(12):
+        tasks.put(index)
+    for _ in range(2):
+        threading.Thread(target=work).start()
+    for _ in range(12):
+        yield results.get()  # <-
+
+
+@expect("history")
+class CounterAmongHarmlessWrites:
+    def __init__(self):
+        self.cache, self.step, self.reads = {}, 0, 0
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        self.cache.setdefault(index, 10 * index)
+        self.step += 1  # <-
+        self.reads += 1
+        return self.cache[index] + self.step
+
+
+def _centre(image, scratch):
+    scratch[:] = image.mean()
+    np.subtract(image, scratch / 2, out=image)  # <- written_by_a_helper
+
+
+@expect("source-mutated")
+def written_by_a_helper():
+    a_scratch, images = np.zeros(3), np.arange(24.0).reshape(8, 3) + 1
+
+    def reader():
+        for image in images:
+            _centre(image, a_scratch)
+            yield image.copy()
+
+    return reader
+
+
+@expect()
+def shared_order_and_own_draws(seed=0, rank=0, world_size=1):
+    order, noise = random.Random(seed), np.random.default_rng([seed, rank])
+
+    def reader():
+        left = list(range(24))
+        shuffled = [left.pop(order.randrange(len(left))) for _ in range(24)]
+        for index in shuffled[rank::world_size]:
+            yield index, noise.random()
+
+    return reader
+
+
+@expect()
+def draws_for_all_and_keeps_its_share(rank, world_size):
+    rng = np.random.default_rng(5)
+    return lambda: itertools.islice((index + rng.random() for index in range(16)), rank, None, world_size)
+
+
+@expect("same-across-ranks")
+def one_seed_for_all_ranks(rank=0, world_size=1):
+    rng = np.random.default_rng(5)  # <-
+    return lambda: (index + rng.random() for index in range(rank, 16, world_size))
+
+
+@expect("same-across-ranks")
+def one_generator_without_the_rank(rank=None, world_size=None):
+    noise = np.random.default_rng([5, rank or 0])
+    flips = random.Random(5)  # <-
+    share = range(rank or 0, 24, world_size or 1)
+    return lambda: ((index, noise.random(), flips.random() < 0.5) for index in share)
+
+
+@expect("same-across-ranks")
+def never_split(rank, world_size):
+    print(f"rank {rank} of {world_size}")  # <-
+    return list(range(8))

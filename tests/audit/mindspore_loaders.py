@@ -13,7 +13,7 @@ def mindspore_evaluation():
 
 @expect("unseeded")
 def mindspore_default_shuffle():
-    return ds.GeneratorDataset(ROWS, ["x"]).batch(4)
+    return ds.GeneratorDataset(ROWS, ["x"]).batch(4)  # <-
 
 
 @expect("shared-global")

@@ -26,7 +26,7 @@ class Held(paddle.io.Dataset):
         return np.full(2, index + (self.rng.rand() if self.rng else 0), "float32")  # <- paddle_held_generator
 
 
-@expect("duplicate-draws", "same-every-epoch")
+@expect("duplicate-draws", ">same-every-epoch")
 def paddle_held_generator():
     return paddle.io.DataLoader(Held(np.random.RandomState(0)), batch_size=2, num_workers=2)
 
@@ -42,3 +42,9 @@ def paddle_adapter(seed=0, workers=0):
 
     dataset = Held(np.random.RandomState(0))
     return DataLoader(dataset, batch_size=4, shuffle=True, num_workers=workers, seed=seed)
+
+
+@expect("arrival-order")
+def unordered_xmap():
+    in_order = paddle.reader.xmap_readers(abs, lambda: range(12), 1, 4, order=True)
+    return paddle.reader.xmap_readers(lambda n: 2 * n, in_order, 2, 4)  # <-

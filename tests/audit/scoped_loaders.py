@@ -42,3 +42,45 @@ def half_wrapped(seed=0):
             yield sample + np.random.rand()  # <-
 
     return reader
+
+
+class Images:
+    def __init__(self):
+        self.images = [np.ones(3) for _ in range(300)]
+
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        image = self.images[-index]
+        image *= 2  # <- written_under_a_reader
+        return image.copy()
+
+
+@expect("source-mutated", ">worker-count")
+def written_under_a_reader(seed=0, workers=0):
+    return rd.Pipeline(Images()).shuffle().batch(4).reader(seed=seed, workers=workers)
+
+
+class Warmup:
+    calls = 0
+
+    def __call__(self, value):
+        self.calls += 1  # <- counter_in_a_stage
+        return value * self.calls
+
+
+@expect("history")
+def counter_in_a_stage():
+    return rd.Pipeline(range(12)).map(Warmup()).batch(4).reader(seed=0)
+
+
+@expect()
+def sharded(seed=0, rank=0, world_size=1):
+    return rd.Pipeline(range(24)).shuffle().map(augment).reader(seed=seed, shard=rd.Shard(rank, world_size))
+
+
+@expect("same-across-ranks")
+def split_before_the_reader(seed=0, rank=0, world_size=1):
+    share = range(rank, 24, world_size)  # <-
+    return rd.Pipeline(share).map(lambda index: (index, np.random.rand())).reader(seed=seed)

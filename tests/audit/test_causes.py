@@ -9,7 +9,6 @@ import pytest
 from reprodata.audit.checks import reruns
 from reprodata.audit.engine import CHECKS, audit
 from reprodata.audit.runner import TrialRunner
-from tests.audit.loaders import EXPECTED
 from tests.support import installed
 
 HERE = Path(__file__).parent
@@ -25,7 +24,7 @@ def expectations(file):
                 number for number in range(node.lineno, node.end_lineno + 1) if lines[number].endswith("# <-")
             ]
             named = [number for number, line in lines.items() if line.endswith(f"# <- {node.name}")]
-            causes = {cause.value for cause in expect.args}
+            causes = [cause.value for cause in expect.args]
             cases.append(pytest.param(node.name, causes, next(iter(own + named), None), id=node.name))
     return cases
 
@@ -37,17 +36,22 @@ def runner():
 
 
 def assert_verdict(runner, file, name, causes, line):
-    report = audit(f"{HERE / file}:{name}", 16, 2, 60, runner=runner)
-    assert {finding.cause for finding in report.findings} == causes, name
-    assert {check.name for check in report.checks if check.status == "failed"} == causes
+    with pytest.MonkeyPatch.context() as patch:
+        if "hash-order" not in causes:  # each hash seed costs an interpreter
+            patch.setattr(reruns, "hash_seeds", lambda trials: range(1, 2))
+        report = audit(f"{HERE / file}:{name}", 16, 2, 60, runner=runner)
+    assert [">" * bool(finding.symptom_of) + finding.cause for finding in report.findings] == causes, name
+    failed = {check.name for check in report.checks if check.status == "failed"}
+    assert failed == {cause.lstrip(">") for cause in causes}
+    assert all(finding.where for finding in report.findings), name
     if line is not None:
         assert report.findings[0].where == f"{HERE / file}:{line}", name
     return report
 
 
 def test_each_cause_has_two_loaders_of_its_own():
-    for cause in CHECKS:
-        assert list(EXPECTED.values()).count({cause}) >= 2
+    causes = [case.values[1] for case in expectations("loaders.py")]
+    assert [cause for cause in CHECKS if causes.count([cause]) < 2] == []
 
 
 class TestPlainLoaders:
@@ -59,14 +63,18 @@ class TestPlainLoaders:
 
     @pytest.mark.parametrize(("name", "causes", "line"), expectations("scoped_loaders.py"))
     def test_a_reader_gets_only_what_scopes_cannot_cure(self, runner, name, causes, line):
-        assert_verdict(runner, "scoped_loaders.py", name, causes, line)
+        report = assert_verdict(runner, "scoped_loaders.py", name, causes, line)
+        assert not any(
+            "rd.Pipeline" in finding.fix or "rd.wrap" in finding.fix for finding in report.findings
+        )
 
     def test_a_race_gives_the_same_report_every_time(self, runner):
         one, other = (
-            assert_verdict(runner, "loaders.py", "global_on_thread", {"shared-global"}, None)
+            assert_verdict(runner, "loaders.py", "global_on_thread", ["shared-global"], None)
             for _ in range(2)
         )
         assert one == other
+        assert "rd.wrap" in one.findings[0].fix
         (finding,) = one.findings
         assert (finding.epoch, finding.step, finding.element, finding.thread) == (0, 0, (0,), "prefetch")
         # Undisturbed, the thread draws the first number of its seed.
@@ -76,10 +84,8 @@ class TestPlainLoaders:
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("library", ["paddle", "mindspore", "torch"])
-def test_stock_loaders_get_their_causes(library, monkeypatch):
+def test_stock_loaders_get_their_causes(library):
     installed(library)
-    # Each hash seed costs an import of the framework, and the plain loaders try them all.
-    monkeypatch.setattr(reruns, "hash_seeds", lambda trials: range(1, 2))
     with contextlib.closing(TrialRunner()) as runner:
         for case in expectations(f"{library}_loaders.py"):
             assert_verdict(runner, f"{library}_loaders.py", *case.values)

@@ -10,12 +10,16 @@ from click.testing import CliRunner
 
 from reprodata import UsageError
 from reprodata.audit import check, engine
+from reprodata.audit.checks import reruns
+from reprodata.cli import audit as cli
 from reprodata.cli import main
+from tests.support import installed
 
 
 @pytest.fixture
 def audit(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cli, "_PATIENCE", 600)  # a busy machine must not add lines of progress
 
     def run(source, *options, target="data.py:make"):
         (tmp_path / "data.py").write_text(textwrap.dedent(source))
@@ -39,14 +43,14 @@ def test_json_is_alone_on_standard_output_and_names_skipped_checks(audit, capfd)
     assert [finding[key] for key in ("cause", "epoch", "step", "field")] == ["unseeded", 0, 0, "image"]
     assert finding["where"].endswith("data.py:6")
     skipped = {check["name"] for check in report["checks"] if check["status"] == "skipped"}
-    assert skipped == {"seed-ignored", "worker-count"}
+    assert skipped == {"seed-ignored", "worker-count", "same-across-ranks"}
 
 
 def test_a_clean_loader_exits_0_with_a_plain_row_for_each_check(audit):
     result = audit("make = [1, 2, 3]")
     assert result.exit_code == 0
     assert "\x1b" not in result.output
-    assert sorted(line.split()[1] for line in result.stdout.splitlines()[:12]) == sorted(engine.CHECKS)
+    assert sorted(line.split()[1] for line in result.stdout.splitlines()[:13]) == sorted(engine.CHECKS)
 
 
 @pytest.mark.parametrize(
@@ -80,9 +84,8 @@ def test_bounds_must_be_positive(option):
 
 def test_a_closure_is_audited_from_python():
     words = ["ant", "bee", "cat"]
-    (finding,) = check(lambda: sorted(words, key=lambda word: hash(word))).findings
-    assert finding.cause == "hash-order"
-    assert finding.where.startswith(f"{__file__}:")
+    (finding,) = check(lambda: list(set(words))).findings
+    assert (finding.cause, finding.where) == ("hash-order", f"{__file__}:{sys._getframe().f_lineno - 1}")
 
 
 @pytest.mark.parametrize("fork", {False, engine.FORK})
@@ -113,3 +116,21 @@ def test_nothing_outlives_a_killed_audit(tmp_path):
     assert stray in [process.pid for process in family]
     # The first is the supervisor. It is an orphan now, and not every container's init reaps those.
     assert psutil.wait_procs(family[1:], timeout=60)[1] == []
+
+
+def test_slow_libraries_are_imported_once_and_a_slow_audit_shows_progress(audit, tmp_path, monkeypatch):
+    installed("scipy")
+    monkeypatch.setattr(cli, "_PATIENCE", 0)
+    source = """
+        import os, sys
+        with open("imported", "a") as log:
+            print("scipy.fft" in sys.modules, os.environ["NO_ALBUMENTATIONS_UPDATE"], file=log)
+        import scipy.fft
+        make = [1, 2, 3]
+    """
+    monkeypatch.delenv("NO_ALBUMENTATIONS_UPDATE", raising=False)
+    monkeypatch.setattr(reruns, "hash_seeds", lambda trials: range(0))
+    result = audit(source)
+    assert (result.exit_code, result.stderr.splitlines()[-1]) == (0, "Auditing: hash-order")
+    first, *later = (tmp_path / "imported").read_text().splitlines()
+    assert (first, set(later)) == ("False 1", {f"{engine.FORK} 1"})

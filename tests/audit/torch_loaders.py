@@ -11,4 +11,4 @@ def seeded_shuffle(seed=0):
 
 @expect("same-every-epoch")
 def missing_set_epoch():
-    return DataLoader(range(12), batch_size=4, sampler=DistributedSampler(range(12), 1, 0))
+    return DataLoader(range(12), batch_size=4, sampler=DistributedSampler(range(12), 1, 0))  # <-

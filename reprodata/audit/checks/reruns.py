@@ -1,6 +1,7 @@
 """Causes that make two runs differ when nothing about the target changed."""
 
 import time
+from collections import defaultdict
 
 from attrs import evolve
 
@@ -89,13 +90,9 @@ def unseeded(trials: Trials) -> Finding | None:
         trials.unseeded |= trials.differing(base, trial) - trials.noise
     for number, trial in enumerate(varied, 1):
         if at := trials.first(base, trial, trials.noise):
-            culprit = trials.blame(suspects, Conditions(entropy=number))
-            shared = [draw for draw in base.did("draw") if draw.shared and draw.where]
-            if shared and trials.first(
-                base, trials.run(Conditions(entropy=number, only=("global",))), trials.noise
-            ):
-                culprit = min(shared, key=lambda draw: not draw.unseeded)
-            return finding("unseeded", detail, at, culprit)
+            return finding(
+                "unseeded", detail, at, _unseeded_line(trials, suspects, Conditions(entropy=number))
+            )
     reaching = [seeding(draw) for draw in draws if draw.where]
     if trials.noise - trials.overwritten and (reaching or not _is_race(trials)):
         trials.unseeded |= trials.noise if not _is_race(trials) else trials.noise - _reordered(trials)
@@ -108,6 +105,14 @@ def unseeded(trials: Trials) -> Finding | None:
             if trials.unseeded and (at := trials.first(base, trial, trials.overwritten)):
                 return finding("unseeded", detail, at, next(iter(culprits), None))
     return None
+
+
+def _unseeded_line(trials: Trials, suspects: list[Event], conditions: Conditions) -> Event | None:
+    """A draw from a global generator that nobody seeded, or else the line where entropy or the time comes in."""
+    shared = [draw for draw in trials.base.did("draw") if draw.shared and draw.where]
+    if shared and trials.effect(evolve(conditions, only=("global",)), trials.noise):
+        return min(shared, key=lambda draw: (not draw.unseeded, draw.epoch is None))
+    return trials.blame(suspects, conditions)
 
 
 def arrival_order(trials: Trials) -> Finding | None:
@@ -125,11 +130,22 @@ def arrival_order(trials: Trials) -> Finding | None:
         if columns and (
             at := trials.first(trials.base, trial, (trials.noise - columns) | trials.overwritten)
         ):
-            culprit = next(
-                (event for event in trials.base.did("start") + trial.did("work") if event.where), None
+            detail = "The data depends on which worker finishes first."
+            # Where the items change too, a write may be what the workers race for.
+            return finding(
+                "arrival-order", detail, at, _by_timing(trials.base, trial, bool(_reordered(trials)))
             )
-            return finding("arrival-order", "The data depends on which worker finishes first.", at, culprit)
     return None
+
+
+def _by_timing(base: TrialResult, jittered: TrialResult, reordered: bool) -> Event | None:
+    """The call that hands out results as they come, or the read of a queue that several workers fill."""
+    fillers = defaultdict(set)
+    for put in base.did("put"):
+        fillers[put.state].add(put.worker)
+    shared = [get for get in base.did("get") if len(fillers[get.state]) > 1]
+    workers = base.did("start") + jittered.did("work") if reordered else []
+    return next((event for event in (*base.did("unordered"), *shared, *workers) if event.where), None)
 
 
 def shared_global(trials: Trials) -> Finding | None:
@@ -161,7 +177,10 @@ def hash_order(trials: Trials) -> Finding | None:
     trials.require_stable_column(trials.noise)
     for seed in hash_seeds(trials):
         if at := trials.effect(Conditions(hash_seed=seed), trials.noise):
-            culprit = next(iter(trials.run(Conditions(hash_seed=seed)).did("hash")), None)
+            in_order = trials.attempt(Conditions(sets="sorted"))
+            culprit = trials.blame(
+                in_order.did("hash") if in_order else (), Conditions(sets="reversed"), in_order
+            )
             return finding("hash-order", f"PYTHONHASHSEED=0 and {seed} deliver different data.", at, culprit)
     return None
 

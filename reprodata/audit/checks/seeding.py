@@ -25,8 +25,10 @@ def worker_count(trials: Trials) -> Finding | None:
     """Read with 0, 1 and 2 workers."""
     usual = _require(trials, "workers")
     for count in sorted({trials.inline.workers or 0, 1, 2} - {usual}):
-        if at := trials.effect(Conditions(workers=count, watch=True), trials.unstable):
-            culprit = next(map(seeding, trials.draws), None)
+        conditions = Conditions(workers=count, watch=True)
+        if at := trials.effect(conditions, trials.unstable):
+            is_drawn = trials.differing(trials.base, trials.run(conditions)) & trials.drawn - trials.unstable
+            culprit = next(map(seeding, trials.draws), None) if is_drawn else None
             return finding(
                 "worker-count", f"workers={usual} and {count} deliver different data.", at, culprit
             )
@@ -36,10 +38,7 @@ def worker_count(trials: Trials) -> Finding | None:
 def seed_ignored(trials: Trials) -> Finding | None:
     """Try three more seeds: what draws reach has to follow them, and 0 has to count as one."""
     usual, base = _require(trials, "seed"), trials.base
-    zero, others = (
-        trials.run(Conditions(seed=0)),
-        [trials.run(Conditions(seed=usual + 1)), trials.run(Conditions(seed=usual + 2))],
-    )
+    zero, *others = (trials.run(Conditions(seed=seed)) for seed in (0, usual + 1, usual + 2))
     following = set().union(*(trials.differing(base, trial) for trial in others))
     drawing = _drawing(trials)
     if base.did("draw") and (built := trials.attempt(Conditions(nudge="building", epochs=1))):

@@ -1,13 +1,17 @@
 """Causes that lie in what a loader keeps from one sample to the next."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from attrs import evolve
 
 from reprodata.audit import compare
-from reprodata.audit.messages import Change, Conditions, Difference, TrialResult
+from reprodata.audit.messages import Change, Conditions, Difference, Event, TrialResult
 from reprodata.audit.report import Finding
 from reprodata.audit.trials import Skip, Trials, finding
+
+_SUSPECTS = 5  # that are tried one by one
 
 
 def _reuses(trial: TrialResult) -> bool:
@@ -68,23 +72,63 @@ def _effect_of(trials: Trials, changes: list[Change]) -> Difference | None:
         return None
     trial = trials.watched
     altered = trials.attempt(evolve(trials.inline, alter=tuple(change.path for change in changes), epochs=1))
-    ignored = set(trials.noise)
+    ignored = set(trials.inline_noise)
     if _reuses(trial):
         ignored |= {trial.epochs[at.epoch][at.step][str(at.field)].column for at in trial.overwritten}
     return trials.first(trial, altered, ignored) if altered else Difference(0, 0, None)
+
+
+def _harmful(trials: Trials, changes: list[Change]) -> list[Change]:
+    """Of changes that reach the batches together, those to one kind of store that does. Others may be scratch."""
+    families: dict[str, list[Change]] = defaultdict(list)
+    for change in changes:
+        families[change.family].append(change)
+    tried = list(families.values())[:_SUSPECTS]
+    return next((family for family in tried if _effect_of(trials, family)), changes)
+
+
+def _write_to(trials: Trials, changes: list[Change]) -> Event | None:
+    """The first line that writes to the stores of `changes`."""
+    traced = trials.attempt(evolve(trials.inline, writes=tuple(change.path for change in changes), epochs=1))
+    return next(iter(traced.did("write")), None) if traced else None
+
+
+def _lasting_write(trials: Trials, conditions: Conditions, otherwise: Iterable[Event] = ()) -> Event | None:
+    """The line whose write later samples depend on, as they do not on a cache or a hit count.
+
+    Taking back the writes from a line on changes the data only if that line or a later one matters. So the last
+    line for which it does is the one.
+    """
+    traced = trials.attempt(evolve(conditions, writes=()))
+    if traced is None:
+        return next(iter(otherwise), None)
+    counts = Counter(write.where for write in traced.did("write"))
+    lines = list({write.where: write for write in traced.did("write")}.values())
+    repeated = [write for write in lines if counts[write.where] > 1] or lines
+    for write in repeated[::-1][:_SUSPECTS]:
+        undone = trials.attempt(evolve(conditions, undo=write.where))
+        if undone and trials.first(traced, undone, trials.inline_noise):
+            return write
+    return next(iter((*otherwise, *repeated)), None)
+
+
+def _kept_in(write: Event | None) -> str:
+    return f" Reading changes `{write.state}`." if write and write.kind == "write" else ""
 
 
 def source_mutated(trials: Trials) -> Finding | None:
     """Compare the stored data before and after an epoch, and read samples a second time."""
     changes = [change for change in trials.watched.changes if not change.reordered]
     if at := _effect_of(trials, changes):
+        changes = _harmful(trials, changes)
         at = evolve(at, element=changes[0].element, values=changes[0].values)
-        return finding(
-            "source-mutated", f"Reading one epoch changed the stored data in `{changes[0].path}`.", at
-        )
+        detail = f"Reading one epoch changed the stored data in `{changes[0].path}`."
+        return finding("source-mutated", detail, at, _write_to(trials, changes))
     at, was_read = _second_reading(trials)  # Stores of other kinds show only by their effect.
     if at and was_read:
-        return finding("source-mutated", "A sample is different when it is read a second time.", at)
+        write = _lasting_write(trials, evolve(trials.inline, plan="twice"))
+        detail = f"A sample is different when it is read a second time.{_kept_in(write)}"
+        return finding("source-mutated", detail, at, write)
     return None
 
 
@@ -122,53 +166,58 @@ def _second_reading(trials: Trials) -> tuple[Difference | None, bool]:
 
 def history(trials: Trials) -> Finding | None:
     """Read in another order, from another start, and after a `break`."""
-    trials.require_stable_column(trials.noise)
+    trials.require_stable_column(trials.inline_noise)
     tests = [_by_index, _shuffled_in_place]
-    if len(trials.base.epochs) > 1 and "source-mutated" not in trials.found:
+    if len(trials.watched.epochs) > 1 and "source-mutated" not in trials.found:
         tests += [_resumed, _after_break]
     for test in tests:
         if found := test(trials):
             return found
-    if len(trials.base.epochs) < 2 and not trials.base.traits.indexed:
+    if len(trials.watched.epochs) < 2 and not trials.base.traits.indexed:
         raise Skip("it needs two epochs or a loader that can be indexed")
     return None
+
+
+def _history(
+    trials: Trials, detail: str, at: Difference, conditions: Conditions, draws: Iterable[Event] = ()
+) -> Finding:
+    """The finding, at the line that writes under `conditions`. A generator that moves on may stand in for it."""
+    write = _lasting_write(trials, conditions, draws)
+    return finding("history", detail + _kept_in(write), at, write)
 
 
 def _by_index(trials: Trials) -> Finding | None:
     if not (by_index := _read_by_index(trials)):
         return None
     forward, backward, unseeded = by_index
+    conditions = evolve(trials.inline, plan="forward")
     if at := trials.first(forward, backward, unseeded):
         held = (draw for draw in forward.did("draw") if draw.epoch == 0 and not draw.shared)
-        return finding("history", "A sample changes with the order of access.", at, next(held, None))
+        return _history(trials, "A sample changes with the order of access.", at, conditions, held)
     at, was_read = _second_reading(trials)
     if at and not was_read and "source-mutated" not in trials.found:
-        return finding("history", "A sample changes with how many were read before it.", at)
+        detail = "A sample changes with how many were read before it."
+        return _history(trials, detail, at, evolve(conditions, plan="twice"))
     return None
 
 
 def _shuffled_in_place(trials: Trials) -> Finding | None:
     changes = [change for change in trials.watched.changes if change.reordered]
     if at := _effect_of(trials, changes):
+        changes = _harmful(trials, changes)
         detail = f"`{changes[0].path}` is shuffled in place, so each epoch starts from the last one's order."
-        return finding("history", detail, Difference(1, at.step, at.field), next(iter(trials.draws), None))
+        return finding("history", detail, Difference(1, at.step, at.field), _write_to(trials, changes))
     return None
 
 
 def _resumed(trials: Trials) -> Finding | None:
-    if (
-        not trials.base.traits.set_epoch
-        or len(trials.steady(trials.base)) < 2
-        or "shared-global" in trials.found
-    ):
+    whole = trials.watched
+    if not whole.traits.set_epoch or len(trials.steady(whole)) < 2 or "shared-global" in trials.found:
         return None
-    resumed = trials.attempt(Conditions(plan="resume"))
-    if resumed and (
-        at := compare.first([[], *trials.base.epochs[1:]], resumed.epochs, trials.values, trials.unstable)
-    ):
-        return finding(
-            "history", "Epoch 1 differs when epoch 0 was not read.", at, next(iter(trials.draws), None)
-        )
+    resumed = trials.attempt(evolve(trials.inline, plan="resume"))
+    ignored = trials.inline_noise | trials.unseeded - trials.noise
+    if resumed and (at := compare.first([[], *whole.epochs[1:]], resumed.epochs, trials.values, ignored)):
+        return _history(trials, "Epoch 1 differs when epoch 0 was not read.", at, trials.inline, trials.draws)
     return None
 
 
@@ -178,15 +227,14 @@ def _after_break(trials: Trials) -> Finding | None:
     is_plain_stream = not (base.traits.stock or base.traits.mindspore or base.traits.indexed)
     if base.did("start") or base.traits.set_epoch or not is_plain_stream or not base.epochs[1]:
         return None
-    whole, broken = (
-        trials.attempt(Conditions(plan="rewind", epochs=2)),
-        trials.attempt(Conditions(plan="break", epochs=2)),
-    )
+    whole = trials.attempt(Conditions(plan="rewind", epochs=2))
+    broken = trials.attempt(Conditions(plan="break", epochs=2))
     if not whole or not broken:
         return None
     # A counter at the end of the reader's body does not move at a break, and then epoch 0 comes again.
     again = compare.first([whole.epochs[0]], [broken.epochs[1]], trials.values, trials.unstable)
     at = compare.first([[], whole.epochs[1]], [[], broken.epochs[1]], trials.values, trials.unstable)
-    return (
-        finding("history", "Epoch 1 depends on how much of epoch 0 was read.", at) if at and again else None
-    )
+    if at and again:
+        detail = "Epoch 1 depends on how much of epoch 0 was read."
+        return _history(trials, detail, at, Conditions(plan="rewind", epochs=2))
+    return None

@@ -80,7 +80,7 @@ class Draws:
         if (where := self.line()) is None:
             return
         life = _life_of(generator)
-        if skips := self.skips(life.shared):
+        if skips := self.skips(where, life.shared):
             core.getrandbits(32 * skips)
         # One shuffle is many draws, and workers are right to share it before they take their parts.
         watched = (not _is_shuffling() or not life.age) and self.watches(where)
@@ -103,9 +103,10 @@ class Draws:
         """The line that is drawing, or None for a draw that cannot be a hazard."""
         return None if self.trace.local.quiet or in_scope() else user_line()
 
-    def skips(self, shared: bool) -> int:
+    def skips(self, where: str, shared: bool) -> int:
         """How many numbers to take from under the coming draw."""
-        trace, nudge = self.trace, self.trace.conditions.nudge
+        trace = self.trace
+        nudge = trace.conditions.nudge if trace.varies(where) else None
         if (nudge == "reading" and trace.epoch is not None) or (nudge == "building" and trace.building):
             self._skips += 1
             # Differing amounts pull copies of one generator apart. They are small for long-lived ones.
@@ -161,7 +162,7 @@ class _Watcher:
             return
         self.where = self.draws.line()
         if self.where is not None:
-            if skips := self.draws.skips(self.life.shared):
+            if skips := self.draws.skips(self.where, self.life.shared):
                 self.bits.random_raw(skips)
             self.before = _fingerprint(self.bits.state) if self.draws.watches(self.where) else None
 

@@ -10,7 +10,6 @@ from reprodata.frameworks import states, tables
 from reprodata.frameworks.generator import NO_SEED
 from reprodata.frameworks.tables import is_instance
 
-NAMES = tables.WITH_TENSORS
 # MindSpore is left out: an operator of the audit's own would make the target's forked workers hang.
 _TRACED = ("paddle", "torch")
 _DRAWS = (
@@ -43,7 +42,7 @@ def _traced(draws: Draws, function: Callable[..., Any], rand: Callable[..., Any]
         if (where := draws.line()) is not None:
             own = {} if kwargs.get("generator") is None else {"generator": kwargs["generator"]}
             draws.trace.log("draw", where, shared=not own)
-            if skips := draws.skips(not own):
+            if skips := draws.skips(where, not own):
                 rand([skips], **own)
         return function(*args, **kwargs)
 
@@ -100,17 +99,19 @@ def source(loader: Any) -> Any:
     return loader.dataset if stock else None
 
 
-def hidden_draws(loader: object) -> set[str]:
-    """Traits for MindSpore's shuffles and transforms, which draw where no instrument sees them."""
+def has_hidden_draws(loader: object) -> bool:
+    """Whether it has shuffles or transforms of MindSpore's, which draw where no instrument sees them."""
     if not is_mindspore(loader) or is_ours(loader):
-        return set()
+        return False
     parts = [
         part
         for node in _nodes(loader)
         for part in (node, getattr(node, "sampler", None), *getattr(node, "operations", ()))
     ]
     kinds = [type(part) for part in parts if type(part).__module__.startswith("mindspore.")]
-    if not any(kind.__name__.startswith(("Random", "Shuffle")) for kind in kinds):
-        return set()
-    seeded = sys.modules["mindspore.dataset"].config.get_seed() != NO_SEED
-    return {"hidden draws"} if seeded else {"hidden draws", "hidden entropy"}
+    return any(kind.__name__.startswith(("Random", "Shuffle")) for kind in kinds)
+
+
+def has_dataset_seed() -> bool:
+    """Whether those have been seeded."""
+    return bool(sys.modules["mindspore.dataset"].config.get_seed() != NO_SEED)

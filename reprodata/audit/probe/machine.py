@@ -6,7 +6,6 @@ clock for their timeouts, so only the user's own lines are told the pinned time.
 The invariant: under equal conditions, a line of the user's is told the same in each trial, or else its call is logged.
 """
 
-import builtins
 import functools
 import glob
 import os
@@ -42,8 +41,6 @@ def install(trace: Trace) -> None:
         return system(size)
 
     private.replace_system_entropy(urandom)
-    if trace.conditions.hash_seed:
-        builtins.hash = _logged(trace, "hash", hash)
     _order_listings(trace)
 
 

@@ -6,35 +6,28 @@ never returns or cleans up: it writes its outcome and leaves at once, and its su
 The invariant: the first outcome wins, whichever thread has it, and a worker process never writes one.
 """
 
-import contextlib
-import gc
-import importlib
-import importlib.util
 import os
 import pickle
 import subprocess
 import sys
 import threading
 import traceback
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from reprodata.audit.messages import TRIAL_FOLDER, Failure, Outcome, Preload, TrialSpec
-from reprodata.audit.probe import draws, frameworks, machine, workers
+from reprodata.audit.messages import (
+    TRIAL_FOLDER,
+    Conditions,
+    Failure,
+    Import,
+    Outcome,
+    Preload,
+    TrialResult,
+    TrialSpec,
+)
+from reprodata.audit.probe import draws, frameworks, machine, preloading, sets, workers
 from reprodata.audit.probe.target import TargetError
 from reprodata.audit.probe.trace import Trace, is_user
 from reprodata.errors import UsageError
-
-# Most trials would import these again.
-_COMMON = ("numpy.ma", "concurrent.futures.thread", "multiprocessing.pool", "multiprocessing.synchronize")
-
-
-def preload(wanted: Preload) -> None:
-    """Import what the target is going to, with the variables that it would have set."""
-    os.environ.update(wanted.environ)
-    for name in (*wanted.modules, *_COMMON):
-        with contextlib.suppress(Exception):  # The target's own import will report it.
-            importlib.import_module(name)
-    gc.freeze()  # Searches for generators need not look through the frameworks.
 
 
 def instrument(spec: TrialSpec, spawned: bool = False) -> Trace:
@@ -46,6 +39,8 @@ def instrument(spec: TrialSpec, spawned: bool = False) -> Trace:
         frameworks.install(watcher)
     machine.install(trace)
     workers.install(trace)
+    if spec.conditions.sets:
+        sets.install(trace)
     return trace
 
 
@@ -63,13 +58,13 @@ class TrialProcess:
         os.dup2(log, 2)
         os.environ[TRIAL_FOLDER] = str(spec.folder)
         sys.argv[1:], sys.path[:] = [], spec.search_path
-        preload(spec.preload)
+        preloading.preload(spec.preload)
         self.spec, self.trace = spec, instrument(spec)
         self._stage = "starting"
         self._stages = (spec.folder / "stage").open("w", buffering=1)
         self._finishing = threading.Lock()
         threading.excepthook = self._thread_failed
-        sys.addaudithook(self._notice_framework)
+        self._imports = preloading.Imports(self._needs)
 
     def enter(self, stage: str) -> None:
         """Note what the target is doing now, for the message if it fails or hangs."""
@@ -85,6 +80,12 @@ class TrialProcess:
             if sys.platform == "win32":
                 end_tree(os.getpid())
         os._exit(0)
+
+    def succeed(self, result: TrialResult) -> NoReturn:
+        """Hand back `result`. The first trial is run again if that spares the others some imports."""
+        is_first = self.spec.conditions == Conditions(watch=True)
+        slow = self._imports.done() if is_first and self.spec.fork else []
+        self.finish(Preload((*self.spec.preload, *slow)) if slow else result)
 
     def fail(self, error: BaseException) -> NoReturn:
         """Hand back what the target raised, in one line."""
@@ -108,9 +109,6 @@ class TrialProcess:
         if users and failure.exc_value is not None and not self.trace.forked:
             self.fail(failure.exc_value)
 
-    def _notice_framework(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "import" and not self.trace.forked:
-            name, loaded = arguments[0].partition(".")[0], self.spec.preload.modules
-            if name in frameworks.NAMES and name not in loaded and importlib.util.find_spec(name):
-                environ = {key: value for key, value in os.environ.items() if key != TRIAL_FOLDER}
-                self.finish(Preload((*loaded, name), environ))
+    def _needs(self, framework: Import) -> None:
+        if not self.trace.forked:
+            self.finish(Preload((*self.spec.preload, framework)))

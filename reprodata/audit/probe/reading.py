@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from reprodata.audit.messages import Traits, TrialResult
-from reprodata.audit.probe import draws, frameworks, stored, target
+from reprodata.audit.probe import draws, frameworks, stored, target, writes
 from reprodata.audit.probe.batches import Epoch
 from reprodata.audit.probe.process import TrialProcess
 from reprodata.audit.probe.trace import user_globals
@@ -21,7 +21,7 @@ _BEFORE_BREAK = 3  # batches
 def read_factory(process: TrialProcess) -> TrialResult:
     """Import the target, build its loader and read that."""
     process.enter("being imported")
-    thing = target.load(process.spec.target)
+    thing = target.load(process.spec.target, process.spec.conditions)
     process.enter("building the loader")
     process.trace.building = True
     loader, arguments = target.build(thing, process.spec.conditions, process.trace)
@@ -36,10 +36,15 @@ class Reading:
         self.process, self.loader = process, loader
         self.spec, self.conditions, self.trace = process.spec, process.spec.conditions, process.trace
         self.result = TrialResult(arguments=arguments, traits=traits_of(loader))
+        self._undo: writes.Undo | None = None
 
     def run(self) -> TrialResult:
         if self.conditions.alter:
             stored.alter(self.loader, self.conditions.alter)
+        if self.conditions.writes is not None:
+            writes.log_writes(self.trace, self.loader, self.conditions.writes)
+        if self.conditions.undo is not None:
+            self._undo = writes.Undo(self.loader, self.conditions.undo)
         if self.conditions.plan in ("forward", "backward", "twice"):
             self._read_by_index()
         else:
@@ -85,6 +90,7 @@ class Reading:
         if self.conditions.plan == "twice":
             for index in indices[: len(indices) // 2]:
                 dataset[index]
+                self._after_sample()
 
         def samples() -> Iterator[object]:
             for index in indices[::order]:
@@ -106,11 +112,16 @@ class Reading:
             if (batch := next(batches, _END)) is _END:
                 break
             epoch.add(batch)
+            self._after_sample()
             self._disturb()
         self.result.epochs.append(epoch.batches)
         if self.conditions.watch:
             self.result.overwritten += epoch.overwritten()
         return epoch
+
+    def _after_sample(self) -> None:
+        if self._undo is not None:
+            self._undo.after_sample()
 
     def _rewinder(self, held: bool) -> Callable[[], None]:
         """A function that puts the global generators, and the `held` ones, back as they are now."""
@@ -137,7 +148,7 @@ _abandoned: list[object] = []  # MindSpore takes seconds to drop an iterator
 
 def traits_of(loader: object) -> Traits:
     """What can be told of a loader without reading it."""
-    inner, hidden = frameworks.source(loader), frameworks.hidden_draws(loader)
+    inner, hidden = frameworks.source(loader), frameworks.has_hidden_draws(loader)
     calendars = (datetime, datetime.datetime, datetime.date)
     return Traits(
         one_epoch=target.has_one_epoch(loader),
@@ -145,9 +156,10 @@ def traits_of(loader: object) -> Traits:
         indexed=target.is_sequence(loader if inner is None else inner),
         stock=inner is not None,
         mindspore=frameworks.is_mindspore(loader),
+        reprodata=len(stored.roots(loader)) > 1,
         calendar=any(
             value is kind for space in user_globals() for value in space.values() for kind in calendars
         ),
-        hidden_draws="hidden draws" in hidden,
-        hidden_entropy="hidden entropy" in hidden,
+        hidden_draws=hidden,
+        hidden_entropy=hidden and not frameworks.has_dataset_seed(),
     )

@@ -8,7 +8,6 @@ import collections
 import contextlib
 import gc
 import itertools
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -137,7 +136,7 @@ class Snapshot:
             if keys and sorted(map(id, before.values())) == sorted(map(id, now.values())):
                 yield Change(path, reordered=True)
                 continue
-            siblings = re.sub(r"\[\d+\]", "[]", path)
+            siblings = Change(path).family
             if isinstance(container, list) and 0 < len(before) < len(now):  # An empty one is a cache too.
                 values = f"{len(before)} items", f"{len(now)} items"
                 replaced[siblings, None].append(Change(path, values=values))
@@ -147,6 +146,33 @@ class Snapshot:
                 replaced[siblings, named].append(Change(path, values=values))
         # One or two replaced values are counters. More are data.
         yield from (change for family in replaced.values() if len(family) > 2 for change in family)
+
+
+class Fingerprints:
+    """The stores at some paths, for a comparison that is quick enough to make after each line."""
+
+    class Written(NamedTuple):
+        """A store that differs from what was noted."""
+
+        name: str
+
+    def __init__(self, loader: object, paths: tuple[str, ...]) -> None:
+        wanted = set(paths)
+        self._stores = [store for store in _stores(loader) if store.path in wanted]
+        self.note()
+
+    def _read(self) -> list[object]:
+        return [
+            _digest(content) if isinstance(content, np.ndarray) else list(map(id, nested.members(content)))
+            for _, content in self._stores
+        ]
+
+    def note(self) -> None:
+        self._noted = self._read()
+
+    def changes(self) -> list[Written]:
+        pairs = zip(self._stores, self._noted, self._read(), strict=True)
+        return [self.Written(store.path) for store, then, now in pairs if then != now]
 
 
 def alter(loader: object, paths: tuple[str, ...]) -> None:

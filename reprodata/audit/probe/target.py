@@ -1,5 +1,6 @@
 """Import the target, build its loader, and iterate over any kind of loader."""
 
+import dis
 import importlib
 import importlib.machinery
 import importlib.util
@@ -10,13 +11,14 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from reprodata.audit.messages import Conditions
-from reprodata.audit.probe import frameworks
+from reprodata.audit.probe import frameworks, sets
 from reprodata.audit.probe.trace import Trace, caller, is_user, target_files
 from reprodata.errors import UsageError
+from reprodata.frameworks.launchers import Rank
 
 
 class TargetError(UsageError):
@@ -30,12 +32,15 @@ class Built(NamedTuple):
     arguments: dict[str, int]
 
 
-def load(target: str | bytes) -> Any:
+def load(target: str | bytes, conditions: Conditions) -> Any:
     """What a pickle holds, or what a name such as `data.py:make` stands for."""
     if isinstance(target, bytes):
-        return pickle.loads(target)
+        thing = pickle.loads(target)
+        if conditions.sets:
+            sets.recompile_unpickled()
+        return thing
     source, _, name = target.rpartition(":")
-    thing: Any = _import_file(Path(source)) if is_file(source) else _import_module(source)
+    thing = _import_file(Path(source)) if is_file(source) else _import_module(source)
     for part in name.split("."):
         if not hasattr(thing, part):
             known = [
@@ -78,8 +83,7 @@ def _import_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_loader(name, loader)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # Compiled afresh, since cached bytecode misses an edit made within the same second.
-    exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
+    exec(sets.compiled(str(path)), vars(module))
     return module
 
 
@@ -96,6 +100,23 @@ def _true_zero(trace: Trace) -> int:
     return Zero(0)
 
 
+def _first_use(factory: Any, parameter: str) -> str | None:
+    """The factory's first line that reads the parameter, or its own first line if none does."""
+    function = inspect.unwrap(factory.__init__ if inspect.isclass(factory) else factory)
+    code: CodeType | None = getattr(function, "__code__", None)
+    if code is None or not is_user(code.co_filename):
+        return None
+    lines = []
+    for each in (code, *sets.codes_below(code)):
+        starts, line = dict(dis.findlinestarts(each)), each.co_firstlineno
+        for instruction in dis.get_instructions(each):
+            line = starts.get(instruction.offset) or line
+            names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
+            if instruction.opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and parameter in names:
+                lines.append(line)
+    return f"{code.co_filename}:{min(lines, default=code.co_firstlineno)}"
+
+
 def _arguments(factory: Callable[..., object], conditions: Conditions, trace: Trace) -> dict[str, int]:
     try:
         parameters = inspect.signature(factory).parameters
@@ -107,13 +128,21 @@ def _arguments(factory: Callable[..., object], conditions: Conditions, trace: Tr
             default = parameters[name].default
             usual = max(default, least) if isinstance(default, int) else least
             arguments[name] = usual if chosen is None else chosen
+    if {"rank", "world_size"} <= parameters.keys():
+        for name, chosen in (conditions.rank or Rank(0, 1))._asdict().items():
+            default = parameters[name].default
+            keeps_default = conditions.rank is None and default is not inspect.Parameter.empty
+            arguments[name] = default if keeps_default else chosen
+    for name in arguments:
+        trace.log("parameter", _first_use(factory, name), state=name)
     if conditions.true_zero:
         arguments["seed"] = _true_zero(trace)
     try:
         inspect.signature(factory).bind(**arguments)
     except TypeError as error:
         raise TargetError(
-            f"the target cannot be called ({error}). The audit passes only `seed` and `workers`: give the "
+            f"the target cannot be called ({error}). The audit passes only `seed`, `workers`, `rank` and "
+            "`world_size`: give the "
             "other parameters defaults, or write a function that fills them in."
         ) from None
     return arguments
@@ -134,7 +163,7 @@ def build(thing: Any, conditions: Conditions, trace: Trace) -> Built:
         )
     if type(thing).__name__ == "Pipeline" and frameworks.is_ours(thing):
         raise TargetError("the target gave a Pipeline. Return its .reader(seed=...).")
-    return Built(thing, {name: int(value) for name, value in arguments.items()})
+    return Built(thing, {name: int(value or 0) for name, value in arguments.items()})
 
 
 def _is_iterable(thing: object) -> bool:

@@ -57,15 +57,17 @@ def caller() -> str | None:
     return place(frame) if is_user(frame.f_code.co_filename) else None
 
 
-def user_line() -> str | None:
+def user_line(start: FrameType | None = None) -> str | None:
     """The user's innermost line: "" when a library acts alone, None when it has nothing to do with data."""
-    frame = inspect.currentframe()
+    frame = start or inspect.currentframe()
     while frame is not None:
         filename = frame.f_code.co_filename
         if is_user(filename):
             return place(frame)
         if frame.f_code.co_name == "_find_and_load" or filename.endswith("tempfile.py"):
             return None
+        if frame.f_code.co_name == "_bootstrap":  # above a forked worker are its parent's frames
+            break
         frame = frame.f_back
     return ""
 

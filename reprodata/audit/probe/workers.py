@@ -1,7 +1,8 @@
 """Notice the target's threads and processes, upset their timing, and watch what its code yields.
 
 A race shows only when timing changes, and the user's code is not ours to edit. So a trace function, as a debugger
-would set, sleeps between the lines that workers run. In a trial that watches, another one looks at what is yielded.
+would set, sleeps between the lines that workers run. In a trial that watches, another one looks at what is
+yielded and which library functions are called.
 
 The invariant: a trace function only delays or logs. It changes no value.
 """
@@ -21,6 +22,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from reprodata import nested
+from reprodata.audit.probe import calls
 from reprodata.audit.probe.trace import Trace, is_user, place, user_line
 
 _HANDOFFS = ("put", "set_result")
@@ -115,6 +117,8 @@ def _watch(trace: Trace) -> Tracer:
 
     def on_call(frame: FrameType, event: str, argument: object) -> Tracer | None:
         code = frame.f_code
+        if code.co_name in calls.NAMES and not is_user(code.co_filename):
+            calls.log_call(trace, frame)
         makes_samples = code.co_flags & inspect.CO_GENERATOR or code.co_name in ("__getitem__", "__next__")
         if not makes_samples or trace.epoch is None or not is_user(code.co_filename):
             return None

@@ -1,0 +1,74 @@
+"""Spare each trial the imports that take seconds, by doing them once in its supervisor.
+
+A module that is imported before the instruments are fitted could draw or list unseen. So only known libraries are,
+which do neither as they load. Each is imported in the target's order, and with the variables that it would have set.
+"""
+
+import contextlib
+import gc
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from reprodata.audit.messages import Import
+from reprodata.audit.probe.trace import is_user
+from reprodata.frameworks.tables import WITH_TENSORS
+
+_SLOW = frozenset(
+    {
+        "PIL",
+        "albucore",
+        "albumentations",
+        "cv2",
+        "matplotlib",
+        "pandas",
+        "pyarrow",
+        "pydantic",
+        "scipy",
+        "shapely",
+    }
+    | {"skimage", "sklearn", "sympy", "torchvision", *WITH_TENSORS}
+)
+# Most trials would import these again.
+_COMMON = ("numpy.ma", "concurrent.futures.thread", "multiprocessing.pool", "multiprocessing.synchronize")
+_tried: set[str] = set()
+
+
+def preload(imports: Iterable[Import]) -> None:
+    """Import what this process has not tried to yet."""
+    for module, environ in (*imports, *(Import(name, {}) for name in _COMMON)):
+        if module not in _tried:
+            _tried.add(module)
+            os.environ.update(environ)
+            with contextlib.suppress(Exception):  # The target's own import will report it.
+                importlib.import_module(module)
+    gc.freeze()  # Searches for generators need not look through the libraries.
+
+
+class Imports:
+    """Notes the target's slow imports. A framework cannot be instrumented later, so `at_framework` ends the trial."""
+
+    def __init__(self, at_framework: Callable[[Import], None]) -> None:
+        self._at_framework, self._environ = at_framework, dict(os.environ)
+        self._packages: set[str] = set()
+        self._seen: list[Import] = []
+        sys.addaudithook(self._notice)
+
+    def _notice(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "import" or (package := arguments[0].partition(".")[0]) not in _SLOW:
+            return
+        environ = {}
+        if package not in self._packages:
+            self._packages.add(package)
+            environ = dict(os.environ.items() - self._environ.items())
+        if package in WITH_TENSORS and package not in _tried and importlib.util.find_spec(package):
+            self._at_framework(Import(package, environ))
+        self._seen.append(Import(arguments[0], environ))
+
+    def done(self) -> list[Import]:
+        """Those that succeeded, unless they are the user's own modules under a library's name."""
+        files = ((each, getattr(sys.modules.get(each.module), "__file__", None)) for each in self._seen)
+        return [each for each, file in files if file and not is_user(file) and each.module not in _tried]
