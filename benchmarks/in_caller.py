@@ -94,6 +94,7 @@ def main():
         untimed = without(executor, "perf_counter", float, first_epoch)
         compare(f"{name}: to no timing of stages", first_epoch, untimed, len(data), rounds)
     growth("ten times the arrays", lambda size: two_arrays(size, 16)[0])
+    growth("ten times the arrays, by hand", lambda size: two_arrays(size, 16)[1])
     growth("ten times the stream", lambda size: rd.wrap(streams(size)["one float"], seed=0))
     growth(
         "ten times the samples",

@@ -122,7 +122,6 @@ class Text:
     WHOLE_RUNS: Final = "files"  # what a MindDataset's shuffle moves
     INSIDE_RUNS: Final = "within files"
     FIXED_EPOCH: Final = "fixed_epoch={}"
-    BATCH_SIZE: Final = "batch_size"  # names a function that gives MindSpore's batch sizes
     ROW: Final = "row"  # the conversion of a sample to MindSpore's columns
 
 

@@ -161,7 +161,7 @@ class Sizes:
     """The endless sizes that a function as `batch_size` gives. It is read as a sampler is, so it may draw."""
 
     def __init__(self, function: Callable[[BatchInfo], int]) -> None:
-        self.__wrapped__, self.__name__ = function, Text.BATCH_SIZE
+        self.__wrapped__, self.__name__ = function, "batch_size"  # the name is for error messages
 
     def __iter__(self) -> Iterator[int]:
         return (whole("batch_size", self.__wrapped__(_info(batch)), 1) for batch in itertools.count())

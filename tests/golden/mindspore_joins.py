@@ -90,6 +90,7 @@ VALUES = {
 
 LOADERS = {
     "concat": lambda: (single() + other()).map(jitter).shuffle(5).batch(3),
+    "concat with a fixed epoch": lambda: single(fixed_epoch=4) + other(),
     "concat of a stream": lambda: (single() + other(stream(5))).map(jitter).repeat(2),
     "concat, mingled": lambda: sampled(single() + other(), ds.RandomSampler()),
     "concat, sharded": lambda: sampled(single() + other().map(jitter), ds.DistributedSampler(2, 1, False)),

@@ -43,3 +43,16 @@ def test_a_stored_position_resumes_however_an_editor_has_saved_it(run, tmp_path)
     (tmp_path / ".checkpoint.reprodata.json").write_bytes(resaved.encode("utf-8-sig"))
     rest = PINNED["train"][PINNED["train"].index(["saved"]) + 1 :]
     assert run("resume")[2:] == rest != []
+
+
+def test_a_loader_inside_a_dataset_keeps_its_data(tmp_path):
+    installed("paddle")
+    (tmp_path / "train.py").write_text(
+        "import paddle\n"
+        "class Outer:\n"
+        "    def __len__(self): return 2\n"
+        "    def __getitem__(self, _):\n"
+        "        return next(iter(paddle.io.DataLoader(range(50), batch_size=3, shuffle=True)))\n"
+        "print('=', [batch.tolist() for batch in paddle.io.DataLoader(Outer())])\n"
+    )
+    assert call(tmp_path, *RUN, "--seed", 7, "train.py").shown == [[[[33, 30, 24]], [[37, 36, 17]]]]
