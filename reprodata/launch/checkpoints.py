@@ -7,10 +7,11 @@ what does not fit by then is an error, and later loads change nothing.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reprodata.errors import StateError, UsageError, warn
+from reprodata.errors import ReprodataError, StateError, warn
 from reprodata.keys import State
 from reprodata.launch import generators, positions, saving
 from reprodata.launch.loader import Loader
@@ -39,29 +40,43 @@ class Checkpoints:
         self._first_generators: dict[str, str] = {}
         self._final = self._looped = False
 
-    def save(self, checkpoint: Path) -> None:
-        """Write the position beside `checkpoint`. A failure is a warning."""
-        session, before = self.session, self._saved
-        rank, world_size = session.rank()
-        path = positions.beside(checkpoint, rank)
+    def take(self) -> Callable[[Path], None]:
+        """A function that writes the present position beside a checkpoint. A failure is a warning, given then."""
+        rank, taken, problems = self.session.rank().rank, None, []
         try:
-            loaders, lifetimes = saving.expected(session.loaders)
-            saved = Saved(
-                positions.digest_of_file(checkpoint),
-                session.options.seed,
-                rank,
-                world_size,
-                sum(loader.batches for loader in session.loaders) + (before.batches if before else 0),
-                loaders + self._awaited,
-                dict(session.made),
-                (before.lifetimes if before else {}) | lifetimes,
-                generators.save(session.counts) | self._generators_due,
-                before.first_generators if before else self._first_generators,
-            )
-            positions.write(path, saved)
-            self.written += 1
-        except (OSError, UsageError) as error:
-            warn(f"{path} could not be written, so --resume will not work from that checkpoint: {error}")
+            taken = self._present()
+        except (OSError, ReprodataError) as error:  # the checkpoint comes first
+            problems.append(str(error))
+
+        def write(checkpoint: Path) -> None:
+            path = positions.beside(checkpoint, rank)
+            try:
+                if taken is not None:
+                    positions.write(path, taken._replace(checkpoint=positions.digest_of_file(checkpoint)))
+                    self.written += 1
+            except OSError as error:
+                problems.append(str(error))
+            for problem in problems:
+                warn(
+                    f"{path} could not be written, so --resume will not work from that checkpoint: {problem}"
+                )
+
+        return write
+
+    def _present(self) -> Saved:
+        session, before = self.session, self._saved
+        loaders, lifetimes = saving.expected(session.loaders)
+        return Saved(
+            None,
+            session.options.seed,
+            *session.rank(),
+            sum(loader.batches for loader in session.loaders) + (before.batches if before else 0),
+            loaders + self._awaited,
+            dict(session.made),
+            (before.lifetimes if before else {}) | lifetimes,
+            generators.save(session.counts) | self._generators_due,
+            before.first_generators if before else self._first_generators,
+        )
 
     def offer(self, checkpoint: Path) -> None:
         """The program has loaded `checkpoint`."""

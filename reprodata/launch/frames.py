@@ -1,10 +1,12 @@
 """Where in the program we are: which of its functions are running, and whether a reader is."""
 
+import itertools
 import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+from reprodata.launch import swap
 from reprodata.launch.words import Name
 
 
@@ -38,6 +40,12 @@ def origin() -> Origin:
             if not name.startswith("<"):  # comprehensions have frames only before Python 3.12
                 names.append(name)
     return Origin(Name.THEN.join(reversed(names)) or Name.TOP_LEVEL, tuple(site))
+
+
+def caller() -> str:
+    """The package that has called the innermost `swap.wrapped` function."""
+    calls = itertools.pairwise(map(_module, _stack()))
+    return next(outer for inner, outer in calls if inner == swap.__name__).partition(".")[0]
 
 
 def starting_a_worker() -> bool:

@@ -45,15 +45,16 @@ class Loader:
         self.lifetime: int | None = (
             None  # the loops after which the program replaces it, if an earlier run saw that
         )
+        self.joined: Loader | None = None  # the loader that its latest loop was a part of
         self.saved: SavedLoader | None = None  # a restored position that no loop has begun from yet
         self.at_saved = False  # whether the Reader has been given that position
-        self._reader: Callable[[], Callable[[], Reader] | None] = lambda: None
+        self._reader: Callable[[], Callable[[], Reader | None] | None] = lambda: None
 
     def keep_own(self, seed: Seed) -> None:
         """The program has made one of our loaders itself, with this seed. There is no stock loader behind it."""
         self.seed, self.salt, self.covered = seed, b"", True
 
-    def hold(self, get_reader: Callable[[], Reader]) -> None:
+    def hold(self, get_reader: Callable[[], Reader | None]) -> None:
         """Let checkpoints reach the position. `get_reader` is a method of the stand-in, which is held weakly."""
         self._reader = weakref.WeakMethod(get_reader)
         self.go_to_saved()
@@ -116,6 +117,11 @@ class Loader:
         """An epoch begins. `loop` and `watch` call this, so only a loader whose batches are out of sight needs to."""
         self.session.before_loop(self)
         self.loops, self.reading = self.loops + 1, True
+
+    def join(self, leader: Loader) -> None:
+        """An epoch begins whose batches go through `leader`, as when datasets are concatenated."""
+        self.begin()
+        self.reading, self.joined = False, leader
 
     def _position(self) -> int:
         reader = self.reader()

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import threading
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -128,7 +129,7 @@ def write(path: Path, saved: Saved) -> None:
         **dict(zip(_FIELDS, saved, strict=True)),
     }
     content[Field.LOADERS] = loaders
-    draft = path.with_name(f".reprodata-{os.getpid()}.tmp")
+    draft = path.with_name(f".reprodata-{os.getpid()}-{threading.get_ident()}.tmp")
     try:
         draft.write_text(json.dumps({**content, Field.CHECKSUM: digest_of_json(content)}) + "\n")
         draft.replace(path)

@@ -1,7 +1,8 @@
 """What one process of a run knows: its options, its loaders, and what was not covered.
 
 There is one session in a process, because the patches that lead to it cannot be taken back. Starting again, as a
-notebook does when a cell is run twice, resets that session. All of its methods run on the program's own threads.
+notebook does when a cell is run twice, resets that session. Its methods run on the program's own threads, and
+what `saving` returns may run on the one that writes a checkpoint.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import os
 import pkgutil
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -110,11 +111,19 @@ class Session:
         if number is None:
             number = self.made[origin.chain]
             self.made[origin.chain] += 1
-        own = [seed for part, ours in self._parts.items() if (now := part.seeds()) != ours for seed in now]
-        loader = Loader(self, kind, origin, number, self._identity(tuple(own), split=split))
+        loader = Loader(self, kind, origin, number, self._identity(self._script_seeds(), split=split))
         self.loaders.append(loader)
         self.checkpoints.claim(loader)
         return loader
+
+    def _script_seeds(self) -> tuple[int, ...]:
+        # On several ranks only a framework's main seed counts: suites work the number of workers into the others.
+        most = 1 if self.rank().world_size > 1 else None
+        changed = (
+            dict.fromkeys(now for now, given in zip(part.seeds(), ours, strict=False) if now != given)
+            for part, ours in self._parts.items()
+        )
+        return tuple(seed for seeds in changed for seed in list(seeds)[:most])
 
     def _identity(self, script_seeds: tuple[int, ...], *, split: bool) -> Identity:
         from reprodata.seed import Seed, tag
@@ -133,11 +142,23 @@ class Session:
 
     def saved(self, checkpoint: object) -> None:
         """The program has written a checkpoint. One in a file object has no place beside it, and is passed over."""
-        if (path := _path_of(checkpoint)) is not None:
-            if self.options.protect:
-                self.checkpoints.save(path)
-            for observer in self.observers:
-                observer.saved(path)
+        if _path_of(checkpoint) is not None:
+            self.saving()(checkpoint)
+
+    def saving(self) -> Callable[[object], None]:
+        """`saved` in two steps: take the position now, and call the result once the checkpoint is written."""
+        if frames.in_reader():
+            return lambda checkpoint: None
+        write = self.checkpoints.take() if self.options.protect else None
+
+        def saved(checkpoint: object) -> None:
+            if (path := _path_of(checkpoint)) is not None:
+                if write is not None:
+                    write(path)
+                for observer in self.observers:
+                    observer.saved(path)
+
+        return saved
 
     def loaded(self, checkpoint: object) -> None:
         """The program has read a checkpoint. Under --resume a position that does not fit is a StateError."""

@@ -1,9 +1,11 @@
-"""Give a framework's public names to our stand-ins."""
+"""Give a framework's public names to our stand-ins, or wrap what is behind them."""
 
 import abc
+import functools
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
+from typing import Any
 
 from reprodata.launch.words import Name
 
@@ -29,3 +31,18 @@ def rebind(stand_ins: Mapping[object, object], public: Iterable[ModuleType]) -> 
         if type(module) is ModuleType:  # looking into a lazy module would import it
             names = vars(module)
             names.update({name: by_id[id(value)] for name, value in names.items() if id(value) in by_id})
+
+
+def wrapped(stock: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that looks like `stock`, and calls `wrapper` with `stock` before its own arguments."""
+
+    @functools.wraps(stock)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(stock, *args, **kwargs)
+
+    return call
+
+
+def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replace a class's method or a module's function by the `wrapped` one."""
+    setattr(owner, name, wrapped(getattr(owner, name), wrapper))

@@ -13,6 +13,9 @@ if sys.platform == "linux" and "paddle" in sys.modules and "mindspore" not in sy
         "Import mindspore or reprodata.mindspore first, before paddle and reprodata.paddle."
     )
 
+# First, since under `reprodata run` the end of this import loads our modules.
+import mindspore  # noqa: E402, F401
+
 from reprodata.mindspore.builtin import (  # noqa: E402
     Cifar10Dataset,
     Cifar100Dataset,

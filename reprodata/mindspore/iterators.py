@@ -32,7 +32,7 @@ class _RowIterator(private.IteratorHooks):
     def __init__(
         self, dataset: stock.Dataset, columns: rows.Names | None, num_epochs: int, output_numpy: bool
     ) -> None:
-        self.dataset, self._columns = dataset, columns
+        self.dataset, self._columns, self._output_numpy = dataset, columns, output_numpy
         self._epochs = self._left = ENDLESS if num_epochs == -1 else whole("num_epochs", num_epochs, 1)
         self._output: Callable[[Any], Any] = rows.as_numpy if output_numpy else rows.as_tensor
         self._rows: Iterator[rows.Row] | None = None  # the rest of the epoch that is under way
@@ -64,7 +64,7 @@ class _RowIterator(private.IteratorHooks):
         return [output(row[place]) for place in self._places]
 
     def _first_row(self) -> rows.Row | None:
-        if self._left <= 0:
+        if self.has_ended():
             raise UsageError("This iterator has ended. Create another, or pass a larger num_epochs.")
         loop = self._read_plan().begin()
         self._rows = iter(loop.reader)
@@ -72,6 +72,17 @@ class _RowIterator(private.IteratorHooks):
             return next(self._rows, None)
         finally:
             loop.move_parts()
+
+    def has_ended(self) -> bool:
+        """Whether it has given all its epochs. This is not public."""
+        return self._left <= 0
+
+    def stock_iterator(self) -> stock.Iterator:
+        """MindSpore's own iterator for the epochs that are left. This is not public."""
+        epochs = -1 if self._epochs == ENDLESS else self._left
+        if self.empty is dict:
+            return stock.DictIterator(self.dataset, epochs, self._output_numpy)
+        return stock.TupleIterator(self.dataset, self._columns, epochs, self._output_numpy)
 
     def serial_conversion_iteration(self) -> Any:
         """The same as `next`."""

@@ -1,8 +1,10 @@
 """Everything that touches MindSpore's private APIs. Checked against 2.7.0 and 2.10."""
 
+import contextlib
 import copy
 import functools
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
@@ -12,6 +14,8 @@ import numpy as np
 from mindspore.dataset.core.datatypes import mstypelist_to_detypelist
 from mindspore.dataset.engine import iterators, validators
 from mindspore.dataset.transforms import transforms
+from mindspore.train import serialization
+from mindspore.train.callback import _checkpoint
 
 from reprodata.frameworks.tables.mindspore import Transform
 from reprodata.mindspore import stock
@@ -113,14 +117,25 @@ def shallow_copy(dataset: T, cls: type | None = None) -> T:
     return twin
 
 
-def stock_copy(dataset: stock.Dataset) -> stock.Dataset:
-    """A tree of MindSpore's own classes with the same arguments. A part of a split is whole again in it."""
-    cls = next(cls for cls in type(dataset).__mro__ if package_of(cls) == "mindspore")
-    twin = shallow_copy(dataset, cls)
+def stock_class(cls: type) -> type:
+    """The nearest of its bases that is MindSpore's own."""
+    return next(base for base in cls.__mro__ if package_of(base) == "mindspore")
+
+
+def stock_node(dataset: stock.Dataset) -> stock.Dataset:
+    """An instance of MindSpore's own class with the same arguments and inputs, which nothing reads yet."""
+    twin = shallow_copy(dataset, stock_class(type(dataset)))
     for name, value in vars(dataset).items():
         if name != "source" and package_of(type(value)) == "reprodata":
             delattr(twin, name)
-    twin.parent, twin.children = [], [stock_copy(child) for child in dataset.children]
+    twin.parent = []
+    return twin
+
+
+def stock_copy(dataset: stock.Dataset) -> stock.Dataset:
+    """A tree of MindSpore's own classes with the same arguments. A part of a split is whole again in it."""
+    twin = stock_node(dataset)
+    twin.children = [stock_copy(child) for child in dataset.children]
     for child in twin.children:
         child.parent.append(weakref.ref(twin))
     if isinstance(twin, stock.MappableDataset):
@@ -193,6 +208,17 @@ def consumer_of(dataset: stock.Dataset) -> tuple[stock.Iterator | None, list[sto
     return caller if isinstance(caller, stock.Iterator) else None, above
 
 
+def dataset_of(iterator: stock.Iterator) -> stock.Dataset:
+    """The dataset that a stock iterator was made from. Its `dataset` is a copy."""
+    return iterator._Iterator__ori_dataset
+
+
+def data_loader_classes() -> tuple[type, ...]:
+    """The `DataLoader` in PyTorch's style and the base of its iterators, or nothing in 2.7."""
+    module = sys.modules.get("mindspore.dataset.dataloader.dataloader")
+    return (module.DataLoader, module._Iterator) if module else ()
+
+
 def watch(iterator: stock.Iterator, watcher: Callable[[bool], None]) -> None:
     """Tell `watcher` of each step of a stock iterator: True for a row, False for the end of an epoch."""
     if "_watchers" not in vars(iterator):
@@ -214,3 +240,25 @@ def _watched(base: Any) -> type:
         return row
 
     return type(base.__name__, (base,), {"__next__": advance})
+
+
+# Checkpoints
+
+CheckpointManager = _checkpoint.CheckpointManager
+_saving = threading.RLock()
+
+
+@contextlib.contextmanager
+def after_writing_checkpoint(report: Callable[[str], None]) -> Iterator[None]:
+    """A `save_checkpoint` in this block reports its file once that is whole, from the thread or fork that wrote it."""
+
+    def write_and_report(path: str, *args: Any, **kwargs: Any) -> None:
+        write(path, *args, **kwargs)
+        report(path)
+
+    with _saving:
+        write, serialization._exec_save = serialization._exec_save, write_and_report
+        try:
+            yield
+        finally:
+            serialization._exec_save = write

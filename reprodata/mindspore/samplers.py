@@ -40,6 +40,10 @@ def shuffled(root: Node, mode: ds.Shuffle = ds.Shuffle.GLOBAL) -> Node:
     if mode != ds.Shuffle.GLOBAL:
         raise UsageError(f"Only MindDataset has {mode}. Pass shuffle=True.")
     is_sampled = any(isinstance(node, Sampled) for node in root.walk())
+    if not is_sampled and not root.indexed:
+        raise UsageError(
+            "A stream cannot be permuted as a whole. Leave out shuffle=True, and chain .shuffle(1000)."
+        )
     return Shuffle((root,)) if is_sampled else Pipeline(root).shuffle().root
 
 

@@ -59,6 +59,12 @@ class Source(chained.Chained):
                 self._set_sampler(implied, self.sampler)
         chained.listen(self)
 
+    def add_salt(self, salt: bytes) -> None:
+        """Change each sample's draws and no order, as `WorkerSpec.salt` does. This is not public."""
+        if salt:
+            self._origin = attrs.evolve(self._origin, reader=self._origin.reader.view(salt=salt))
+            self._kept = None
+
     def _unordered(self) -> Plan:
         """The plan of its samples as they are stored."""
         raise NotImplementedError

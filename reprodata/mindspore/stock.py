@@ -1,4 +1,4 @@
-"""MindSpore's own classes, from the modules that define them. `reprodata run` gives their public names to ours."""
+"""MindSpore's own classes, from the modules that define them."""
 
 from mindspore.dataset.engine.datasets import (
     BatchDataset,

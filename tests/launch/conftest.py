@@ -10,3 +10,11 @@ def paddle_run():
     forks = Forks("paddle")
     yield forks
     forks.close()
+
+
+@pytest.fixture(scope="session")
+def mindspore_run():
+    installed("mindspore")
+    forks = Forks("mindspore")
+    yield forks
+    forks.close()

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from reprodata.launch.session import Session
 
-NAMES = ("paddle",)  # of the packages, and of their modules here
+NAMES = ("paddle", "mindspore")  # of the packages, and of their modules here
 
 # Programs and modules that only start ranks. They are not seeded: two jobs would draw the same ports and names.
 LAUNCHERS = frozenset(
     {"paddle.distributed.launch", "paddle.distributed.fleet.launch", "fleetrun", "msrun"}
-    | {"torch.distributed.run", "torchrun"}
+    | {"mindspore.parallel.cluster.run", "torch.distributed.run", "torchrun"}
 )
 
 
@@ -21,4 +21,4 @@ class Part(Protocol):
         """Put stand-ins behind the framework's loaders and checkpoint functions. Called once in a process."""
 
     def seeds(self) -> tuple[int, ...]:
-        """The seeds that the framework has now. If they differ from those we gave it, they are the script's."""
+        """The seeds that the framework has now, the main one first. Those that we did not give it are the script's."""
