@@ -52,7 +52,7 @@ def _describe(loaders: list[Loader]) -> str:
     first, last = loaders[0], loaders[-1]
     names = first.name if first is last else f"{first.name} to #{last.number}"
     batches = _count(sum(loader.batches for loader in loaders), "batch", "batches")
-    if last.joined and not last.batches:
+    if last.joined and not any(loader.batches for loader in loaders):
         batches = f"read with {last.joined.name}"
     how = last.seed if all(loader.covered for loader in loaders) else "not covered"
     return f"{first.kind} {names}: {batches}, {how}."
