@@ -69,8 +69,6 @@ def train(tmp_path):
 def test_an_unedited_suite_repeats_and_resumes(name, train):
     checkpoint, steps, flags = SUITES[name]
     assert "reprodata" not in (SCRIPTS / f"train_{name}.py").read_text()
-    stock = [train(name, [sys.executable], workers, *flags).shown[:12] for workers in (1, 2)]
-    assert stock[0] != stock[1]
 
     first = train(name, [*RUN, "--strict"], 1, *flags)
     resumed = train(name, [*RUN, "--strict", "--resume"], 2, "--checkpoint", checkpoint, *flags)
@@ -80,6 +78,9 @@ def test_an_unedited_suite_repeats_and_resumes(name, train):
 
     other = train(name, [*RUN, "--seed", 1], 1, *flags)
     assert len({digest for _, digest in first.shown[:12] + other.shown[:12]}) == 24  # by seed and by epoch
+
+    stock = [train(name, [sys.executable], workers, *flags).shown[:12] for workers in (1, 2)]
+    assert stock[0] != stock[1]
 
 
 @pytest.mark.timeout(400)
