@@ -3,6 +3,7 @@
 One run of the target under one set of conditions is a trial. `engine` goes through the `checks`, which ask `trials`
 for the trials that they need and `compare` them. The `runner` has a `supervisor` start a process for each trial.
 There `probe` fits its instruments and reads the loader. `messages` has all that crosses between the two sides.
+`script` does the same for a whole training script.
 """
 
 from reprodata.audit.engine import BATCHES, EPOCHS, TIMEOUT, audit

@@ -81,7 +81,7 @@ def conclude(trials: Trials) -> tuple[Finding, ...]:
 
 def _advice(cause: str, trials: Trials) -> str:
     fix, shortcut = ADVICE[cause]
-    return fix if trials.base.traits.reprodata else f"{fix} {shortcut}".strip()
+    return f"{fix} {shortcut}".strip() if trials.offers_shortcuts else fix
 
 
 def _root_of(finding: Finding, trials: Trials) -> Finding | None:

@@ -5,9 +5,11 @@ import math
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, TypeVar
+
+import attrs
 
 from reprodata.audit.checks import ranks, reruns, seeding, state
 from reprodata.audit.conclusions import ADVICE, conclude
@@ -22,11 +24,14 @@ from reprodata.execution.pickling import dumps
 BATCHES, EPOCHS, TIMEOUT = 64, 2, 60.0
 FORK = sys.platform == "linux"  # Elsewhere a fork after a framework's import is impossible or unsafe.
 
+T = TypeVar("T", bound=Trials)
 
-class Method(NamedTuple):
+
+@attrs.frozen
+class Method(Generic[T]):
     """How one cause is looked for."""
 
-    run: Callable[[Trials], Finding | None]
+    run: Callable[[T], Finding | None]
     summary: str
 
 
@@ -56,6 +61,18 @@ def audit(
     runner: TrialRunner | None = None,
 ) -> Report:
     """`starting` hears the name of each check. A `runner` that is passed in is left open for reuse."""
+    check_bounds(batches, epochs, timeout)
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reprodata-audit-")))
+        runner = runner or stack.enter_context(contextlib.closing(TrialRunner()))
+        spec = TrialSpec(_portable(target), [os.getcwd(), *sys.path], batches, epochs, timeout, folder, FORK)
+        trials = Trials(spec, runner)
+        checks = examine(trials, CHECKS, starting)
+        return Report(conclude(trials), tuple(checks[name] for name in ADVICE))
+
+
+def check_bounds(batches: int, epochs: int, timeout: float) -> None:
+    """Raise a UsageError unless an audit can start with these."""
     if TRIAL_FOLDER in os.environ:
         raise UsageError(
             'the target starts an audit itself. Put that call under `if __name__ == "__main__":`.'
@@ -65,11 +82,6 @@ def audit(
             raise UsageError(f"{name} must be a whole number of at least 1, not {value!r}.")
     if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
-    with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reprodata-audit-")))
-        runner = runner or stack.enter_context(contextlib.closing(TrialRunner()))
-        spec = TrialSpec(_portable(target), [os.getcwd(), *sys.path], batches, epochs, timeout, folder, FORK)
-        return _examine(Trials(spec, runner), starting)
 
 
 def _portable(target: object) -> str | bytes:
@@ -89,13 +101,14 @@ def _portable(target: object) -> str | bytes:
     return text
 
 
-def _examine(trials: Trials, starting: Callable[[str], None]) -> Report:
+def examine(trials: T, methods: Mapping[str, Method[T]], starting: Callable[[str], None]) -> dict[str, Check]:
+    """Run each check. What they find is left in `trials.found`."""
     trials.prepare(Conditions(process=1))
     for seed in reruns.hash_seeds(trials):
         trials.prepare(Conditions(hash_seed=seed))
     reruns.measure_noise(trials)
     checks = {}
-    for name, method in CHECKS.items():
+    for name, method in methods.items():
         starting(name)
         try:
             found = method.run(trials)
@@ -105,4 +118,4 @@ def _examine(trials: Trials, starting: Callable[[str], None]) -> Report:
         checks[name] = Check(name, "failed" if found else "passed", method.summary)
         if found:
             trials.found[name] = found
-    return Report(conclude(trials), tuple(checks[name] for name in ADVICE))
+    return checks

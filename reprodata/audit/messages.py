@@ -49,6 +49,7 @@ class Conditions:
     epochs: int | None = None
     plan: Plan = "epochs"
     watch: bool = False  # also note generator states, yields and changes to stored data
+    protect: bool = False  # a script runs as under `reprodata run`
 
 
 class Import(NamedTuple):
@@ -59,10 +60,23 @@ class Import(NamedTuple):
 
 
 @attrs.frozen
+class Script:
+    """A training script, and what its first trials have shown of it."""
+
+    name: str
+    arguments: tuple[str, ...]
+    module: bool
+    audited_since: int  # the file system's time in nanoseconds. Older files are the user's.
+    installed: tuple[str, ...] = ()  # the folders of installed packages that make its loaders
+    loader: str | None = None  # the one that it trains on
+    activates: bool = False  # it calls reprodata.activate()
+
+
+@attrs.frozen
 class TrialSpec:
     """All that a trial's process needs to know."""
 
-    target: str | bytes  # a name such as "data.py:make", or a pickle
+    target: str | bytes | Script  # a name such as "data.py:make", a pickle, or a script
     search_path: list[str]
     batches: int
     epochs: int
@@ -102,6 +116,7 @@ class Event(NamedTuple):
     worker: str  # "" on the consumer's thread
     forked: bool
     epoch: int | None  # None until the loader is built
+    in_step: bool = False  # a script did it with a batch in hand, and not its loader
     shared: bool = False  # a draw from a global generator
     unseeded: bool = False
     origin: str | None = None  # where the generator was seeded
@@ -167,6 +182,37 @@ class Traits:
     hidden_entropy: bool = False  # and nothing has seeded that
 
 
+class Value(NamedTuple):
+    """A parameter or a loss."""
+
+    digest: str
+    text: str
+    where: str | None  # the line that made it
+
+
+class Step(NamedTuple):
+    """One training step."""
+
+    epoch: int
+    step: int
+    loss: Value | None  # None where it is out of sight
+    weights: dict[str, Value]  # afterwards
+
+
+@attrs.define
+class Training:
+    """What a script did besides reading."""
+
+    weights: dict[str, Value] = attrs.Factory(dict)  # before the first step
+    steps: list[Step] = attrs.Factory(list)
+    unseeded: str | None = None  # the call that would have seeded the first parameter, if it was missing
+    dropout: str | None = None  # the line that makes a Dropout which MindSpore runs on the CPU
+    workers: set[int] = attrs.Factory(set)  # the counts that the script asked for
+    joined: bool = False  # it tried to reach other ranks
+    gaps: list[str] = attrs.Factory(list)  # what `reprodata run` did not cover
+    stopped: str = ""  # why the trial ended
+
+
 @attrs.define
 class TrialResult:
     """What a trial read and saw."""
@@ -179,6 +225,7 @@ class TrialResult:
     overwritten_later: list[Difference] = attrs.Factory(list)
     changes: list[Change] = attrs.Factory(list)
     events: list[Event] = attrs.Factory(list)
+    training: Training = attrs.Factory(Training)
 
     def did(self, kind: EventKind) -> list[Event]:
         return [event for event in self.events if event.kind == kind]
@@ -196,6 +243,7 @@ class Preload:
     """The target makes slow imports that its supervisor should do. The trial is to be run again."""
 
     imports: tuple[Import, ...]
+    script: Script | None = None  # with what the next trials have to know from their start
 
 
 Outcome = TrialResult | Failure | Preload

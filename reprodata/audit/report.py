@@ -50,3 +50,31 @@ class Report:
             "findings": [attrs.asdict(finding) for finding in self.findings],
             "checks": [attrs.asdict(check) for check in self.checks],
         }
+
+
+@attrs.frozen
+class Cure:
+    """How a script fared under `reprodata run`. `cured` is None if that was not tried, or cannot tell."""
+
+    cured: bool | None
+    detail: str
+    not_covered: tuple[str, ...] = ()
+
+
+@attrs.frozen
+class ScriptReport(Report):
+    """The report on a script. `stopped` says how far each of its `runs` went."""
+
+    cure: Cure
+    runs: int
+    stopped: str
+
+    @property
+    def differs_in(self) -> list[str]:
+        """Those of "data", "weights" and "computation" that have a finding."""
+        parts = (each.cause if each.cause in ("weights", "computation") else "data" for each in self.findings)
+        return list(dict.fromkeys(parts))
+
+    def to_dict(self) -> dict[str, Any]:
+        own = {"differs_in": self.differs_in, "reprodata_run": attrs.asdict(self.cure)}
+        return {**super().to_dict(), **own, "runs": self.runs, "stopped": self.stopped}

@@ -15,10 +15,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from reprodata.audit.messages import Event, Failure, Import, Outcome, Preload, TrialResult, TrialSpec
+from reprodata.audit.messages import Event, Failure, Import, Outcome, Preload, Script, TrialResult, TrialSpec
 from reprodata.errors import UsageError
 
 _QUIET = {"NO_ALBUMENTATIONS_UPDATE": "1"}  # it would ask PyPI for its latest version in each process
+_LAST_LINES = 15
 
 
 class TrialError(UsageError):
@@ -31,6 +32,7 @@ class TrialRunner:
     def __init__(self) -> None:
         self._supervisors: dict[tuple[int, int], subprocess.Popen[str]] = {}
         self.loaded: tuple[Import, ...] = ()  # what its supervisors have imported
+        self.runs = 0
         self._busy: subprocess.Popen[str] | None = None
 
     def prepare(self, spec: TrialSpec) -> None:
@@ -39,6 +41,7 @@ class TrialRunner:
 
     def run(self, spec: TrialSpec) -> TrialResult | Preload:
         """Wait for one trial. A TrialError if its target raises, hangs or dies."""
+        self.runs += 1
         spec.folder.mkdir()
         (spec.folder / "spec").write_bytes(pickle.dumps(spec))
         supervisor = self._busy = self._send(spec, str(spec.folder))
@@ -46,10 +49,10 @@ class TrialRunner:
         ending = supervisor.stdout.readline().strip()
         self._busy = None
         if not (spec.folder / "outcome").exists():
-            raise TrialError(_explain(spec, ending))
+            raise TrialError(_explain(spec, ending) + _end_of_output(spec))
         outcome: Outcome = pickle.loads((spec.folder / "outcome").read_bytes())
         if isinstance(outcome, Failure):
-            raise TrialError(outcome.message)
+            raise TrialError(outcome.message + _end_of_output(spec))
         if isinstance(outcome, TrialResult):
             outcome.events = [Event(*json.loads(line)) for line in _lines(spec.folder / "events")]
         return outcome
@@ -88,13 +91,26 @@ class TrialRunner:
 def _explain(spec: TrialSpec, ending: str) -> str:
     """Why a trial left no outcome. `ending` is the supervisor's answer: an exit status, or "timeout"."""
     stage = "".join(_lines(spec.folder / "stage")[-1:]) or "starting"
+    is_script = isinstance(spec.target, Script)
+    noun = "script" if is_script else "target"
     if ending == "timeout":
         return (
-            f"the target hung: after {spec.timeout:g} s it was still {stage}. If it is only slow, raise "
+            f"the {noun} hung: after {spec.timeout:g} s it was still {stage}. If it is only slow, raise "
             "--timeout or lower --batches."
         )
-    printed = "".join(f" It last printed: {line[:300]}" for line in _lines(spec.folder / "log")[-1:])
-    return f"the target's process ended (status {ending or 'unknown'}) while {stage}.{printed}"
+    last = [] if is_script else _lines(spec.folder / "log")[-1:]
+    printed = "".join(f" It last printed: {line[:300]}" for line in last)
+    return f"the {noun}'s process ended (status {ending or 'unknown'}) while {stage}.{printed}"
+
+
+def _end_of_output(spec: TrialSpec) -> str:
+    """The last that a script printed, with a line that it had not finished."""
+    log = spec.folder / "log"
+    if not isinstance(spec.target, Script) or not log.exists():
+        return ""
+    lines = [line for line in log.read_text("utf-8", "replace").splitlines() if line.strip()]
+    shown = "".join(f"\n    {line[:300]}" for line in lines[-_LAST_LINES:])
+    return f"\nThe end of its output:{shown}" if shown else "\nIt printed nothing."
 
 
 def _lines(path: Path) -> list[str]:

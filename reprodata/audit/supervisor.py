@@ -22,8 +22,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from reprodata.audit.messages import TRIAL_FOLDER, Import, TrialSpec
+from reprodata.audit.messages import TRIAL_FOLDER, Import, Script, TrialSpec
 from reprodata.audit.probe import preloading, process, reading
+from reprodata.audit.script.probe import running
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -41,6 +42,8 @@ def _spec_in(folder: str) -> TrialSpec:
 def _run_trial(spec: TrialSpec) -> NoReturn:
     trial = process.TrialProcess(spec)
     try:
+        if isinstance(spec.target, Script):
+            running.run_script(trial, spec.target)
         trial.succeed(reading.read_factory(trial))
     except BaseException as error:
         trial.fail(error)

@@ -40,6 +40,11 @@ class Trials:
     def has_framework(self) -> bool:
         return any(each.module in WITH_TENSORS for each in self._spec.preload)
 
+    @property
+    def offers_shortcuts(self) -> bool:
+        """Whether advice should name reprodata's own loaders."""
+        return not self.base.traits.reprodata
+
     def _spec_for(self, conditions: Conditions) -> TrialSpec:
         return evolve(self._spec, conditions=conditions, folder=next(self._folders))
 
@@ -58,7 +63,8 @@ class Trials:
                 self._results[conditions] = TrialError(f"with {named}, {error}") if named else error
             else:
                 if isinstance(outcome, Preload):
-                    self._spec = evolve(self._spec, preload=outcome.imports)
+                    target = outcome.script or self._spec.target
+                    self._spec = evolve(self._spec, preload=outcome.imports, target=target)
                 else:
                     self._results[conditions] = outcome
         if isinstance(result := self._results[conditions], TrialError):

@@ -1,11 +1,13 @@
-"""`reprodata audit`: run a loader under changing conditions and name the cause."""
+"""`reprodata audit`: run a script or a loader under changing conditions and name the cause."""
 
 import contextlib
 import json
+import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import click
 from rich.console import Console
@@ -13,29 +15,87 @@ from rich.progress import Progress
 from rich.text import Text
 
 from reprodata.audit import engine
-from reprodata.audit.report import Finding, Report
+from reprodata.audit.report import Finding, Report, ScriptReport
+from reprodata.audit.script import engine as scripts
+from reprodata.errors import UsageError
 
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
 _PATIENCE = 5.0  # seconds for which an audit stays silent where there is no terminal
+_NOTICE = (
+    "The audit runs {} some 20 to 40 times, a few steps each. It stops each run before the first checkpoint, and "
+    "before it deletes a file of yours. Logs and whatever else the script writes or sends by then are real."
+)
+_PARTS = {"data": "the data", "weights": "the initial weights", "computation": "the computation"}
 
 
-@click.command("audit")
-@click.argument("target")
-@click.option("--batches", default=engine.BATCHES, show_default=True, help="Batches to read of each epoch.")
+def _is_factory(target: str) -> bool:
+    return ":" in target and not os.path.exists(target) and not target.endswith(".py")
+
+
+class _Audit(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """What follows a script is its own. What follows a factory is ours."""
+        ctx.allow_interspersed_args = False
+        parsed: dict[str, Any] = self.make_parser(ctx).parse_args(list(args))[0]
+        target = parsed.get("target")
+        ctx.allow_interspersed_args = isinstance(target, str) and _is_factory(target)
+        return super().parse_args(ctx, args)
+
+
+@click.command("audit", cls=_Audit)
+@click.option(
+    "--batches",
+    type=int,
+    help=f"Batches to read of each epoch.  [default: {scripts.BATCHES}, or {engine.BATCHES} for a loader]",
+)
 @click.option("--epochs", default=engine.EPOCHS, show_default=True, help="Epochs to read in each run.")
-@click.option("--timeout", default=engine.TIMEOUT, show_default=True, help="Seconds that one run may take.")
+@click.option(
+    "--timeout",
+    type=float,
+    help=f"Seconds that one run may take.  [default: {scripts.TIMEOUT:g}, or {engine.TIMEOUT:g} for a loader]",
+)
 @click.option("--format", "style", type=click.Choice(["text", "json"]), default="text", show_default=True)
-def command(target: str, batches: int, epochs: int, timeout: float, style: str) -> None:
-    """Say whether a loader is reproducible, where it first differs, and why.
+@click.option("-m", "module", is_flag=True, help="TARGET is a module, as in `python -m`.")
+@click.argument("target")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def command(
+    target: str,
+    arguments: tuple[str, ...],
+    module: bool,
+    batches: int | None,
+    epochs: int,
+    timeout: float | None,
+    style: str,
+) -> None:
+    """Say why two runs of a training script or a loader differ, and on which line.
 
-    TARGET is file.py:name or module:name: a loader, or a function or class that builds one. Its parameters
+    TARGET is a script, and all that follows it is its own. It is run many times, for a few steps each.
+
+    Or it is file.py:name or module:name: a loader, or a function or class that builds one. Its parameters
     `seed`, `workers`, `rank` and `world_size`, if it has them, are varied.
     """
+    is_script = module or not _is_factory(target)
+    defaults = scripts if is_script else engine
+    bounds = (
+        defaults.BATCHES if batches is None else batches,
+        epochs,
+        defaults.TIMEOUT if timeout is None else timeout,
+    )
+    engine.check_bounds(*bounds)
+    if is_script:
+        scripts.validate(target, module)
+        click.echo(_NOTICE.format(target), err=True)
+    elif arguments:
+        raise UsageError(f"{target} takes no arguments, and got {arguments[0]!r}. Only a script does.")
     # Unwinding ends the subprocesses and removes their files.
     before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        with _progress() as starting:
-            report = engine.audit(target, batches, epochs, timeout, starting)
+        with _progress(len(defaults.CHECKS) + 1 + is_script) as starting:
+            report: Report = (
+                scripts.audit(target, arguments, module, *bounds, starting)
+                if is_script
+                else engine.audit(target, *bounds, starting)
+            )
     finally:
         signal.signal(signal.SIGTERM, before)
     if style == "json":
@@ -46,11 +106,11 @@ def command(target: str, batches: int, epochs: int, timeout: float, style: str) 
 
 
 @contextlib.contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
+def _progress(total: int) -> Iterator[Callable[[str], None]]:
     """Shows each check as it starts: as a bar on a terminal, and else as a line, once the audit proves slow."""
     if sys.stderr.isatty():
         with Progress(console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task("first runs", total=len(engine.CHECKS) + 1)
+            task = bar.add_task("first runs", total=total)
             yield lambda name: bar.update(task, advance=1, description=name)
         return
     stages = ["first runs"]
@@ -89,6 +149,22 @@ def _show(report: Report, console: Console) -> None:
     console.print(
         Text(f"\n{verdict}." + f" {skipped} of {len(report.checks)} checks were not run." * bool(skipped))
     )
+    if isinstance(report, ScriptReport):
+        for line in _closing_lines(report):
+            console.print(Text(line))
+
+
+def _closing_lines(report: ScriptReport) -> Iterator[str]:
+    yield f"The script ran {report.runs} times, and stopped {report.stopped}."
+    if report.stable:
+        return
+    passed = {check.name for check in report.checks if check.status == "passed"} | {"data"}
+    sound = [words for part, words in _PARTS.items() if part in passed and part not in report.differs_in]
+    faulty = " and ".join(_PARTS[part] for part in report.differs_in)
+    yield f"It is {faulty}" + (f", not {' or '.join(sound)}." if sound else ".")
+    verdict = {True: "cures it", False: "does not cure it", None: "may or may not cure it"}[report.cure.cured]
+    yield f"`reprodata run` {verdict}. {report.cure.detail}"
+    yield from (f"  Not covered: {gap}" for gap in report.cure.not_covered)
 
 
 def _lines(finding: Finding) -> list[tuple[str, str]]:

@@ -69,7 +69,7 @@ class Recording:
         for batch in batches:
             try:
                 steps = steps or self._recorder().watch(latest.pop() for _ in itertools.count())
-                latest.append(_digestible(batch))
+                latest.append(digestible(batch))
                 next(steps, None)
             except (OSError, UsageError) as error:
                 warn(f"{self.wanted} lacks batches of {loader.name}: {error}")
@@ -82,7 +82,7 @@ class Recording:
     loaded = saved
 
 
-def _digestible(value: Any) -> Any:
+def digestible(value: Any) -> Any:
     """`value`, with the name of its type for each object that only an address would identify."""
     from reprodata import digest, nested
 
@@ -90,6 +90,6 @@ def _digestible(value: Any) -> Any:
         digest.fields(value)
     except UsageError:
         if nested.is_container(value):
-            return nested.rebuild(value, [_digestible(member) for member in nested.members(value)])
+            return nested.rebuild(value, [digestible(member) for member in nested.members(value)])
         return type(value).__qualname__
     return value

@@ -12,8 +12,8 @@ from reprodata.audit.runner import TrialError
 from reprodata.audit.trials import Skip, Trials, finding
 from reprodata.frameworks.launchers import Rank
 
-_FIRST = Conditions(rank=Rank(0, 2), epochs=1, watch=True)
-_SECOND = evolve(_FIRST, rank=Rank(1, 2), entropy=1)  # real ranks do not share the system's entropy
+FIRST = Conditions(rank=Rank(0, 2), epochs=1, watch=True)
+SECOND = evolve(FIRST, rank=Rank(1, 2), entropy=1)  # real ranks do not share the system's entropy
 _ALONE = Conditions(rank=Rank(0, 1), epochs=1)
 _SAMPLES = 3  # a line that draws from fewer states is a shuffle, which ranks are right to share
 
@@ -24,7 +24,7 @@ def same_across_ranks(trials: Trials) -> Finding | None:
         raise Skip("the target has no `rank` and `world_size` parameters")
     trials.require_stable_column(trials.unstable)
     try:
-        first, second = trials.run(_FIRST), trials.run(_SECOND)
+        first, second = trials.run(FIRST), trials.run(SECOND)
     except TrialError as error:
         raise Skip(f"as one of two ranks, {str(error).splitlines()[0]}") from None
     columns = [column for column in compare.columns(first) if column not in trials.unstable]

@@ -109,9 +109,9 @@ def unseeded(trials: Trials) -> Finding | None:
 
 def _unseeded_line(trials: Trials, suspects: list[Event], conditions: Conditions) -> Event | None:
     """A draw from a global generator that nobody seeded, or else the line where entropy or the time comes in."""
-    shared = [draw for draw in trials.base.did("draw") if draw.shared and draw.where]
+    shared = [draw for draw in trials.base.did("draw") if draw.shared and (draw.where or draw.unseeded)]
     if shared and trials.effect(evolve(conditions, only=("global",)), trials.noise):
-        return min(shared, key=lambda draw: (not draw.unseeded, draw.epoch is None))
+        return min(shared, key=lambda draw: (not draw.unseeded, draw.where is None, draw.epoch is None))
     return trials.blame(suspects, conditions)
 
 

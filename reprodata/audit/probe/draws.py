@@ -117,7 +117,8 @@ class Draws:
     def watches(self, where: str) -> bool:
         """Whether the state at this draw is to be noted."""
         trace = self.trace
-        return trace.conditions.watch and trace.epoch is not None and trace.count("state", where) < _WATCHED
+        wanted = trace.epoch is not None or trace.conditions.repeat  # a rerun shows how generators start
+        return trace.conditions.watch and wanted and trace.count("state", where) < _WATCHED
 
     def note(self, life: _Life, where: str, state: str | None) -> None:
         """Log a draw."""

@@ -37,6 +37,11 @@ _COMMON = ("numpy.ma", "concurrent.futures.thread", "multiprocessing.pool", "mul
 _tried: set[str] = set()
 
 
+def is_known_library(package: str) -> bool:
+    """Whether it is one of those that are imported ahead, and so never the user's own code."""
+    return package in _SLOW
+
+
 def preload(imports: Iterable[Import]) -> None:
     """Import what this process has not tried to yet."""
     for module, environ in (*imports, *(Import(name, {}) for name in _COMMON)):

@@ -21,6 +21,7 @@ from reprodata.audit.messages import (
     Import,
     Outcome,
     Preload,
+    Script,
     TrialResult,
     TrialSpec,
 )
@@ -33,10 +34,11 @@ from reprodata.errors import UsageError
 def instrument(spec: TrialSpec, spawned: bool = False) -> Trace:
     """Put this process under the trial's conditions. `spawned` says that it is a worker of the target's."""
     trace = Trace(spec, spawned)
-    with trace.quiet():
-        watcher = draws.Draws(trace)
-        watcher.install()
-        frameworks.install(watcher)
+    if not spec.conditions.protect:  # or else seeding is left to `reprodata run`, which is on trial
+        with trace.quiet():
+            watcher = draws.Draws(trace)
+            watcher.install()
+            frameworks.install(watcher)
     machine.install(trace)
     workers.install(trace)
     if spec.conditions.sets:
@@ -81,11 +83,15 @@ class TrialProcess:
                 end_tree(os.getpid())
         os._exit(0)
 
-    def succeed(self, result: TrialResult) -> NoReturn:
-        """Hand back `result`. The first trial is run again if that spares the others some imports."""
+    def succeed(self, result: TrialResult, script: Script | None = None) -> NoReturn:
+        """Hand back `result`. The first trial is run again if that spares the others some imports.
+
+        It is also if `script`, which is the target as this trial has come to know it, has anything new.
+        """
         is_first = self.spec.conditions == Conditions(watch=True)
         slow = self._imports.done() if is_first and self.spec.fork else []
-        self.finish(Preload((*self.spec.preload, *slow)) if slow else result)
+        again = slow or (is_first and script not in (None, self.spec.target))
+        self.finish(Preload((*self.spec.preload, *slow), script) if again else result)
 
     def fail(self, error: BaseException) -> NoReturn:
         """Hand back what the target raised, in one line."""
@@ -101,7 +107,8 @@ class TrialProcess:
         text = [line for line in str(error).splitlines() if line.strip()]
         # Frameworks put a worker's whole traceback into the message.
         said = next((line for line in reversed(text) if "Error: " in line), text[0] if text else "")
-        return f"the target raised {type(error).__name__}{at} while {self._stage}: {said.strip()}"
+        noun = "script" if isinstance(self.spec.target, Script) else "target"
+        return f"the {noun} raised {type(error).__name__}{at} while {self._stage}: {said.strip()}"
 
     def _thread_failed(self, failure: threading.ExceptHookArgs) -> None:
         # Stock loaders hang on such an error, or replace it with one of their own.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from reprodata.audit.messages import Traits, TrialResult
+from reprodata.audit.messages import Script, Traits, TrialResult
 from reprodata.audit.probe import draws, frameworks, stored, target, writes
 from reprodata.audit.probe.batches import Epoch
 from reprodata.audit.probe.process import TrialProcess
@@ -21,6 +21,7 @@ _BEFORE_BREAK = 3  # batches
 def read_factory(process: TrialProcess) -> TrialResult:
     """Import the target, build its loader and read that."""
     process.enter("being imported")
+    assert not isinstance(process.spec.target, Script)
     thing = target.load(process.spec.target, process.spec.conditions)
     process.enter("building the loader")
     process.trace.building = True

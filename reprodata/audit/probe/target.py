@@ -58,14 +58,19 @@ def is_file(source: str) -> bool:
     return source.endswith(".py") or "/" in source or os.sep in source
 
 
-def _import_module(name: str) -> ModuleType:
+def own_package(name: str) -> None:
+    """Count the top-level package of a module as the user's, even if it is installed."""
     spec = importlib.util.find_spec(name.partition(".")[0])
     if spec is None:
         raise TargetError(
-            f"there is no module {name!r}. TrialResult from its folder, or name its file as file.py:name."
+            f"there is no module {name!r}. Run from its folder, or name its file as file.py:name."
         )
     target_files.extend(spec.submodule_search_locations or [str(spec.origin)])
     is_user.cache_clear()
+
+
+def _import_module(name: str) -> ModuleType:
+    own_package(name)
     return importlib.import_module(name)
 
 
@@ -142,8 +147,7 @@ def _arguments(factory: Callable[..., object], conditions: Conditions, trace: Tr
     except TypeError as error:
         raise TargetError(
             f"the target cannot be called ({error}). The audit passes only `seed`, `workers`, `rank` and "
-            "`world_size`: give the "
-            "other parameters defaults, or write a function that fills them in."
+            "`world_size`: give the other parameters defaults, or write a function that fills them in."
         ) from None
     return arguments
 

@@ -92,8 +92,10 @@ class Trace:
 
     def __init__(self, spec: TrialSpec, spawned: bool) -> None:
         self.conditions = spec.conditions
-        self.epoch: int | None = 0 if spawned else None  # None until reading begins
+        self._epoch: int | None = 0 if spawned else None
+        self.between_batches = False  # the consumer is a script, and is not waiting for its loader
         self.building = False
+        self.has_batch = False  # a script has been given its first
         self.forked = spawned
         self.ordinal = 0  # of this process among its parent's forks
         self.local = _Local()
@@ -104,6 +106,15 @@ class Trace:
         self._file = os.open(spec.folder / "events", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self._count_fork, after_in_child=self._enter_fork)
+
+    @property
+    def epoch(self) -> int | None:
+        """The epoch that this thread is reading. None until reading begins, and while it does something else."""
+        return None if self.between_batches and not self.worker() else self._epoch
+
+    @epoch.setter
+    def epoch(self, number: int) -> None:
+        self._epoch = number
 
     def _count_fork(self) -> None:
         self._forks += 1
@@ -142,7 +153,10 @@ class Trace:
     def log(self, kind: EventKind, where: str | None, **facts: Any) -> None:
         """Add an event, unless this worker has logged enough like it. `facts` are further fields of `Event`."""
         limit = _LIMIT if facts.get("state") else 1
-        if self.count(kind, where, limit, facts.get("shared"), facts.get("unseeded")) < limit:
+        in_step = self.has_batch and self.epoch is None
+        if self.count(kind, where, limit, in_step, facts.get("shared"), facts.get("unseeded")) < limit:
             thread = threading.current_thread().name + (" of a worker process" if self.forked else "")
-            event = Event(kind, where or None, thread, self.worker(), self.forked, self.epoch, **facts)
+            event = Event(
+                kind, where or None, thread, self.worker(), self.forked, self.epoch, in_step, **facts
+            )
             os.write(self._file, json.dumps(event).encode() + b"\n")

@@ -1,0 +1,138 @@
+"""The checks of a script's data, where they differ from a factory's.
+
+A factory is asked what could go wrong in some program. A script is the program, so only what does go wrong in it
+counts. And its runs are slow, so a check that can only explain a difference waits until there is one.
+"""
+
+from collections import defaultdict
+
+from attrs import evolve
+
+from reprodata.audit import compare
+from reprodata.audit.checks import ranks, reruns, seeding, state
+from reprodata.audit.messages import Conditions, Event, TrialResult
+from reprodata.audit.report import Finding
+from reprodata.audit.script.trials import ScriptTrials
+from reprodata.audit.trials import Skip, finding
+from reprodata.audit.trials import seeding as seeding_of
+
+_SAMPLES = 3  # a line that starts this many generators in an epoch seeds each sample by itself
+
+
+def unseeded(trials: ScriptTrials) -> Finding | None:
+    """As for a factory."""
+    trials.narrow_down_outside_readings()
+    return reruns.unseeded(trials)
+
+
+def shared_global(trials: ScriptTrials) -> Finding | None:
+    """Noise that comes from threads which draw from one global generator."""
+    found = reruns.shared_global(trials) if trials.noise - trials.unseeded else None
+    if found is None:
+        return None
+    others = (each for each in trials.base.did("draw") if each.shared and each.in_step and each.where)
+    rival = next((f"the training loop at {each.where}" for each in others), "another thread")
+    return evolve(found, detail=f"A loader's thread races with {rival} for a global generator.")
+
+
+def worker_count(trials: ScriptTrials) -> Finding | None:
+    """Give each of the script's loaders the fewest workers, and then two."""
+    base, own = trials.base, trials.base.training.workers
+    if not own:
+        raise Skip("the script's loader has no workers to vary")
+    trials.require_stable_column(trials.unstable)
+    for count in trials.worker_counts:
+        conditions = Conditions(workers=count, watch=True)
+        if at := trials.effect(conditions, trials.unstable):
+            usual = " or ".join(map(str, sorted(own - {count})))
+            detail = f"The data changes when {usual} workers become {count}."
+            return finding("worker-count", detail, at, _draws_otherwise(base, trials.run(conditions)))
+    return None
+
+
+def _draws_otherwise(one: TrialResult, other: TrialResult) -> Event | None:
+    """The first line of a sample's that gets other numbers in one trial than in the other."""
+    ours, theirs = _states(one), _states(other)
+    for where, draws in ours.items():
+        if where in theirs and not (
+            draws.keys() <= theirs[where].keys() or theirs[where].keys() <= draws.keys()
+        ):
+            return next(iter(draws.values()))
+    return None
+
+
+def _states(trial: TrialResult) -> dict[str, dict[str, Event]]:
+    states: dict[str, dict[str, Event]] = defaultdict(dict)
+    for draw in trial.did("draw"):
+        if draw.where and draw.state and draw.worker:
+            states[draw.where][draw.state] = draw
+    return states
+
+
+def _seeds_each_sample(trials: ScriptTrials, origin: str | None) -> bool:
+    starts = {
+        draw.state for draw in trials.draws if draw.origin == origin and not draw.age and not draw.epoch
+    }
+    return origin is not None and len(starts) >= _SAMPLES
+
+
+def same_every_epoch(trials: ScriptTrials) -> Finding | None:
+    """As for a factory, if the script gets to a second epoch."""
+    if len(trials.base.epochs) < 2 or not trials.base.epochs[1]:
+        raise Skip(f"the runs stop in epoch 0, {trials.base.training.stopped}")
+    found = seeding.same_every_epoch(trials)
+    if found and _seeds_each_sample(trials, found.where):
+        raise Skip(f"{found.where} gives each sample the same seed in each epoch, which may be meant")
+    return found
+
+
+def seed_ignored(trials: ScriptTrials) -> Finding | None:
+    """Raise the seed on the command line by one. What the global generators reach has to follow."""
+    if trials.seed is None:
+        raise Skip("the command line has no --seed")
+    trials.require_stable_column(trials.unstable)
+    base = trials.base
+    draws = [each for each in trials.draws if each.shared and each.worker and each.where]
+    draws = [each for each in draws if not _seeds_each_sample(trials, each.origin)]
+    reached = [column for column in compare.columns(base) if column in trials.drawn - trials.unstable]
+    if not reached or not (draws or base.traits.hidden_draws):
+        return None
+    if trials.differing(base, trials.run(Conditions(seed=trials.seed + 1))) - trials.unstable:
+        return None
+    detail = f"It draws, yet seeds {trials.seed} and {trials.seed + 1} deliver the same data."
+    culprit = next((seeding_of(draw) for draw in (*draws, *trials.draws) if draw.origin), None)
+    return finding("seed-ignored", detail, compare.start_of(base, reached[0]), culprit)
+
+
+def same_across_ranks(trials: ScriptTrials) -> Finding | None:
+    """As for a factory, with a launcher's variables, if the script is one for several ranks."""
+    trials.require_stable_column(trials.unstable)
+    first = trials.attempt(ranks.FIRST)
+    if first and not first.training.joined:
+        second = trials.attempt(evolve(ranks.SECOND, entropy=0))
+        if second and not trials.differing(first, second) - trials.unstable:
+            raise Skip("the script takes no notice of a launcher's variables")
+    return ranks.same_across_ranks(trials)
+
+
+def _differs(trials: ScriptTrials) -> bool:
+    """What a dataset keeps between samples can only show when workers or timing change."""
+    return bool(trials.noise) or "worker-count" in trials.found
+
+
+def source_mutated(trials: ScriptTrials) -> Finding | None:
+    """Read the samples of the script's dataset a second time."""
+    return state.source_mutated(trials) if _is_worth_indexing(trials) else None
+
+
+def history(trials: ScriptTrials) -> Finding | None:
+    """Read the script's dataset in another order."""
+    return state.history(trials) if _is_worth_indexing(trials) else None
+
+
+def _is_worth_indexing(trials: ScriptTrials) -> bool:
+    if not _differs(trials):
+        raise Skip("there is no difference that it could explain")
+    if not trials.base.traits.indexed or not trials.attempt(evolve(trials.inline, plan="forward")):
+        raise Skip("the dataset cannot be read by index")
+    return True

@@ -1,0 +1,219 @@
+"""Follow a script's loops over its loaders: digest the batches, and stop the script once it has shown enough.
+
+The script decides what is read and when, so nothing here cuts a loop short or starts one. It may have several loaders,
+look at a batch before it trains, or evaluate first. So only loops in which it trains count towards the bounds. Epoch n
+of the result has the n-th loop of each loader, side by side.
+
+The invariant: where a trial stops depends on what the script did, and never on how long that took.
+"""
+
+import contextlib
+import inspect
+import itertools
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any, NoReturn
+
+import attrs
+
+from reprodata.audit.messages import Batch, Failure, Script, TrialResult
+from reprodata.audit.probe import preloading, reading
+from reprodata.audit.probe.batches import Epoch
+from reprodata.audit.probe.process import TrialProcess
+from reprodata.audit.probe.trace import is_user, user_line
+from reprodata.audit.script.probe.model import Model
+from reprodata.launch import session
+from reprodata.launch.loader import Loader
+from reprodata.launch.recording import digestible
+
+_END = object()
+_WITHOUT_TRAINING = 200  # batches beyond the bounds, for which a script gets to start training
+_LOADERS = ("paddle.reader", "paddle.batch", "paddle.base.reader", "paddle.io", "mindspore.dataset")
+_NO_LOADER = (
+    "the script read no batch from a Paddle or MindSpore loader. If it starts other processes that train, audit "
+    "what they run. For another kind of loader, audit a function that builds it: file.py:name."
+)
+
+
+@attrs.define
+class _Loop:
+    """One pass over a loader."""
+
+    epoch: Epoch
+    trained: bool = False
+    ended: bool = False
+
+
+class Loops:
+    """The framework modules report to this."""
+
+    def __init__(self, process: TrialProcess, script: Script) -> None:
+        self.process, self.script, self.trace = process, script, process.trace
+        self.conditions = process.spec.conditions
+        self.result = TrialResult()
+        self.model = Model(self.result.training)
+        self._loops: dict[str, list[_Loop]] = {}  # by the loader's name
+        self._stock: Any = None  # the framework's loader that was opened last, if no loop has claimed it
+        self._described: str | None = None  # the loader that the result's traits are of
+        self._installed = set(script.installed)
+        self._epoch = self._unrecorded = 0
+        self.trace.between_batches = True
+
+    @property
+    def has_read(self) -> bool:
+        return any(loop.epoch.batches for loops in self._loops.values() for loop in loops)
+
+    def made(self, kind: str, source: object, workers: int | None) -> None:
+        """The script is making a loader, or a stage of one, round `source`, with this many `workers`."""
+        maker = next((each for each in _stack() if _folder_of(each.f_globals.get("__name__"))), None)
+        modules = (maker and maker.f_globals["__name__"], type(source).__module__)
+        self._installed.update(filter(None, map(_folder_of, modules)))
+        self.trace.log("made", user_line(), state=kind)
+        if workers is not None:
+            self.result.training.workers.add(workers)
+            self.trace.log("parameter", user_line(), state="workers")
+
+    @contextlib.contextmanager
+    def opening(self, stock: Any) -> Iterator[None]:
+        """The block in which the framework's loader `stock` starts its workers."""
+        if self.conditions.plan != "epochs" and not self._is_inner():
+            self._hand_over(stock)
+        self._stock = stock
+        with self._reading():
+            yield
+
+    def _hand_over(self, stock: Any) -> None:
+        """For the plans that read a dataset by index, the script is only the factory."""
+        self.trace.between_batches = False
+        self.process.finish(reading.Reading(self.process, stock, {}).run())
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        if self.trace.forked or not self.trace.between_batches:
+            yield
+            return
+        self.trace.epoch, self.trace.between_batches = self._epoch, bool(self.trace.worker())
+        try:
+            yield
+        finally:
+            self.trace.between_batches = True
+
+    def _is_inner(self) -> bool:
+        """Whether another loader is running this code."""
+        modules = (str(frame.f_globals.get("__name__")) for frame in _stack())
+        is_waiting = not self.trace.between_batches and not self.trace.worker()
+        return self.trace.forked or is_waiting or any(module.startswith(_LOADERS) for module in modules)
+
+    def watch(self, loader: Loader, batches: Iterable[Any]) -> Iterable[Any]:
+        """What the script gets in place of `batches`, which are one epoch."""
+        # Scripts make a loader anew for each epoch, so it is known by the lines that make it.
+        name = " ".join(f"{code.co_name}:{line}" for code, line in loader.origin.site)
+        return batches if self._is_inner() else self._follow(name, batches)
+
+    def _begin(self, name: str) -> _Loop | None:
+        loops = self._loops.setdefault(name, [])
+        if loops and not loops[-1].trained and not loops[-1].ended:
+            loops.pop()  # it was only a look at a batch
+        if self._stock is not None and self.script.loader in (None, name) and self._described != name:
+            self.result.traits, self._described = reading.traits_of(self._stock), name
+        if len(loops) < self.process.spec.epochs:
+            loops.append(_Loop(Epoch(len(loops), self.process.spec.folder.parent)))
+            return loops[-1]
+        if any(loop.trained for loop in loops):
+            self.stop("at the bound of --epochs")
+        return None
+
+    def _follow(self, name: str, batches: Iterable[Any]) -> Iterator[Any]:
+        loop = self._begin(name)
+        number = len(self._loops[name]) - 1
+        # One rank cannot train without the others, so its loader is read to the bound at once.
+        alone = self.conditions.rank is not None and name == self.script.loader
+        with self._reading():
+            iterator = iter(batches)
+        for step in itertools.count():
+            recorded = loop if step < self.process.spec.batches else None
+            self.process.enter(f"reading epoch {number}, step {step}")
+            with self._reading():
+                batch = next(iterator, _END)
+            if batch is _END:
+                break
+            if recorded is None:
+                self._unrecorded += 1
+                if alone or (loop and loop.trained) or self._unrecorded > _WITHOUT_TRAINING:
+                    self.stop("at the bound of --batches")
+                yield batch
+                continue
+            recorded.epoch.add(digestible(batch))
+            if not alone:
+                yield from self._lend(batch, recorded, number, step)
+        if loop is not None:
+            loop.ended = True
+            if loop.trained or name == self.script.loader:
+                self._epoch = number + 1
+            if alone or (loop.trained and number + 1 == self.process.spec.epochs):
+                self.stop("at the bound of --epochs")
+
+    def _lend(self, batch: Any, loop: _Loop, number: int, step: int) -> Iterator[Any]:
+        self.process.enter(f"training on epoch {number}, step {step}")
+        self.trace.has_batch = True
+        before = len(self.result.training.steps)
+        self.model.before_step(number, step)
+        try:
+            yield batch
+        finally:  # also when the script leaves the loop
+            self.model.after_step()
+            loop.trained |= len(self.result.training.steps) > before
+
+    def stop(self, reason: str) -> NoReturn:
+        """End the trial with what it has seen."""
+        if not self.has_read:
+            self.process.finish(Failure(_NO_LOADER))
+        self.model.after_step()
+        read = {name: loops for name, loops in self._loops.items() if loops and loops[0].epoch.batches}
+        trained = (name for name, loops in read.items() if any(loop.trained for loop in loops))
+        main = self.script.loader if self.script.loader in read else next(trained, next(iter(read)))
+        others = [name for name in read if name != main]
+        prefixes = {main: ""} | {name: f"loader {number}: " for number, name in enumerate(others, 2)}
+        result = self.result
+        for number in range(len(read[main])):
+            parts = {
+                prefixes[name]: each[number].epoch.batches for name, each in read.items() if each[number:]
+            }
+            result.epochs.append(_side_by_side(parts))
+        result.complete = read[main][0].ended
+        result.training.stopped = reason
+        result.training.gaps = list(running.gaps if (running := session.current()) else ())
+        self.process.succeed(
+            result, attrs.evolve(self.script, installed=tuple(sorted(self._installed)), loader=main)
+        )
+
+
+def _side_by_side(epochs: dict[str, list[Batch]]) -> list[Batch]:
+    """One epoch with the fields of all. The keys of `epochs` go before their names."""
+    merged: list[Batch] = [{} for _ in range(max(map(len, epochs.values())))]
+    for prefix, batches in epochs.items():
+        for together, batch in zip(merged, batches, strict=False):
+            for name, field in batch.items():
+                together[prefix + name] = attrs.evolve(field, column=prefix + field.column)
+    return merged
+
+
+def _stack() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _folder_of(module: object) -> str | None:
+    """Where an installed model suite's module has its package. None for the user's own code and for libraries."""
+    package = str(module).partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None)
+    is_library = package in ("reprodata", "numpy", *sys.stdlib_module_names) or preloading.is_known_library(
+        package
+    )
+    if file is None or is_library or package == "__main__" or is_user(file):
+        return None
+    return os.path.dirname(file) + os.sep if hasattr(sys.modules[package], "__path__") else str(file)

@@ -1,0 +1,74 @@
+"""Digest a script's weights before its first step, and its loss and weights at each step."""
+
+from typing import Any, NamedTuple
+
+from reprodata.audit.messages import Step, Training, Value
+from reprodata.audit.probe.trace import user_line
+from reprodata.digest import fields
+from reprodata.record.values import summary
+
+
+class _Parameter(NamedTuple):
+    tensor: Any
+    where: str | None
+
+
+def _value(tensor: Any, where: str | None) -> Value:
+    (field,) = fields(tensor).values()
+    digest = field.digest()
+    whole = f"{summary(field.dtype, field.array.shape)}, digest {digest}"
+    return Value(digest, str(field.array.flat[0]) if field.array.size == 1 else whole, where)
+
+
+class Model:
+    """All that the script trains. A step is a backward pass, or else a change of the weights between two batches."""
+
+    def __init__(self, training: Training) -> None:
+        self._training = training
+        self._parameters: list[_Parameter] = []
+        self.steps_are_hidden = False  # an optimizer exists, and nothing will tell of its backward passes
+        self._at: tuple[int, int] | None = None  # the epoch and step of the batch that the script has
+        self._before: dict[str, Value] = {}
+        self._loss: Value | None = None
+        self._stepped = False
+
+    def add(self, parameter: Any, unseeded: str | None) -> None:
+        """The script has made a parameter. `unseeded` names the framework's seeding call, if it was not made."""
+        if not self._parameters:
+            self._training.unseeded = unseeded
+        self._parameters.append(_Parameter(parameter, user_line() or None))
+
+    def _weights(self) -> dict[str, Value]:
+        found: dict[str, Value] = {}
+        for number, (tensor, where) in enumerate(self._parameters):
+            name = f"{tensor.name} ({number})" if tensor.name in found else tensor.name
+            found[name] = _value(tensor, where)
+        return found
+
+    def before_step(self, epoch: int, step: int) -> None:
+        """The script is about to get a batch."""
+        self.after_step()
+        self._at, self._loss, self._stepped = (epoch, step), None, False
+        self._before = self._weights() if self.steps_are_hidden else {}
+
+    def computed(self, loss: Any) -> None:
+        """The script has computed this. The last before the next batch is taken for the loss."""
+        if self._at is not None:
+            self._loss = _value(loss, user_line() or None)
+
+    def backward(self, loss: Any) -> None:
+        """The script is starting a backward pass."""
+        if self._at is not None:
+            self._training.weights = self._training.weights or self._weights()
+            self._stepped = True
+            self.computed(loss)
+
+    def after_step(self) -> None:
+        """The script is done with its batch, if it had one."""
+        at, self._at = self._at, None
+        if at is None or not (self._stepped or self._before):
+            return
+        after = self._weights()
+        if self._stepped or any(after.get(name) != value for name, value in self._before.items()):
+            self._training.weights = self._training.weights or self._before
+            self._training.steps.append(Step(*at, self._loss, after))

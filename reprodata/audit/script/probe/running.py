@@ -1,0 +1,107 @@
+"""Be `python train.py`, with the instruments fitted and a `launch` session that watches the loaders."""
+
+import importlib
+import io
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Iterable
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+from attrs import evolve
+
+from reprodata.audit.messages import Failure, Preload, Script
+from reprodata.audit.probe import sets, target
+from reprodata.audit.probe.process import TrialProcess
+from reprodata.audit.probe.trace import is_user, target_files
+from reprodata.audit.script.probe import files
+from reprodata.audit.script.probe.loops import Loops
+from reprodata.frameworks import tables
+from reprodata.frameworks.patching import precede_everywhere
+from reprodata.launch import command, session
+from reprodata.launch.loader import Loader
+from reprodata.launch.options import VARIABLE, Options
+
+_FRAMEWORKS = ("paddle", "mindspore")  # each has a module here, with a function `install`
+_loops: Loops | None = None
+
+
+class _Observer:
+    """See `launch.session.Observer`. A Python that the script starts has one too, which sees nothing."""
+
+    def __init__(self, _: session.Session) -> None:
+        pass
+
+    def loop(self, loader: Loader, batches: Iterable[Any]) -> Iterable[Any]:
+        return batches if _loops is None else _loops.watch(loader, batches)
+
+    def saved(self, checkpoint: Path) -> None:
+        """It is too late by now to stop before the checkpoint, so `files` sees to that."""
+
+    loaded = saved
+
+
+def run_script(process: TrialProcess, script: Script) -> NoReturn:
+    """Run the script until it has shown enough, or ends."""
+    global _loops
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(write_through=True, line_buffering=True)  # a trial leaves without flushing
+    target_files.extend(script.installed)
+    is_user.cache_clear()
+    loops = _loops = Loops(process, script)
+    for name in tables.imported(_FRAMEWORKS):
+        importlib.import_module(f"{__package__}.{name}").install(loops)
+    _start_session(process, script)
+    files.Guard(loops, script).install()
+    process.enter("on its way to the first batch")
+    try:
+        _execute(script)
+    except SystemExit as leaving:
+        if leaving.code:
+            print(leaving.code if isinstance(leaving.code, str) else "", file=sys.stderr)
+            status = leaving.code if isinstance(leaving.code, int) else 1
+            process.finish(Failure(f"the script exited with status {status}."))
+    except BaseException as error:
+        print_error(error)
+        raise
+    loops.stop("at the script's end")
+
+
+def print_error(error: BaseException) -> None:
+    """Print the traceback as Python would have: from the script's own first frame on."""
+    frames = error.__traceback__
+    while frames is not None and not is_user(frames.tb_frame.f_code.co_filename):
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
+
+
+def _start_session(process: TrialProcess, script: Script) -> None:
+    """A script that calls `activate` is protected under `python` too, so it gets to start the session itself."""
+    protect = process.spec.conditions.protect
+    observer = f"{__name__}:{_Observer.__name__}"
+    options = Options(protect=protect or script.activates, observer=observer, first_pid=os.getpid())
+    os.environ.update(command.environment(options) if protect else {VARIABLE: options.encoded()})
+    if protect or not script.activates:
+        session.start(options)
+    if not options.protect:
+        again = Preload(process.spec.preload, evolve(script, activates=True))
+        activate = importlib.import_module("reprodata.launch.public").activate  # it reads the variable
+        precede_everywhere(activate, lambda: process.finish(again))
+
+
+def _execute(script: Script) -> None:
+    sys.argv[:] = [script.name, *script.arguments]
+    if script.module:
+        target.own_package(script.name)
+        runpy.run_module(script.name, run_name="__main__", alter_sys=True)
+        return
+    path = os.path.abspath(script.name)
+    target_files.append(path)
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__file__=path, __loader__=SourceFileLoader("__main__", path), __cached__=None)
+    exec(sets.compiled(path), vars(main))

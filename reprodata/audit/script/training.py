@@ -1,0 +1,134 @@
+"""The checks of what a script does with its data. They compare the trials that the data's checks have run."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from attrs import evolve
+
+from reprodata.audit.messages import Conditions, Difference, Event, Training, TrialResult, Value
+from reprodata.audit.report import Finding
+from reprodata.audit.script.trials import ScriptTrials
+from reprodata.audit.trials import Skip, finding, seeding
+
+_UNSEEN = "no training step was seen"
+
+
+class Parting(NamedTuple):
+    """Where two runs' weights or losses first differ, and the line that made the value."""
+
+    at: Difference
+    where: str | None
+
+
+class _Rerun(NamedTuple):
+    conditions: Conditions
+    result: TrialResult
+
+    @property
+    def runs(self) -> str:
+        """How it differs from the first trial, as the subject of a sentence."""
+        if self.conditions.hash_seed:
+            return f"Runs with PYTHONHASHSEED=0 and {self.conditions.hash_seed}"
+        return "Runs that list a directory in other orders" if self.conditions.listing else "Two runs"
+
+
+def _reruns(trials: ScriptTrials) -> Iterator[_Rerun]:
+    """The trials that differ from the first in nothing that a user would call a setting. Plain repeats come first."""
+    for conditions, result in sorted(trials.results.items(), key=lambda item: bool(item[0].entropy)):
+        rest = evolve(
+            conditions, process=0, repeat=False, hash_seed=0, entropy=0, listing=0, jitter=0, watch=False
+        )
+        if rest == Conditions() and result is not trials.base:
+            yield _Rerun(conditions, result)
+
+
+def _first(one: dict[str, Value], other: dict[str, Value], epoch: int, step: int) -> Parting | None:
+    for (name, a), b in zip(one.items(), other.values(), strict=False):
+        if a.digest != b.digest:
+            return Parting(Difference(epoch, step, name, None, (a.text, b.text)), a.where)
+    return None
+
+
+def in_weights(one: Training, other: Training) -> Parting | None:
+    """The first parameter that differs before the first step."""
+    return _first(one.weights, other.weights, 0, 0)
+
+
+def in_steps(one: Training, other: Training) -> Parting | None:
+    """The first loss that differs, or else the first parameter after a step."""
+    for a, b in zip(one.steps, other.steps, strict=False):
+        losses = a.loss and b.loss and _first({"loss": a.loss}, {"loss": b.loss}, a.epoch, a.step)
+        if found := losses or _first(a.weights, b.weights, a.epoch, a.step):
+            return found
+    return None
+
+
+def _found(cause: str, detail: str, parting: Parting, fix: str, where: str | None = None) -> Finding:
+    where = where or parting.where
+    return evolve(finding(cause, detail, parting.at), where=where, thread=where and "MainThread", fix=fix)
+
+
+def _loose_draws(trials: ScriptTrials, in_step: bool) -> Iterator[Event]:
+    """The script's own draws from generators that nothing has seeded."""
+    draws = (draw for draw in trials.base.did("draw") if draw.epoch is None and draw.in_step == in_step)
+    return (seeding(draw) for draw in draws if draw.unseeded and draw.where)
+
+
+def weights(trials: ScriptTrials) -> Finding | None:
+    """Compare the parameters before the first step."""
+    base = trials.base.training
+    if not base.weights:
+        raise Skip(_UNSEEN)
+    for rerun in _reruns(trials):
+        if parting := in_weights(base, rerun.result.training):
+            detail, where = f"{rerun.runs} start from different weights.", None
+            fix = "Seed what initializes this parameter before the model is built, and not from the clock."
+            if rerun.conditions.hash_seed or rerun.conditions.listing:
+                fix = "Put sorted() around the set or listing that decides which layers are built or loaded."
+            elif base.unseeded:
+                detail += f" The model is built before any call of {base.unseeded}."
+                fix = f"Call {base.unseeded}(seed) before the model is built."
+            elif draw := next(_loose_draws(trials, in_step=False), None):
+                detail += " This line draws from a generator that has no seed."
+                where = draw.where
+            return _found("weights", detail, parting, fix, where)
+    return None
+
+
+def computation(trials: ScriptTrials) -> Finding | None:
+    """Compare the loss and the weights at each step, between runs with equal batches and initial weights."""
+    base = trials.base
+    if not base.training.steps:
+        raise Skip(_UNSEEN)
+    alike = [
+        rerun
+        for rerun in _reruns(trials)
+        if not trials.differing(base, rerun.result) and not in_weights(base.training, rerun.result.training)
+    ]
+    if not alike:
+        raise Skip("no two runs had the same batches and initial weights")
+    for rerun in alike:
+        if parting := in_steps(base.training, rerun.result.training):
+            return _explained(trials, rerun, parting)
+    return None
+
+
+def _explained(trials: ScriptTrials, rerun: _Rerun, parting: Parting) -> Finding:
+    base, conditions = trials.base.training, rerun.conditions
+    detail = f"{rerun.runs} compute different results from the same batches and initial weights."
+    where, fix = None, "Look for operators that add up in any order. Try the framework's deterministic mode."
+    if base.dropout:
+        detail += " MindSpore's Dropout does not repeat on the CPU, whatever the seed."
+        where, fix = (
+            base.dropout,
+            "Set p=0 to compare runs on the CPU, or pass in a mask that you drew yourself.",
+        )
+    elif conditions.hash_seed or conditions.listing:
+        fix = "Put sorted() around the set or listing that orders the layers, the losses or the parameters."
+    elif draw := next(_loose_draws(trials, in_step=True), None):
+        detail += " The training loop draws from a generator that has no seed."
+        where, fix = draw.where, "Seed that generator from the run's seed."
+    elif base.unseeded:
+        detail += f" Nothing calls {base.unseeded} before the model is built, so its dropout and noise vary."
+        fix = f"Call {base.unseeded}(seed) at the start."
+    return _found("computation", detail, parting, fix, where)
