@@ -125,13 +125,19 @@ def _stop(trial: _Running) -> None:
     while children.exists() and (strays := children.read_text().split()):
         for stray in map(int, strays):
             os.kill(stray, signal.SIGKILL)
-            os.waitpid(stray, 0)
+            _tidy_after(os.waitpid(stray, 0)[0])
 
 
 def _reap() -> None:
     with contextlib.suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+        while pid := os.waitpid(-1, os.WNOHANG)[0]:
+            _tidy_after(pid)
+
+
+def _tidy_after(pid: int) -> None:
+    """A worker of Paddle's that is ended leaves the batches that it had ready in shared memory."""
+    for batch in Path("/dev/shm").glob(f"paddle_{pid}_*"):
+        batch.unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ def _jittered(trials: Trials) -> list[TrialResult]:
     return [trials.run(Conditions(jitter=setting, epochs=1)) for setting in (1, 2, 3)]
 
 
-def _reruns(trials: Trials) -> list[TrialResult]:
+def repeats(trials: Trials) -> list[TrialResult]:
     return [trials.run(Conditions(process=1)), *_jittered(trials)]
 
 
@@ -30,7 +30,7 @@ def measure_noise(trials: Trials) -> None:
     """Note the columns that differ between trials although all that can be pinned is."""
     if trials.base.traits.calendar:
         time.sleep(1)  # datetime.now() cannot be pinned, and is often cut to seconds.
-    for trial in _reruns(trials):
+    for trial in repeats(trials):
         trials.noise |= trials.differing(trials.base, trial)
 
 
@@ -62,7 +62,7 @@ def _reordered(trials: Trials) -> set[str]:
             compare.views(trials.base.epochs[0], column),
             compare.views(trials.nudged.epochs[0], column),
         )
-        for trial in _reruns(trials):
+        for trial in repeats(trials):
             for items, other, moved in zip(own, compare.views(trial.epochs[0], column), nudged, strict=True):
                 # Threads that share a generator also deal out the same numbers in another order.
                 dealt = compare.overlap(items, moved) < 0.5 or len(set(items)) < 0.75 * len(items)
@@ -101,7 +101,7 @@ def unseeded(trials: Trials) -> Finding | None:
             *base.did("outside"),
             *(seeding(draw) for draw in base.did("draw") if draw.origin),
         ]
-        for trial in _reruns(trials):
+        for trial in repeats(trials):
             if trials.unseeded and (at := trials.first(base, trial, trials.overwritten)):
                 return finding("unseeded", detail, at, next(iter(culprits), None))
     return None
@@ -126,7 +126,7 @@ def arrival_order(trials: Trials) -> Finding | None:
         and not {"unseeded", "duplicate-draws"} & set(trials.found)
     ):
         columns = trials.noise
-    for trial in reversed(_reruns(trials)):
+    for trial in reversed(repeats(trials)):
         if columns and (
             at := trials.first(trials.base, trial, (trials.noise - columns) | trials.overwritten)
         ):

@@ -113,7 +113,9 @@ def _lasting_write(trials: Trials, conditions: Conditions, otherwise: Iterable[E
 
 
 def _kept_in(write: Event | None) -> str:
-    return f" Reading changes `{write.state}`." if write and write.kind == "write" else ""
+    if write is None or write.kind != "write":
+        return ""
+    return f" Reading changes `{str(write.state).removeprefix('[0].')}`."  # the first root is the loader
 
 
 def source_mutated(trials: Trials) -> Finding | None:

@@ -100,6 +100,12 @@ def _content(value: object) -> str:
     return xxhash.xxh3_64_hexdigest(b"".join(array.tobytes() for array in _arrays(value)) or text.encode())
 
 
+def _is_reused(earlier: _Yielded, arrays: list[NDArray[Any]]) -> bool:
+    """A later transform may also write to a sample, but then the next sample has memory of its own."""
+    shared = any(np.may_share_memory(old, new) for old in earlier.arrays for new in arrays)
+    return shared and _content(earlier.arrays) != earlier.content
+
+
 def _watch(trace: Trace) -> Tracer:
     """Batching hides a reused buffer and a replayed stream, so look at samples where they are made."""
     earlier: dict[object, _Yielded] = {}
@@ -107,9 +113,9 @@ def _watch(trace: Trace) -> Tracer:
     def on_return(frame: FrameType, event: str, value: object) -> Tracer | None:
         if event == "return" and value is not None:
             where, key = place(frame), (frame.f_code, trace.worker())
-            if key in earlier and _content(earlier[key].arrays) != earlier[key].content:
-                trace.log("reuse", where)
             arrays = _arrays(value)
+            if key in earlier and _is_reused(earlier[key], arrays):
+                trace.log("reuse", where)
             earlier[key] = _Yielded(arrays, _content(arrays))
             if frame.f_code.co_flags & inspect.CO_GENERATOR:
                 trace.log("yield", where, state=_content(value))

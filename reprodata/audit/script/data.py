@@ -5,6 +5,7 @@ counts. And its runs are slow, so a check that can only explain a difference wai
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 from attrs import evolve
 
@@ -20,19 +21,43 @@ _SAMPLES = 3  # a line that starts this many generators in an epoch seeds each s
 
 
 def unseeded(trials: ScriptTrials) -> Finding | None:
-    """As for a factory."""
-    trials.narrow_down_outside_readings()
+    """As for a factory, but scripts ask for the pid and the date for their logs. Those readings are no suspects."""
+    base = trials.base
+    suspects = list(_outside_suspects(trials)) if trials.noise else []
+    base.events = [*(event for event in base.events if event.kind != "outside"), *suspects]
     return reruns.unseeded(trials)
+
+
+def _outside_suspects(trials: ScriptTrials) -> Iterator[Event]:
+    """The seedings that differ from run to run. If all draws agree, the readings that a loader makes itself."""
+    one, other = (trials.run(Conditions(process=n, watch=True, repeat=True)) for n in (0, 1))
+    ours, theirs = _first_states(one), _first_states(other)
+    for origin, draws in ours.items():
+        if origin in theirs and not draws.keys() & theirs[origin].keys():
+            yield next(iter(draws.values()))._replace(kind="outside", where=origin)
+    if trials.differing(one, other) and not _draws_otherwise(one, other):
+        yield from (event for event in trials.base.did("outside") if event.epoch is not None)
+
+
+def _first_states(trial: TrialResult) -> dict[str, dict[str, Event]]:
+    """The first draws of the generators that each line seeded, by their states."""
+    states: dict[str, dict[str, Event]] = defaultdict(dict)
+    for draw in trial.did("draw"):
+        if draw.origin and draw.state and not draw.age:
+            states[draw.origin][draw.state] = draw
+    return states
 
 
 def shared_global(trials: ScriptTrials) -> Finding | None:
     """Noise that comes from threads which draw from one global generator."""
-    found = reruns.shared_global(trials) if trials.noise - trials.unseeded else None
-    if found is None:
+    base, excused = trials.base, trials.unseeded | trials.overwritten
+    seen = next(filter(None, (trials.first(base, each, excused) for each in reruns.repeats(trials))), None)
+    if seen is None or (found := reruns.shared_global(trials)) is None:
         return None
-    others = (each for each in trials.base.did("draw") if each.shared and each.in_step and each.where)
+    others = (each for each in base.did("draw") if each.shared and each.in_step and each.where)
     rival = next((f"the training loop at {each.where}" for each in others), "another thread")
-    return evolve(found, detail=f"A loader's thread races with {rival} for a global generator.")
+    detail = f"A loader's thread races with {rival} for a global generator."
+    return evolve(finding("shared-global", detail, seen), where=found.where, thread=found.thread)
 
 
 def worker_count(trials: ScriptTrials) -> Finding | None:

@@ -3,12 +3,11 @@
 import functools
 import re
 import time
-from collections import defaultdict
 
 from attrs import evolve
 
 from reprodata.audit import compare
-from reprodata.audit.messages import Conditions, Event, Script, TrialResult, TrialSpec
+from reprodata.audit.messages import Conditions, Script, TrialResult, TrialSpec
 from reprodata.audit.runner import TrialRunner
 from reprodata.audit.trials import Trials
 
@@ -74,25 +73,3 @@ class ScriptTrials(Trials):
 
     def steady(self, result: TrialResult) -> compare.Epochs:
         return result.epochs  # the audit cuts none of them short
-
-    def narrow_down_outside_readings(self) -> None:
-        """Scripts ask for the pid and the date for their logs. Keep as suspects only what can have reached the data.
-
-        That is a reading that the loader made, and the seeding of a generator that starts differently each time.
-        """
-        events = [each for each in self.base.events if each.kind != "outside" or each.epoch is not None]
-        if self.noise:
-            one, other = (_starts(self.run(Conditions(process=n, watch=True, repeat=True))) for n in (0, 1))
-            for origin in one.keys() & other.keys():
-                if not one[origin].keys() & other[origin].keys():
-                    events.append(next(iter(one[origin].values()))._replace(kind="outside", where=origin))
-        self.base.events = events
-
-
-def _starts(trial: TrialResult) -> dict[str, dict[str, Event]]:
-    """The first draws of the generators that each line seeded, by their states."""
-    starts: dict[str, dict[str, Event]] = defaultdict(dict)
-    for draw in trial.did("draw"):
-        if draw.origin and draw.state and not draw.age:
-            starts[draw.origin][draw.state] = draw
-    return starts

@@ -49,7 +49,8 @@ class Model:
         """The script is about to get a batch."""
         self.after_step()
         self._at, self._loss, self._stepped = (epoch, step), None, False
-        self._before = self._weights() if self.steps_are_hidden else {}
+        if self.steps_are_hidden:
+            self._before = self._weights()
 
     def computed(self, loss: Any) -> None:
         """The script has computed this. The last before the next batch is taken for the loss."""

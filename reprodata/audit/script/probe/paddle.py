@@ -16,6 +16,7 @@ from reprodata.frameworks.patching import precede, precede_everywhere
 from reprodata.launch.parts.paddle import DataLoader
 from reprodata.paddle.private import StockLoader, last_seed
 
+_NORMS = (paddle.nn.BatchNorm, paddle.nn.SpectralNorm, paddle.nn.BatchNorm2D.__base__)
 _COLLECTIVES = ("barrier", "broadcast", "all_reduce", "broadcast_object_list")
 
 
@@ -64,7 +65,9 @@ def _watch_model(loops: Loops) -> None:
         @functools.wraps(create)
         def call(*args: Any, **kwargs: Any) -> Any:
             parameter = create(*args, **kwargs)
-            if isinstance(parameter, paddle.Tensor) and parameter.place.__repr__() != "Place(undefined:0)":
+            # A norm's statistics are left out, since they have seen a batch by the first backward pass.
+            in_norm = isinstance(args[0] if args else None, _NORMS)
+            if isinstance(parameter, paddle.Tensor) and not (in_norm and parameter.stop_gradient):
                 loops.model.add(parameter, "paddle.seed" if last_seed() == ours else None)
             return parameter
 
