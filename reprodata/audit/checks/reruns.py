@@ -23,6 +23,7 @@ def _jittered(trials: Trials) -> list[TrialResult]:
 
 
 def repeats(trials: Trials) -> list[TrialResult]:
+    """The trials that differ from the first only in their process and their timing."""
     return [trials.run(Conditions(process=1)), *_jittered(trials)]
 
 

@@ -64,7 +64,7 @@ def rewind() -> None:
 def is_ours(loader: object) -> bool:
     """Whether reprodata made `loader`, or a dataset below it."""
     return any(
-        kind.__module__.startswith("reprodata.") for node in _nodes(loader) for kind in type(node).__mro__
+        kind.__module__.startswith("reprodata.") for node in nodes(loader) for kind in type(node).__mro__
     )
 
 
@@ -80,11 +80,12 @@ def is_stream(loader: object) -> bool:
     )
 
 
-def _nodes(loader: Any) -> Iterator[Any]:
+def nodes(loader: Any) -> Iterator[Any]:
+    """The loader, and each MindSpore dataset below it."""
     yield loader
     if is_mindspore(loader):
         for child in loader.children:
-            yield from _nodes(child)
+            yield from nodes(child)
 
 
 def source(loader: Any) -> Any:
@@ -92,7 +93,7 @@ def source(loader: Any) -> Any:
     if is_ours(loader):
         return None
     if is_mindspore(loader):
-        return getattr(list(_nodes(loader))[-1], "source", None)
+        return getattr(list(nodes(loader))[-1], "source", None)
     stock = is_instance(loader, "paddle.io", "DataLoader") or is_instance(
         loader, "torch.utils.data", "DataLoader"
     )
@@ -101,13 +102,12 @@ def source(loader: Any) -> Any:
 
 def has_hidden_draws(loader: object) -> bool:
     """Whether it has shuffles or transforms of MindSpore's, which draw where no instrument sees them."""
-    if not is_mindspore(loader) or is_ours(loader):
-        return False
-    parts = [
-        part
-        for node in _nodes(loader)
-        for part in (node, getattr(node, "sampler", None), *getattr(node, "operations", ()))
-    ]
+    return is_mindspore(loader) and not is_ours(loader) and any(map(draws_unseen, nodes(loader)))
+
+
+def draws_unseen(node: object) -> bool:
+    """The same for one dataset of a chain."""
+    parts = [node, getattr(node, "sampler", None), *getattr(node, "operations", ())]
     kinds = [type(part) for part in parts if type(part).__module__.startswith("mindspore.")]
     return any(kind.__name__.startswith(("Random", "Shuffle")) for kind in kinds)
 

@@ -22,7 +22,7 @@ from reprodata.audit.messages import Batch, Failure, Script, TrialResult
 from reprodata.audit.probe import preloading, reading
 from reprodata.audit.probe.batches import Epoch
 from reprodata.audit.probe.process import TrialProcess
-from reprodata.audit.probe.trace import is_user, user_line
+from reprodata.audit.probe.trace import is_user
 from reprodata.audit.script.probe.model import Model
 from reprodata.launch import session
 from reprodata.launch.loader import Loader
@@ -65,15 +65,17 @@ class Loops:
     def has_read(self) -> bool:
         return any(loop.epoch.batches for loops in self._loops.values() for loop in loops)
 
-    def made(self, kind: str, source: object, workers: int | None) -> None:
-        """The script is making a loader, or a stage of one, round `source`, with this many `workers`."""
-        maker = next((each for each in _stack() if _folder_of(each.f_globals.get("__name__"))), None)
-        modules = (maker and maker.f_globals["__name__"], type(source).__module__)
-        self._installed.update(filter(None, map(_folder_of, modules)))
-        self.trace.log("made", user_line(), state=kind)
-        if workers is not None:
-            self.result.training.workers.add(workers)
-            self.trace.log("parameter", user_line(), state="workers")
+    def note_suite(self, source: object = None) -> None:
+        """An installed package that is making a loader, or that defines its `source`, may be blamed too."""
+        modules = (str(frame.f_globals.get("__name__")) for frame in _stack())
+        maker = next((module for module in modules if not _is_library(module)), "")
+        self._installed.update(filter(None, map(_folder_of, (maker, type(source).__module__))))
+
+    def made(self, kind: str, workers: int, where: str | None) -> None:
+        """The line `where` has made a loader, or a stage of one, with this many workers."""
+        self.result.training.workers.add(workers)
+        self.trace.log("made", where, state=kind)
+        self.trace.log("parameter", where, state="workers")
 
     @contextlib.contextmanager
     def opening(self, stock: Any) -> Iterator[None]:
@@ -207,13 +209,16 @@ def _stack() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _folder_of(module: object) -> str | None:
-    """Where an installed model suite's module has its package. None for the user's own code and for libraries."""
-    package = str(module).partition(".")[0]
-    file = getattr(sys.modules.get(package), "__file__", None)
-    is_library = package in ("reprodata", "numpy", *sys.stdlib_module_names) or preloading.is_known_library(
-        package
-    )
-    if file is None or is_library or package == "__main__" or is_user(file):
+def _is_library(module: str) -> bool:
+    package = module.partition(".")[0]
+    is_basic = package in ("reprodata", "numpy") or package in sys.stdlib_module_names
+    return is_basic or preloading.is_known_library(package)
+
+
+def _folder_of(module: str) -> str | None:
+    """Where an installed suite's module has its package. None for the user's own code and for libraries."""
+    package = sys.modules.get(module.partition(".")[0])
+    file: str | None = getattr(package, "__file__", None)
+    if file is None or _is_library(module) or is_user(file):
         return None
-    return os.path.dirname(file) + os.sep if hasattr(sys.modules[package], "__path__") else str(file)
+    return os.path.dirname(file) + os.sep if hasattr(package, "__path__") else file

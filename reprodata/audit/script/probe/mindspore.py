@@ -5,7 +5,7 @@ call of a Cell from Python. A backward pass is therefore out of sight, and a ste
 """
 
 import functools
-import inspect
+import itertools
 import os
 import sys
 from collections.abc import Callable
@@ -22,6 +22,7 @@ from reprodata.frameworks.launchers import Rank
 from reprodata.frameworks.patching import precede_everywhere
 from reprodata.launch import swap
 from reprodata.mindspore import stock
+from reprodata.mindspore.base import Covered
 
 Function = Callable[..., Any]
 _LINE = "_audit_line"  # the attribute under which a dataset keeps the line that made it
@@ -37,7 +38,9 @@ def install(loops: Loops) -> None:
 
 
 def _has_workers(node: Any) -> bool:
-    return not node.children or isinstance(node, stock.MapDataset) or bool(getattr(node, "per_batch_map", None))
+    return (
+        not node.children or isinstance(node, stock.MapDataset) or bool(getattr(node, "per_batch_map", None))
+    )
 
 
 def _watch_datasets(loops: Loops) -> None:
@@ -57,8 +60,10 @@ def _watch_datasets(loops: Loops) -> None:
             return create(last, *args, **kwargs)
 
     swap.wrap(dataset.Dataset, "__init__", construct)
-    for name in ("create_tuple_iterator", "create_dict_iterator"):
-        swap.wrap(dataset.Dataset, name, open_iterator)
+    for owner, name in itertools.product(
+        (dataset.Dataset, Covered), ("create_tuple_iterator", "create_dict_iterator")
+    ):
+        swap.wrap(owner, name, open_iterator)
 
 
 def _watch_model(loops: Loops) -> None:

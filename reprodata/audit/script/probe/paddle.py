@@ -9,6 +9,7 @@ from typing import Any
 import paddle
 from paddle.distributed import fleet
 
+from reprodata.audit.probe.trace import user_line
 from reprodata.audit.script.probe import files, ranks
 from reprodata.audit.script.probe.loops import Loops
 from reprodata.frameworks.launchers import Rank
@@ -41,7 +42,8 @@ def _watch_loaders(loops: Loops) -> None:
     @functools.wraps(initialize)
     def init(loader: Any, *args: Any, **kwargs: Any) -> None:
         arguments = dict(zip(names, args, strict=False), **kwargs)
-        loops.made("DataLoader", arguments.get("dataset"), arguments.get("num_workers", 0))
+        loops.note_suite(arguments.get("dataset"))
+        loops.made("DataLoader", arguments.get("num_workers", 0), user_line())
         if (count := loops.conditions.workers) is not None:
             arguments["num_workers"] = count
             if not count:
