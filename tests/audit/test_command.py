@@ -56,7 +56,7 @@ def test_a_clean_loader_exits_0_with_a_plain_row_for_each_check(audit):
 @pytest.mark.parametrize(
     ("source", "target", "message"),
     [
-        ("", "data.py", "file.py:name"),
+        ("", "data.py:", "file.py:name"),
         ("", "gone.py:make", "no file gone.py"),
         ("", "gone:make", "no module 'gone'"),
         ("def build(): ...", "data.py:make", "It defines: build"),

@@ -89,11 +89,11 @@ def nodes(loader: Any) -> Iterator[Any]:
 
 
 def source(loader: Any) -> Any:
-    """The dataset inside a stock loader, or None."""
+    """The dataset inside a stock loader, or None. Of several, it is the first."""
     if is_ours(loader):
         return None
     if is_mindspore(loader):
-        return getattr(list(nodes(loader))[-1], "source", None)
+        return getattr(next(node for node in nodes(loader) if not node.children), "source", None)
     stock = is_instance(loader, "paddle.io", "DataLoader") or is_instance(
         loader, "torch.utils.data", "DataLoader"
     )

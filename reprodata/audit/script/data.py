@@ -70,7 +70,7 @@ def worker_count(trials: ScriptTrials) -> Finding | None:
         conditions = Conditions(workers=count, watch=True)
         if at := trials.effect(conditions, trials.unstable):
             usual = " or ".join(map(str, sorted(own - {count})))
-            detail = f"The data changes when {usual} workers become {count}."
+            detail = f"The data changes when the number of workers goes from {usual} to {count}."
             return finding("worker-count", detail, at, _draws_otherwise(base, trials.run(conditions)))
     return None
 
@@ -92,6 +92,17 @@ def _states(trial: TrialResult) -> dict[str, dict[str, Event]]:
         if draw.where and draw.state and draw.worker:
             states[draw.where][draw.state] = draw
     return states
+
+
+def duplicate_draws(trials: ScriptTrials) -> Finding | None:
+    """As for a factory. But a look at a batch, or a second source, starts the same workers again for other samples."""
+    found = seeding.duplicate_draws(trials)
+    if found is None or found.values:  # the batches themselves show it
+        return found
+    workers = {draw.worker for draw in trials.draws if draw.epoch == 0 and draw.where == found.where}
+    if len(workers) > max((1, *trials.base.training.workers)):
+        raise Skip("the script starts its workers more than once in an epoch")
+    return found
 
 
 def _seeds_each_sample(trials: ScriptTrials, origin: str | None) -> bool:

@@ -42,6 +42,7 @@ def _method(name: str, run: Run | None = None, summary: str = "") -> Method[Scri
 
 CHECKS = {name: _method(name) for name in engine.CHECKS} | {
     "unseeded": _method("unseeded", data.unseeded),
+    "duplicate-draws": _method("duplicate-draws", data.duplicate_draws),
     "shared-global": _method(
         "shared-global", data.shared_global, "reruns, with the loader's threads delayed"
     ),

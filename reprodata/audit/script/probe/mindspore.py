@@ -43,6 +43,11 @@ def _has_workers(node: Any) -> bool:
     )
 
 
+def _suspicion(node: Any) -> int:
+    """Where no draw can be traced, the last to be logged is blamed: a map whose transforms draw, or else the source."""
+    return 2 * frameworks.draws_unseen(node) if node.children else 1
+
+
 def _watch_datasets(loops: Loops) -> None:
     def construct(initialize: Function, node: Any, /, *args: Any, **kwargs: Any) -> None:
         initialize(node, *args, **kwargs)
@@ -50,8 +55,7 @@ def _watch_datasets(loops: Loops) -> None:
         loops.note_suite()
 
     def open_iterator(create: Function, last: Any, /, *args: Any, **kwargs: Any) -> Any:
-        # The last to be logged is the first suspect: a stage whose own code draws, or else the source.
-        for node in sorted(filter(_has_workers, frameworks.nodes(last)), key=frameworks.draws_unseen):
+        for node in sorted(filter(_has_workers, frameworks.nodes(last)), key=_suspicion):
             loops.note_suite(getattr(node, "source", None))
             usual = node.num_parallel_workers or dataset.config.get_num_parallel_workers()
             loops.made(type(node).__name__, usual, vars(node).get(_LINE))
