@@ -21,15 +21,15 @@ from reprodata.audit.messages import EventKind
 from reprodata.audit.probe import private
 from reprodata.audit.probe.trace import Trace, caller, user_line
 
-_START = 1_700_000_000.0
+START = 1_700_000_000.0
 _TICK = 1e-4  # The clock moves with each reading, so that waiting for it ends.
 
 
-def install(trace: Trace) -> None:
-    """Replace the clocks, the listings, and the readings that can only be logged."""
+def install(trace: Trace, start: float) -> None:
+    """Replace the clocks, which begin at `start`, the listings, and the readings that can only be logged."""
     for name in ("time", "monotonic", "perf_counter"):
-        _pin_clock(trace, name, float)
-        _pin_clock(trace, f"{name}_ns", lambda seconds: int(seconds * 1e9))
+        _pin_clock(trace, name, start, float)
+        _pin_clock(trace, f"{name}_ns", start, lambda seconds: int(seconds * 1e9))
     # A made-up pid or uuid could make the target signal or overwrite something real.
     for module, name in ((os, "getpid"), (os, "urandom"), (uuid, "uuid4"), (uuid, "uuid1")):
         setattr(module, name, _logged(trace, "outside", getattr(module, name)))
@@ -54,7 +54,7 @@ def _logged(trace: Trace, kind: EventKind, function: Callable[..., Any]) -> Call
     return call
 
 
-def _pin_clock(trace: Trace, name: str, unit: Callable[[float], float]) -> None:
+def _pin_clock(trace: Trace, name: str, start: float, unit: Callable[[float], float]) -> None:
     real: Callable[[], float] = getattr(time, name)
 
     @functools.wraps(real)
@@ -62,7 +62,7 @@ def _pin_clock(trace: Trace, name: str, unit: Callable[[float], float]) -> None:
         if (where := caller()) is None:
             return real()
         trace.log("clock", where)
-        return unit(_START + trace.entropy_at(where) * 3_333_331.777 + trace.count("tick") * _TICK)
+        return unit(start + trace.entropy_at(where) * 3_333_331.777 + trace.count("tick") * _TICK)
 
     setattr(time, name, clock)
 

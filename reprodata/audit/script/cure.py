@@ -44,7 +44,7 @@ def attempt(trials: ScriptTrials) -> Cure:
 def _difference(trials: ScriptTrials, one: TrialResult, other: TrialResult) -> str | None:
     if at := trials.first(one, other, ()):
         columns = ", ".join(sorted(trials.differing(one, other)))
-        return f"the data ({columns}), from epoch {at.epoch}, step {at.step}"
+        return f"the data{f' ({columns})' if columns else ''}, from epoch {at.epoch}, step {at.step}"
     if parting := training.in_weights(one.training, other.training):
         return f"the initial weights ({parting.at.field})"
     if parting := training.in_steps(one.training, other.training):

@@ -4,7 +4,6 @@ Graph mode compiles Python from its source, so no function that a graph may hold
 call of a Cell from Python. A backward pass is therefore out of sight, and a step shows as a change of the weights.
 """
 
-import functools
 import itertools
 import os
 import sys
@@ -19,7 +18,6 @@ from reprodata.audit.probe.trace import user_line
 from reprodata.audit.script.probe import files, ranks
 from reprodata.audit.script.probe.loops import Loops
 from reprodata.frameworks.launchers import Rank
-from reprodata.frameworks.patching import precede_everywhere
 from reprodata.launch import swap
 from reprodata.mindspore import stock
 from reprodata.mindspore.base import Covered
@@ -32,9 +30,20 @@ def install(loops: Loops) -> None:
     """Report to `loops` from now on."""
     _watch_datasets(loops)
     _watch_model(loops)
-    precede_everywhere(mindspore.save_checkpoint, functools.partial(files.before_checkpoint, loops))
+
+    def save(stock: Function, /, *args: Any, **kwargs: Any) -> Any:
+        files.before_checkpoint(loops)
+        return stock(*args, **kwargs)
+
+    _rebind({mindspore.save_checkpoint: swap.wrapped(mindspore.save_checkpoint, save)})
     if loops.conditions.rank is not None:
         _be_rank(loops, loops.conditions.rank)
+
+
+def _rebind(stand_ins: dict[object, object]) -> None:
+    """MindSpore's own modules have imported these functions too."""
+    modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == "mindspore"]
+    swap.rebind(stand_ins, modules)
 
 
 def _has_workers(node: Any) -> bool:
@@ -118,5 +127,4 @@ def _be_rank(loops: Loops, rank: Rank) -> None:
         communication.get_group_size: lambda *args, **kwargs: rank.world_size,
         mindspore.set_auto_parallel_context: ranks.nothing,
     }
-    modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == "mindspore"]
-    swap.rebind(stand_ins, modules)
+    _rebind(stand_ins)
