@@ -23,7 +23,7 @@ _STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
 _PATIENCE = 5.0  # seconds for which an audit stays silent where there is no terminal
 _NOTICE = (
     "The audit runs {} some 20 to 40 times, a few steps each. It stops each run before the first checkpoint, and "
-    "before it deletes a file of yours. Logs and whatever else the script writes or sends by then are real."
+    "puts back the files that it overwrites or removes. What else the script writes or sends by then is real."
 )
 _PARTS = {"data": "the data", "weights": "the initial weights", "computation": "the computation"}
 

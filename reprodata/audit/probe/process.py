@@ -40,7 +40,9 @@ def instrument(spec: TrialSpec, spawned: bool = False) -> Trace:
             watcher.install()
             frameworks.install(watcher)
     # A script may name its folders for the time, and must not meet those of an earlier audit.
-    machine.install(trace, spec.target.audited_since / 1e9 if isinstance(spec.target, Script) else machine.START)
+    machine.install(
+        trace, spec.target.audited_since / 1e9 if isinstance(spec.target, Script) else machine.START
+    )
     workers.install(trace)
     if spec.conditions.sets:
         sets.install(trace)

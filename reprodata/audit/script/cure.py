@@ -33,6 +33,8 @@ def attempt(trials: ScriptTrials) -> Cure:
     for runs, result in results.items():
         if difference := _difference(trials, first, result):
             return Cure(False, f"{runs} still differ in {difference}.", gaps)
+    if first.training.dropout and "computation" in trials.found:
+        return Cure(False, "The data agrees, but it cannot make MindSpore's Dropout repeat on the CPU.", gaps)
     agreed = "batches, initial weights and training steps" if first.training.steps else "batches"
     workers = ", also on another number of workers" if len(others) > 1 else ""
     detail = f"Runs agree in their {agreed}{workers}."

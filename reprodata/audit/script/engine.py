@@ -89,9 +89,9 @@ def audit(
     """Audit what `validate` has accepted. `starting` hears the name of each check."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reprodata-audit-")))
-        stack.callback(files.put_back, folder)
-        runner = stack.enter_context(contextlib.closing(TrialRunner()))
         script = Script(name, tuple(arguments), module, files.now(folder))
+        stack.callback(files.put_back, folder, script)  # after the runner has ended the last trial
+        runner = stack.enter_context(contextlib.closing(TrialRunner()))
         home = os.getcwd() if module else os.path.dirname(os.path.realpath(name))
         fork = engine.FORK and not any(map(os.path.exists, _ACCELERATORS))
         spec = TrialSpec(script, [home, *sys.path[1:]], batches, epochs, timeout, folder, fork)

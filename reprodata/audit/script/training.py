@@ -109,8 +109,19 @@ def computation(trials: ScriptTrials) -> Finding | None:
         raise Skip("no two runs had the same batches and initial weights")
     for rerun in alike:
         if parting := in_steps(base.training, rerun.result.training):
-            return _explained(trials, rerun, parting)
+            return _explained(trials, _confirmed(trials, rerun), parting)
+    if base.training.dropout:
+        raise Skip(f"these runs agree, but the Dropout of {base.training.dropout} does not always on the CPU")
     return None
+
+
+def _confirmed(trials: ScriptTrials, rerun: _Rerun) -> _Rerun:
+    """What seldom differs may do so in any trial. Its conditions are to blame only if they give the same again."""
+    again = trials.attempt(evolve(rerun.conditions, repeat=True))
+    repeats = (
+        again and not trials.base.training.dropout and not in_steps(rerun.result.training, again.training)
+    )
+    return rerun if repeats else rerun._replace(conditions=Conditions())
 
 
 def _explained(trials: ScriptTrials, rerun: _Rerun, parting: Parting) -> Finding:
@@ -125,7 +136,7 @@ def _explained(trials: ScriptTrials, rerun: _Rerun, parting: Parting) -> Finding
         )
     elif conditions.hash_seed or conditions.listing:
         fix = "Put sorted() around the set or listing that orders the layers, the losses or the parameters."
-    elif draw := next(_loose_draws(trials, in_step=True), None):
+    elif conditions.entropy and (draw := next(_loose_draws(trials, in_step=True), None)):
         detail += " The training loop draws from a generator that has no seed."
         where, fix = draw.where, "Seed that generator from the run's seed."
     elif base.unseeded:
