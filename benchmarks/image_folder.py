@@ -1,9 +1,10 @@
 """A folder of JPEGs through MindSpore's ImageFolderDataset: one script under `reprodata run` and under `python`.
 
-The two take turns, so that a slow moment of the machine hits both. Each run times whole epochs, each with a new
-iterator, after one that is not timed.
+The two take turns, so that a slow moment of the machine hits both. Each run times a whole epoch, with the start
+and the end of its workers, after two batches that are not timed.
 """
 
+import itertools
 import json
 import pathlib
 import statistics
@@ -15,7 +16,7 @@ import time
 import numpy as np
 from PIL import Image
 
-IMAGES, BATCH, EPOCHS, ROUNDS = 512, 32, 2, 3
+IMAGES, BATCH, ROUNDS = 1536, 32, 3
 CASES = [("decode, then crop", 2), ("decode the crop", 2), ("decode, then crop", 1)]
 
 
@@ -48,9 +49,9 @@ def read(folder):
         data = ImageFolderDataset(folder, num_parallel_workers=workers)
         data = data.map(crop + rest, "image", num_parallel_workers=workers)
         data = data.batch(BATCH, num_parallel_workers=workers)
-        sum(1 for _ in data)
+        sum(1 for _ in itertools.islice(data, 2))
         began = time.perf_counter()
-        count = sum(len(labels) for _ in range(EPOCHS) for _, labels in data)
+        count = sum(len(labels) for _, labels in data)
         rates.append(count / (time.perf_counter() - began))
     print(json.dumps(rates))
 

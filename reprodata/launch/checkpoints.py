@@ -39,6 +39,9 @@ class Checkpoints:
         self._generators_due: dict[str, Any] = {}
         self._first_generators: dict[str, str] = {}
         self._final = self._looped = False
+        self._resumed: dict[
+            Loader, tuple[SavedLoader, int]
+        ] = {}  # in their first loop, with their batches before it
 
     def take(self) -> Callable[[Path], None]:
         """A function that writes the present position beside a checkpoint. A failure is a warning, given then."""
@@ -169,6 +172,7 @@ class Checkpoints:
         if self._saved is not None:
             if not self._final:
                 self._require_own(loader, self._saved)
+            self._warn_of_a_look(loader)
             self._go_on(loader, self._saved)
             if not self._final:
                 self._restore_generators(self._saved)
@@ -182,6 +186,21 @@ class Checkpoints:
             raise StateError(
                 f"{self.source} has the position of {names}, and the program reads {loader.name}. Run the "
                 f"program that saved it, and load the checkpoint before making that loader, {_OR_START_AFRESH}"
+            )
+
+    def _warn_of_a_look(self, loader: Loader) -> None:
+        """A program that takes one batch as it sets up, to print its shape, uses up the restored position."""
+        entry, before = self._resumed.pop(loader, (None, 0))
+        if entry is None or entry.state is None or loader.batches != before + 1:
+            return
+        left_at = 1 if loader.reading else loader.left_at[-1]
+        as_ever = (
+            left_at in entry.left_at if left_at > 1 else entry.ended and entry.state[State.POSITION] == 1
+        )
+        if left_at and not as_ever:
+            warn(
+                f"The first loop over {loader.name} took one batch, and has used up the position of {self.source}. "
+                "If that was only a look at the data, the resume is not exact. Load the checkpoint after it."
             )
 
     def _go_on(self, loader: Loader, saved: Saved) -> None:
@@ -199,6 +218,7 @@ class Checkpoints:
                 raise StateError(f"{self.source} does not fit {loader.name}.{ranks} {error}") from None
             start = reader.next_start().position
             if entry.loops:
+                self._resumed[loader] = entry, loader.batches
                 self.session.say(f"{loader.name} goes on at epoch {start.epoch}, batch {start.batches}.")
         loader.saved = None
 

@@ -10,6 +10,10 @@ from reprodata.pipeline.node import ENDLESS
 from reprodata.reading.position import Position, PositionTracker
 
 
+class _Ended(UsageError, RuntimeError):
+    """Programs may be waiting for the RuntimeError that MindSpore raises."""
+
+
 def follow_model(plan: Plan) -> None:
     """Start where Model.train(initial_epoch=...) does, unless set_epoch has said otherwise."""
     if epoch := private.initial_epoch():
@@ -65,7 +69,7 @@ class _RowIterator(private.IteratorHooks):
 
     def _first_row(self) -> rows.Row | None:
         if self.has_ended():
-            raise UsageError("This iterator has ended. Create another, or pass a larger num_epochs.")
+            raise _Ended("This iterator has ended. Create another, or pass a larger num_epochs.")
         loop = self._read_plan().begin()
         self._rows = iter(loop.reader)
         try:

@@ -152,6 +152,31 @@ def test_what_mindspore_refuses_too_is_its_error_and_leaves_the_dataset_covered(
     assert "8 batches, Seed(0)" in done.stderr
 
 
+def test_other_habits_of_scripts_work_as_under_python(tmp_path, mindspore_run):
+    code = """
+        import multiprocessing
+        os.makedirs("files/a", exist_ok=True)
+        open("files/a/1.jpg", "w").write("x")
+        show(rows(ds.deserialize(ds.serialize(ds.ImageFolderDataset("files").batch(1)))))
+        data = ds.GeneratorDataset(Data(), "x", num_parallel_workers=int(sys.argv[1]))
+        show(len(list(once := data.create_tuple_iterator(num_epochs=1))))
+        try:
+            next(once)
+        except RuntimeError:
+            show("ended")
+        for _ in data:
+            break
+        show(len(multiprocessing.active_children()))
+        if hasattr(ds, "dataloader"):
+            show(list(ds.dataloader.DataLoader([1, 2], batch_size=2)))
+            print("has DataLoader")
+    """
+    name = script(tmp_path, code)
+    done = mindspore_run(tmp_path, name, 2)
+    assert done.shown == mindspore_run(tmp_path, name, 1, bare=True).shown
+    assert ("DataLoader module#3: 1 batch, not covered" in done.stderr) == ("has DataLoader" in done.stdout)
+
+
 def test_msrun_works_on_either_side_of_run(tmp_path):
     installed("mindspore")
     code = """

@@ -7,11 +7,12 @@ from the program's arguments, and its other methods are MindSpore's too.
 The parts of a split are never handed over: MindSpore would cut elsewhere, and rows would leak from one to another.
 """
 
+import contextlib
 import copy
 import functools
 import inspect
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import reprodata.mindspore as drop_ins
@@ -116,16 +117,28 @@ def _can_hand_over(name: str, dataset: stock.Dataset) -> bool:
     return bool(replaceable(dataset)) or (is_operator and any(link.is_part for _, link in beneath(dataset)))
 
 
-def _hand_over(dataset: stock.Dataset, as_stock: Callable[[], Any], refusal: str) -> Any:
-    """If MindSpore refuses too, that is raised in its words, and the dataset stays covered."""
+@contextlib.contextmanager
+def _left_for_now(dataset: stock.Dataset) -> Iterator[list[Loader]]:
     loaders = [loader for loader in replaceable(dataset) if loader.covered]
     for loader in loaders:
         loader.covered = False
     try:
-        result = as_stock()
+        yield loaders
     finally:
         for loader in loaders:
             loader.covered = True
+
+
+def _to_json(to_json: Function, dataset: stock.Dataset, /, *args: Any, **kwargs: Any) -> Any:
+    """`serialize` describes MindSpore's own pipeline, which `deserialize` can build again."""
+    with _left_for_now(dataset):
+        return to_json(dataset, *args, **kwargs)
+
+
+def _hand_over(dataset: stock.Dataset, as_stock: Callable[[], Any], refusal: str) -> Any:
+    """If MindSpore refuses too, that is raised in its words, and the dataset stays covered."""
+    with _left_for_now(dataset) as loaders:
+        result = as_stock()
     for loader in loaders:
         loader.leave_to_stock(refusal)
     if not loaders:
@@ -161,3 +174,4 @@ def install(session: Session) -> None:
         setattr(Covered, name, getattr(stock.Dataset, name))
         swap.wrap(Covered, name, functools.partial(_forgiving, name))
     swap.wrap(Covered, "__deepcopy__", _deep_copy)
+    swap.wrap(stock.Dataset, "to_json", _to_json)
