@@ -49,6 +49,14 @@ class Variable(NamedTuple):
     name: str
 
 
+def ask(thing: object, name: str, default: Any = None) -> Any:
+    """An optional attribute of the program's object, whose `__getattr__` may raise a KeyError or anything else."""
+    try:
+        return getattr(thing, name)
+    except Exception:
+        return default
+
+
 def package_of(thing: object) -> str:
     """The top-level package that defines a module, class or function."""
     name = thing.__name__ if isinstance(thing, types.ModuleType) else getattr(thing, "__module__", None)

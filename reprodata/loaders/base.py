@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from reprodata import reach
 from reprodata.api import Pipeline
 from reprodata.errors import FrameworkError, UsageError
 from reprodata.reading.reader import Reader
@@ -44,7 +45,7 @@ def reader_for(
 def rank_of(sampler: object) -> int:
     """The rank that a sampler serves: its own word, or else the launcher's."""
     for attribute in ("local_rank", "rank", "rank_id", "shard_id"):  # Paddle's local_rank is the global rank
-        if isinstance(rank := getattr(sampler, attribute, None), int):
+        if isinstance(rank := reach.ask(sampler, attribute), int):
             return rank
     return Shard.from_env().rank
 

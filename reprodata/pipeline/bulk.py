@@ -57,7 +57,7 @@ def offers_getitems(source: object) -> bool:
     if attributes.get("_format_type") is not None:
         return False
     inner = attributes.get("dataset")
-    return not hasattr(inner, "__getitems__") or offers_getitems(inner)
+    return not reach.ask(inner, "__getitems__") or offers_getitems(inner)
 
 
 def agree(rows: Sequence[Any], names: Sequence[Any], source: Any) -> bool:

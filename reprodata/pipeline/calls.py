@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from reprodata import reach
 from reprodata.errors import UsageError
 from reprodata.scope.blocks import current_rng
 from reprodata.scope.numpy_generators import scoped_random_state
@@ -16,7 +17,7 @@ def name_of(function: object) -> str:
     """What to call a function or a source in messages and states."""
     while isinstance(function, functools.partial):
         function = function.func
-    return str(getattr(function, "__name__", type(function).__name__))
+    return str(reach.ask(function, "__name__", type(function).__name__))
 
 
 class _Injecting:
@@ -40,7 +41,7 @@ def injecting(function: Any, stage: str, arguments: int) -> Callable[..., Any]:
         signature = inspect.signature(function, follow_wrapped=False)
         if any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values()):
             signature = inspect.signature(function)
-    except (TypeError, ValueError):
+    except Exception:  # it has none, or its __getattr__ objects to being asked
         return function  # type: ignore[no-any-return]
     required = [
         each

@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 import xxhash
 
+from reprodata import reach
 from reprodata.errors import UsageError, warn
 from reprodata.keys import Stage, Step
 from reprodata.pipeline import bulk
@@ -144,7 +145,7 @@ class Stream(Node):
     owns_memory = True
 
     def __str__(self) -> str:
-        return f"Pipeline({name_of(getattr(self.source, '__wrapped__', self.source))})"
+        return f"Pipeline({name_of(reach.ask(self.source, '__wrapped__', self.source))})"
 
     def user_code(self) -> object:
         return self.source
@@ -220,8 +221,8 @@ class Sampler(Local):
         return f"sampler({name_of(self.source)})"
 
     def open(self, path: StreamPath) -> Iterator[Any]:
-        if hasattr(self.source, "set_epoch"):
-            self.source.set_epoch(path.epoch)
+        if callable(set_epoch := reach.ask(self.source, "set_epoch")):
+            set_epoch(path.epoch)
         return super().open(path)
 
 

@@ -4,6 +4,7 @@ import numbers
 import re
 from typing import NamedTuple
 
+from reprodata import reach
 from reprodata.execution.epoch_calls import wrapped_in
 from reprodata.execution.spec import WorkerSpec
 from reprodata.frameworks.launchers import launched_or_alone
@@ -29,7 +30,7 @@ def split_of(sampler: object) -> Split:
     """What the sampler, or one inside it, says of itself. If it names no world size, the launcher's counts."""
 
     def first(*names: str) -> int:
-        values = (getattr(each, name, None) for each in wrapped_in(sampler) for name in names)
+        values = (reach.ask(each, name) for each in wrapped_in(sampler) for name in names)
         return next(
             (int(value) for value in values if isinstance(value, numbers.Integral) and int(value) > 0), 0
         )
