@@ -25,6 +25,11 @@ def _of_rank(path: Path, rank: Rank) -> Path:
     return _marked(path, f"rank{rank.rank}") if rank.world_size > 1 else path
 
 
+def is_scheduler() -> bool:
+    """Whether this is msrun's scheduler. It runs the script as rank 0, and must not take that rank's file."""
+    return os.environ.get("MS_ROLE") == "MS_SCHED"
+
+
 def checked(path: str | os.PathLike[str], rank: Rank) -> str:
     """The absolute path, if a run can record there and lose nothing. Otherwise a UsageError, before it starts."""
     full = Path(path).absolute()

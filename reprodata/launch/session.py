@@ -25,7 +25,7 @@ from reprodata.frameworks.launchers import Rank, launched_or_alone
 from reprodata.launch import frames, listings, parts, report
 from reprodata.launch.loader import Identity, Loader
 from reprodata.launch.options import Options, inherited
-from reprodata.launch.recording import Recording
+from reprodata.launch.recording import Recording, is_scheduler
 from reprodata.launch.seeds import Seeds
 from reprodata.launch.words import Derived, Name
 
@@ -70,7 +70,7 @@ class Session:
         self.loaders: list[Loader] = []
         self.made: Counter[str] = Counter()  # how many loaders each chain has made
         self.gaps: dict[str, None] = {}  # each thing that was not covered, in order
-        self.recording = None if options.record is None else Recording(self, options.record)
+        self.recording = Recording(self, options.record) if options.record and not is_scheduler() else None
         self.observers: list[Observer] = [self.recording] if self.recording else []
         self._said: set[str] = set()
         vars(self).pop("checkpoints", None)

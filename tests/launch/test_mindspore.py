@@ -54,6 +54,25 @@ def test_data_follows_the_seeds_and_not_the_workers(tmp_path, mindspore_run):
     assert "Mine __init__#1: read with module#3" in first.stderr
 
 
+def test_a_seed_keeps_its_data(tmp_path, mindspore_run):
+    code = """
+        def main():
+            data = ds.NumpySlicesDataset(np.arange(4), "x").map(lambda x: 100 * x + np.random.randint(100))
+            show(rows(data))
+        main()
+        ds.config.set_seed(2)
+        main()
+        ms.set_seed(1)
+        ds.config.set_seed(3)
+        main()
+    """
+    name = script(tmp_path, code)
+    alone = mindspore_run(tmp_path, name, seed=7)
+    second = mindspore_run(tmp_path, name, seed=7, env={"RANK_ID": "1", "RANK_SIZE": "2"})
+    assert alone.shown == [[[9, 256, 396, 133]], [[251, 17, 344, 108]], [[342, 107, 237, 48]]]
+    assert second.shown == [[[99, 211, 318, 150]], [[173, 90, 337, 296]], [[245, 86, 389, 167]]]
+
+
 def test_without_protection_the_stock_datasets_are_only_watched(tmp_path, mindspore_run):
     code = """
         ms.set_seed(1)
@@ -181,14 +200,17 @@ def test_msrun_works_on_either_side_of_run(tmp_path):
     installed("mindspore")
     code = """
         from mindspore import communication
-        ms.set_device("CPU")
-        communication.init()
-        rank, workers = communication.get_rank(), int(sys.argv[1])
+        rank, workers = int(os.environ["RANK_ID"]), int(sys.argv[1])
+        if workers == 1:  # without this, the scheduler reads the data too
+            ms.set_device("CPU")
+            communication.init()
         ms.set_seed(1 + rank)
         ds.config.set_seed(7 + rank * workers)
         shared = ds.GeneratorDataset(Data(), "x", num_parallel_workers=workers, num_shards=2, shard_id=rank)
         whole = ds.GeneratorDataset(Data(), "x", shuffle=False)
-        json.dump([rows(shared), rows(whole)], open(f"rows{workers}{rank}.json", "w"))
+        both = [rows(shared), rows(whole)]
+        if os.environ["MS_ROLE"] == "MS_WORKER":
+            json.dump(both, open(f"rows{workers}{rank}.json", "w"))
     """
     name = script(tmp_path, code)
     msrun = ["msrun", "--worker_num=2", "--local_worker_num=2", "--master_addr=127.0.0.1", "--join=True"]
