@@ -121,11 +121,7 @@ class Folders(Table):
 
     def __getitem__(self, index: int) -> rows.Row:
         path = self.listing.paths[index]
-        image = (
-            np.frombuffer(self.decrypt(path), np.uint8).copy()
-            if self.decrypt
-            else np.fromfile(path, np.uint8)
-        )
+        image = np.frombuffer(self.decrypt(path) if self.decrypt else _content(path), np.uint8).copy()
         if self.decode:
             try:
                 image = vision.Decode()(image)
@@ -140,6 +136,11 @@ class Folders(Table):
     def labels(self, column: str) -> NDArray[Any]:
         """The number of each file's folder."""
         return self.listing.labels
+
+
+def _content(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:  # np.fromfile takes several times as long
+        return file.readall()
 
 
 def _extension(name: str) -> str:
