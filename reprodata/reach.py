@@ -125,7 +125,9 @@ def _function_members(function: types.FunctionType) -> Members:
 
 def attributes_of(instance: object) -> Members:
     """What it stores in its `__dict__` and its slots."""
-    with contextlib.suppress(AttributeError):
+    with contextlib.suppress(
+        Exception
+    ):  # a proxy's `__dict__` is a property, which raises while it is unbound
         yield from list(object.__getattribute__(instance, "__dict__").items())
     for cls in type(instance).__mro__:
         if "__slots__" in vars(cls):
@@ -171,7 +173,8 @@ def _members(thing: Any, wanted: Wanted, seen: set[int]) -> Members:
             yield Member.PARTIAL_ARGUMENTS, thing.args
             yield Member.PARTIAL_KEYWORDS, thing.keywords
         elif issubclass(kind, list | tuple | dict | collections.deque):
-            yield from _items(thing, wanted, seen)
+            with contextlib.suppress(Exception):  # a subclass may refuse to be listed
+                yield from _items(thing, wanted, seen)
         yield from attributes_of(thing)
         yield Member.CLASS, kind
 

@@ -159,7 +159,8 @@ def _of_container(path: reach.Path, container: Any) -> Store:
         container.clear()
         (container.update if isinstance(container, set) else container.extend)(items)
 
-    return Store(path, lambda: list(container), replace)
+    stock = next(kind for kind in (list, set, collections.deque, bytearray) if isinstance(container, kind))
+    return Store(path, lambda: list(stock.__iter__(container)), replace)  # a subclass's own may do anything
 
 
 def _of_variables(path: reach.Path, thing: Any) -> Iterator[Store]:

@@ -34,3 +34,16 @@ def test_they_work_as_a_batch_sampler(odd):
     loader = DataLoader(range(4), batch_sampler=sampler, seed=0)
     assert [batch.tolist() for batch in loader] == [[3, 1], [0, 2]]
     assert loader.state_dict()["epoch"] == 1
+
+
+def test_a_dataset_may_hold_objects_that_refuse_to_be_looked_into():
+    def refuse(_):
+        raise RuntimeError("not bound yet")
+
+    held = [
+        type("Proxy", (), {"__dict__": property(refuse)})(),
+        type("Lazy", (list,), {"__iter__": refuse})(),
+    ]
+    dataset = type("Data", (), {"__len__": lambda _: 3, "__getitem__": lambda _, index: index})()
+    dataset.held = held
+    assert list(rd.wrap(dataset, seed=0)) == [0, 1, 2]
