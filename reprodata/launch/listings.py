@@ -1,16 +1,25 @@
-"""Sort directory listings, whose order is otherwise the file system's.
+"""Sort directory listings, whose order is otherwise the file system's, and keep position files out of them.
 
 `os.walk`, `glob` and `pathlib` all go through `os.listdir` and `os.scandir`, so only those two are replaced, for as
-long as the process lasts.
+long as the process lasts. Scripts list a folder to find their latest checkpoint or to prune old ones, and would trip
+over a file that they did not write. The invariant: a script sees its folders as it would under `python`. So `os.rmdir`
+takes a folder with nothing but position files for empty. Only what copies or deletes whole folders is shown them.
 """
 
+import errno
+import fnmatch
 import functools
+import inspect
 import operator
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from reprodata.launch.words import PositionFile
+
+_SEE_EVERYTHING = {"shutil", "tarfile", "reprodata"}
 # Where Python 3.10 and 3.13 keep references of their own, if they were imported before us.
 _HOLDERS = (("pathlib", "_NormalAccessor"), ("glob", "_StringGlobber"))
 
@@ -34,24 +43,57 @@ class _Entries(Iterator[Any]):
         self.entries = iter(())
 
 
+def _is_position_file(name: str) -> bool:
+    patterns = (each.format("*", "*") for each in (PositionFile.NAME, PositionFile.NAME_OF_RANK))
+    return name.startswith(".") and any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _is_hidden(name: str | bytes) -> bool:
+    if not _is_position_file(os.fsdecode(name)):
+        return False
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if (module := str(frame.f_globals.get("__name__"))) != __name__:
+            package = module.partition(".")[0]
+            if package in _SEE_EVERYTHING or package not in sys.stdlib_module_names:
+                return package not in _SEE_EVERYTHING
+    return True
+
+
 def _listdir(stock: Callable[..., Any], /, path: Any = None) -> list[Any]:
-    return sorted(stock(path))
+    return sorted(name for name in stock(path) if not _is_hidden(name))
 
 
 def _scandir(stock: Callable[..., Any], /, path: Any = None) -> _Entries:
     with stock(path) as entries:
-        return _Entries(sorted(entries, key=operator.attrgetter("name")))
+        shown = (entry for entry in entries if not _is_hidden(entry.name))
+        return _Entries(sorted(shown, key=operator.attrgetter("name")))
+
+
+def _rmdir(stock: Callable[..., Any], /, path: Any, *, dir_fd: int | None = None) -> None:
+    try:
+        return stock(path, dir_fd=dir_fd)  # type: ignore[no-any-return]
+    except OSError as error:
+        if error.errno != errno.ENOTEMPTY or dir_fd is not None:
+            raise
+        folder = os.fsdecode(path)
+        left = inspect.unwrap(os.listdir)(folder)
+        if not all(map(_is_position_file, left)):
+            raise
+    for name in left:
+        os.unlink(os.path.join(folder, name))
+    stock(path)
 
 
 def sort() -> None:
     """From now on, list each directory in the order of its names."""
-    for name, function in (("listdir", _listdir), ("scandir", _scandir)):
+    for name, function in (("listdir", _listdir), ("scandir", _scandir), ("rmdir", _rmdir)):
         stock = getattr(os, name)
         # Like the built-in, a partial can be pickled and does not become a method when a class holds it.
         ours = functools.wraps(stock)(functools.partial(function, stock))
         setattr(os, name, ours)
-        if stock in os.supports_fd:  # shutil.rmtree asks
-            os.supports_fd.add(ours)
+        for supported in (os.supports_fd, os.supports_dir_fd):  # shutil.rmtree asks
+            if stock in supported:
+                supported.add(ours)
         for module, attribute in _HOLDERS:
             holder = getattr(sys.modules.get(module), attribute, None)
             if getattr(holder, name, None) is stock:

@@ -11,12 +11,11 @@ import xxhash
 
 from reprodata.errors import StateError
 from reprodata.keys import State
+from reprodata.launch.words import PositionFile
 from reprodata.reading.position import Position
 from reprodata.reading.reader import Reader
 
 FORMAT, VERSION = "reprodata-position", 1
-# The name starts with a dot, or a script that takes the last match of "checkpoint*" would get this file.
-_NAME, _NAME_OF_RANK = ".{}.reprodata.json", ".{}.reprodata-rank{}.json"
 
 
 class Field:
@@ -101,7 +100,9 @@ _LOADER_FIELDS = (
 
 def beside(checkpoint: Path, rank: int = 0) -> Path:
     """Where a rank's position file for `checkpoint` goes."""
-    return checkpoint.parent / (_NAME_OF_RANK if rank else _NAME).format(checkpoint.name, rank)
+    return checkpoint.parent / (PositionFile.NAME_OF_RANK if rank else PositionFile.NAME).format(
+        checkpoint.name, rank
+    )
 
 
 def digest_of_file(path: Path) -> str | None:

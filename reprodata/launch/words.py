@@ -1,6 +1,6 @@
 """Every word of a run that reaches a seed or a loader's name. None is ever changed: see docs/run.md.
 
-A position file's words are beside its format, in positions.py.
+A position file's fields are beside its format, in positions.py.
 """
 
 from typing import Final
@@ -28,3 +28,10 @@ class Derived:
     FORK: Final = "fork"
     SCRIPT: Final = "script"  # comes before the seeds that the script gave its framework
     RANK: Final = "rank"
+
+
+class PositionFile:
+    """Its name, from the checkpoint's and the rank. The dot keeps it out of a shell's `checkpoint*`."""
+
+    NAME: Final = ".{}.reprodata.json"
+    NAME_OF_RANK: Final = ".{}.reprodata-rank{}.json"

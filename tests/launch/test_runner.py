@@ -239,3 +239,30 @@ def test_a_signal_reaches_the_script_itself(tmp_path):
     with subprocess.Popen([*RUN, script], cwd=tmp_path, stdout=subprocess.PIPE) as process:
         process.stdout.readline(), process.terminate()
         assert process.wait(60) == 42
+
+
+def test_a_script_that_looks_after_its_checkpoints_never_meets_a_position_file(tmp_path):
+    script = write(
+        tmp_path,
+        """
+        import json, os, pathlib, shutil
+        import reprodata
+
+        for folder in ("pruned", "whole"):
+            os.mkdir(folder)
+            pathlib.Path(folder, "7.ckpt").write_text("weights")
+            reprodata.save_position(f"{folder}/7.ckpt")
+        listed = os.listdir("pruned"), next(os.walk("pruned"))[2], [p.name for p in pathlib.Path("pruned").glob("*")]
+        print("=", json.dumps(listed))
+        try:
+            os.rmdir("pruned")
+        except OSError:
+            os.remove("pruned/7.ckpt")
+        pathlib.Path("pruned").rmdir()
+        shutil.copytree("whole", "copy")
+        shutil.rmtree("whole")
+        """,
+    )
+    assert call(tmp_path, *RUN, script).shown == [[["7.ckpt"]] * 3]
+    assert sorted(os.listdir(tmp_path)) == ["copy", script]
+    assert sorted(os.listdir(tmp_path / "copy")) == [".7.ckpt.reprodata.json", "7.ckpt"]
