@@ -20,6 +20,8 @@ NAMES = frozenset({*_UNORDERED, "wait", "get", "put", "get_worker_info", "__init
 def log_call(trace: Trace, frame: FrameType) -> None:
     """`frame` is that of a library's function with one of the `NAMES`, which has just been entered."""
     name, module, above = frame.f_code.co_name, str(frame.f_globals.get("__name__")), frame.f_back
+    while above is not None and str(above.f_globals.get("__name__")).startswith("reprodata.launch."):
+        above = above.f_back  # a script's calls go through stand-ins
     where = place(above) if above is not None and is_user(above.f_code.co_filename) else None
     if name == "put" and module in _QUEUES:
         trace.log("put", where, state=str(id(frame.f_locals["self"])))

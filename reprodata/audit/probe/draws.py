@@ -6,6 +6,7 @@ import inspect
 import os
 import random
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import attrs
@@ -140,10 +141,21 @@ def _life_of(generator: random.Random) -> _Life:
     return life
 
 
-def _is_shuffling() -> bool:
+def _calling_frame() -> FrameType | None:
     frame = inspect.currentframe()
     while frame is not None and str(frame.f_globals.get("__name__")).startswith("reprodata."):
         frame = frame.f_back
+    return frame
+
+
+def _call() -> object:
+    """Identifies the call into numpy that is under way."""
+    frame = _calling_frame()
+    return frame and (frame.f_code, frame.f_lasti)
+
+
+def _is_shuffling() -> bool:
+    frame = _calling_frame()
     callers = (frame, frame and frame.f_back)
     return any(each is not None and each.f_code.co_name in ("shuffle", "sample") for each in callers)
 
@@ -154,6 +166,7 @@ class _Watcher:
     def __init__(self, draws: Draws, bits: np.random.BitGenerator) -> None:
         self.draws, self.bits, self.life = draws, bits, _Life(user_line() or None)
         self.depth = 0
+        self.making = _call()  # `RandomState(seed)` makes unseeded bits and then seeds them, which is no draw
         self.where: str | None = None  # the line that is drawing
         self.before: str | None = None  # the state before it did, if that is watched
 
@@ -161,7 +174,9 @@ class _Watcher:
         self.depth += 1
         if self.depth > 1:
             return
-        self.where = self.draws.line()
+        if self.making is not None and self.making != _call():
+            self.making = None
+        self.where = self.draws.line() if self.making is None else None
         if self.where is not None:
             if skips := self.draws.skips(self.where, self.life.shared):
                 self.bits.random_raw(skips)

@@ -35,7 +35,7 @@ def _outside_suspects(trials: ScriptTrials) -> Iterator[Event]:
     for origin, draws in ours.items():
         if origin in theirs and not draws.keys() & theirs[origin].keys():
             yield next(iter(draws.values()))._replace(kind="outside", where=origin)
-    if trials.differing(one, other) and not _draws_otherwise(one, other):
+    if trials.differing(one, other) and not any(_drawing_otherwise(one, other)):
         yield from (event for event in trials.base.did("outside") if event.epoch is not None)
 
 
@@ -71,19 +71,21 @@ def worker_count(trials: ScriptTrials) -> Finding | None:
         if at := trials.effect(conditions, trials.unstable):
             usual = " or ".join(map(str, sorted(own - {count})))
             detail = f"The data changes when the number of workers goes from {usual} to {count}."
-            return finding("worker-count", detail, at, _draws_otherwise(base, trials.run(conditions)))
+            # A line that seeds each sample draws otherwise as soon as the order changes, and is not to blame.
+            moved = _drawing_otherwise(base, trials.run(conditions))
+            culprit = next((draw for draw in moved if not _seeds_each_sample(trials, draw.origin)), None)
+            return finding("worker-count", detail, at, culprit)
     return None
 
 
-def _draws_otherwise(one: TrialResult, other: TrialResult) -> Event | None:
-    """The first line of a sample's that gets other numbers in one trial than in the other."""
+def _drawing_otherwise(one: TrialResult, other: TrialResult) -> Iterator[Event]:
+    """A draw of each line of a loader's that gets other numbers in one trial than in the other."""
     ours, theirs = _states(one), _states(other)
     for where, draws in ours.items():
         if where in theirs and not (
             draws.keys() <= theirs[where].keys() or theirs[where].keys() <= draws.keys()
         ):
-            return next(iter(draws.values()))
-    return None
+            yield next(iter(draws.values()))
 
 
 def _states(trial: TrialResult) -> dict[str, dict[str, Event]]:

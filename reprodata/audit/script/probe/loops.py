@@ -24,15 +24,14 @@ from reprodata.audit.probe.batches import Epoch
 from reprodata.audit.probe.process import TrialProcess
 from reprodata.audit.probe.trace import is_user
 from reprodata.audit.script.probe.model import Model
-from reprodata.launch import session
-from reprodata.launch.loader import Loader
+from reprodata.launch import frames, session
 from reprodata.launch.recording import digestible
 
 _END = object()
 _WITHOUT_TRAINING = 200  # batches beyond the bounds, for which a script gets to start training
 _LOADERS = ("paddle.reader", "paddle.batch", "paddle.base.reader", "paddle.io", "mindspore.dataset")
 _NO_LOADER = (
-    "the script read no batch from a Paddle or MindSpore loader. If it starts other processes that train, audit "
+    "the script read no batch from a loader of Paddle's, MindSpore's or reprodata's. If it starts other processes that train, audit "
     "what they run. For another kind of loader, audit a function that builds it: file.py:name."
 )
 
@@ -106,12 +105,17 @@ class Loops:
         """Whether another loader is running this code."""
         modules = (str(frame.f_globals.get("__name__")) for frame in _stack())
         is_waiting = not self.trace.between_batches and not self.trace.worker()
-        return self.trace.forked or is_waiting or any(module.startswith(_LOADERS) for module in modules)
+        return (
+            self.trace.forked
+            or is_waiting
+            or frames.in_reader()
+            or any(module.startswith(_LOADERS) for module in modules)
+        )
 
-    def watch(self, loader: Loader, batches: Iterable[Any]) -> Iterable[Any]:
-        """What the script gets in place of `batches`, which are one epoch."""
+    def watch(self, origin: frames.Origin, batches: Iterable[Any]) -> Iterable[Any]:
+        """What the script gets in place of `batches`, which are one epoch of the loader from `origin`."""
         # Scripts make a loader anew for each epoch, so it is known by the lines that make it.
-        name = " ".join(f"{code.co_name}:{line}" for code, line in loader.origin.site)
+        name = " ".join(f"{code.co_name}:{line}" for code, line in origin.site)
         return batches if self._is_inner() else self._follow(name, batches)
 
     def _begin(self, name: str) -> _Loop | None:

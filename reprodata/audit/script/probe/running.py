@@ -6,7 +6,7 @@ import os
 import runpy
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -17,14 +17,15 @@ from attrs import evolve
 from reprodata.audit.messages import Failure, Preload, Script
 from reprodata.audit.probe import sets, target
 from reprodata.audit.probe.process import TrialProcess
-from reprodata.audit.probe.trace import is_user, target_files
+from reprodata.audit.probe.trace import caller, is_user, target_files
 from reprodata.audit.script.probe import files
 from reprodata.audit.script.probe.loops import Loops
 from reprodata.frameworks import tables
 from reprodata.frameworks.patching import precede_everywhere
-from reprodata.launch import command, session
+from reprodata.launch import command, frames, session
 from reprodata.launch.loader import Loader
 from reprodata.launch.options import VARIABLE, Options
+from reprodata.reading.reader import Reader
 
 _FRAMEWORKS = ("paddle", "mindspore")  # each has a module here, with a function `install`
 _loops: Loops | None = None
@@ -37,7 +38,7 @@ class _Observer:
         pass
 
     def loop(self, loader: Loader, batches: Iterable[Any]) -> Iterable[Any]:
-        return batches if _loops is None else _loops.watch(loader, batches)
+        return batches if _loops is None else _loops.watch(loader.origin, batches)
 
     def saved(self, checkpoint: Path) -> None:
         """It is too late by now to stop before the checkpoint, so `files` sees to that."""
@@ -56,6 +57,7 @@ def run_script(process: TrialProcess, script: Script) -> NoReturn:
     loops = _loops = Loops(process, script)
     for name in tables.imported(_FRAMEWORKS):
         importlib.import_module(f"{__package__}.{name}").install(loops)
+    _watch_readers(loops)
     _start_session(process, script)
     files.Guard(loops, script).install()
     process.enter("on its way to the first batch")
@@ -67,17 +69,28 @@ def run_script(process: TrialProcess, script: Script) -> NoReturn:
             status = leaving.code if isinstance(leaving.code, int) else 1
             process.finish(Failure(f"the script exited with status {status}."))
     except BaseException as error:
-        print_error(error)
+        _print_error(error)
         raise
     loops.stop("at the script's end")
 
 
-def print_error(error: BaseException) -> None:
+def _print_error(error: BaseException) -> None:
     """Print the traceback as Python would have: from the script's own first frame on."""
     frames = error.__traceback__
     while frames is not None and not is_user(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
     traceback.print_exception(type(error), error, frames)
+
+
+def _watch_readers(loops: Loops) -> None:
+    """A session does not hear of a Reader that the script loops over itself."""
+    stock = Reader.__iter__
+
+    def iterate(reader: Reader) -> Iterator[Any]:
+        is_scripts = caller() is not None
+        return iter(loops.watch(frames.origin(), stock(reader))) if is_scripts else stock(reader)
+
+    Reader.__iter__ = Reader.__call__ = iterate  # type: ignore[method-assign, assignment]
 
 
 def _start_session(process: TrialProcess, script: Script) -> None:
