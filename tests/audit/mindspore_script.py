@@ -13,9 +13,9 @@ if not has("model"):
     ms.set_seed(0)
 rows = np.linspace(0, 1, 16 * 64, dtype="float32").reshape(16, 64)
 data = ms.dataset.GeneratorDataset([(row, row) for row in rows], ["x", "y"], shuffle=False).batch(4)
-layers = [nn.Dense(64, 4096), nn.Dense(4096, 64)]  # model
-if has("dropout"):
-    layers.insert(1, nn.Dropout(p=0.5))  # dropout
-net = nn.SequentialCell(layers)
+net = nn.SequentialCell(
+    nn.Dense(64, 64),  # model
+    nn.Dropout(p=0.5 * has("dropout")),  # dropout
+)
 saver = ms.ModelCheckpoint("net", "output", ms.CheckpointConfig(save_checkpoint_steps=6))
 ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.1)).train(3, data, saver)

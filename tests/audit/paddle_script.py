@@ -2,8 +2,6 @@
 
 import glob
 import os
-import random
-import shutil
 import sys
 import time
 
@@ -27,10 +25,8 @@ class Data(paddle.io.Dataset):
     def __getitem__(self, index):
         if has("global"):
             noise = np.random.rand(4)  # global
-        elif has("python"):
-            noise = random.random()  # python
         else:
-            noise = np.random.default_rng([7, self.epoch, index]).random(4)
+            noise = np.random.RandomState([7, self.epoch, index]).random(4)
         if has("counter"):
             self.calls += 1  # counter
         return (self.rows[index] + noise + self.calls).astype("float32")
@@ -45,14 +41,14 @@ def main():
         paddle.seed(0)
     if has("ranks"):
         paddle.distributed.init_parallel_env()
-    if has("clean"):
-        shutil.rmtree("output")
     os.makedirs(f"runs/{int(time.time())}")
     with open("log.txt", "w") as log:
         log.write("started")
     data = Data()
     sampler = paddle.io.DistributedBatchSampler(data, batch_size=4, shuffle=True)
     loader = paddle.io.DataLoader(data, batch_sampler=sampler)
+    if has("shuffle"):
+        loader = paddle.io.DataLoader(data, batch_size=4, shuffle=True)  # shuffle
     net = paddle.nn.Sequential(
         paddle.nn.Linear(4, 4),  # model
         paddle.nn.BatchNorm1D(4),
@@ -61,8 +57,6 @@ def main():
     optimizer = paddle.optimizer.SGD(0.1, parameters=net.parameters())
     for data.epoch in range(3):
         for batch in loader:
-            if has("mixup"):
-                batch *= float(np.random.rand())  # mixup
             if has("noise"):
                 batch += float(np.random.default_rng().random())  # noise
             (net(batch) * batch).mean().backward()

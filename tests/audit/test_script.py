@@ -10,6 +10,9 @@ import sys
 import psutil
 import pytest
 
+from reprodata.audit import engine
+from reprodata.audit.checks import reruns
+from reprodata.audit.script import engine as scripts
 from tests.launch.support import call, write
 from tests.support import installed
 
@@ -87,6 +90,35 @@ def test_global_draws_follow_the_workers_and_repeat_on_each_rank(tmp_path):
     report = audit(tmp_path, PADDLE, "global", "ranks")
     assert blamed(report) == {"worker-count": "global", "same-across-ranks": "seeding"}
     assert report["reprodata_run"]["cured"] is True
+
+
+def test_a_stock_shuffle_is_blamed_on_the_loader_and_not_on_the_samples_own_seeds(tmp_path):
+    assert blamed(audit(tmp_path, PADDLE, "shuffle")) == {"worker-count": "shuffle"}
+
+
+@pytest.mark.parametrize("fork", {False, engine.FORK})
+def test_a_look_at_a_batch_and_a_second_loader_do_not_hide_a_fault(tmp_path, monkeypatch, fork):
+    code = """
+        import os, reprodata as rd
+        first = rd.Pipeline(range(8)).shuffle().reader(seed=1)
+        second = rd.Pipeline(range(50)).shuffle().reader(seed=int.from_bytes(os.urandom(4), "big"))
+        next(iter(first))
+        for number in first:
+            pass
+        for number in second:
+            pass
+    """
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(engine, "FORK", fork)
+    monkeypatch.setattr(reruns, "hash_seeds", lambda trials: range(0))
+    report = scripts.audit(write(tmp_path, code), (), False, 10, 2, 60)
+    (finding,) = report.findings
+    assert (finding.cause, finding.field, finding.where) == (
+        "unseeded",
+        "loader 2: ",
+        f"{tmp_path}/train.py:4",
+    )
+    assert report.cure.cured is False
 
 
 def test_a_seed_from_the_pid_is_told_from_a_pid_in_the_log(tmp_path):

@@ -38,7 +38,8 @@ def attempt(trials: ScriptTrials) -> Cure:
     agreed = "batches, initial weights and training steps" if first.training.steps else "batches"
     workers = ", also on another number of workers" if len(others) > 1 else ""
     detail = f"Runs agree in their {agreed}{workers}."
-    if unknown := [cause for cause in trials.found if cause in _NOT_SHOWN]:
+    raced = {"buffer-reuse"} if trials.overwritten else set()  # then it was what made runs differ
+    if unknown := [cause for cause in trials.found if cause in _NOT_SHOWN and cause not in raced]:
         detail += f" That tells nothing of {' or '.join(unknown)}."
     return Cure(True if len(unknown) < len(trials.found) else None, detail, gaps)
 

@@ -25,18 +25,26 @@ def unseeded(trials: ScriptTrials) -> Finding | None:
     base = trials.base
     suspects = list(_outside_suspects(trials)) if trials.noise else []
     base.events = [*(event for event in base.events if event.kind != "outside"), *suspects]
-    return reruns.unseeded(trials)
+    found = reruns.unseeded(trials)
+    loose = [seeding_of(draw) for draw in base.did("draw") if draw.unseeded]
+    seeded = {draw.origin for draw in base.did("draw")} - {event.where for event in (*suspects, *loose)}
+    if found and trials.unseeded <= trials.noise and found.where in seeded - {None}:
+        detail = (
+            f"{found.detail} The generators start alike, so look for compiled code or a file that changes."
+        )
+        return evolve(found, detail=detail, where=None, thread=None)
+    return found
 
 
 def _outside_suspects(trials: ScriptTrials) -> Iterator[Event]:
-    """The seedings that differ from run to run. If all draws agree, the readings that a loader makes itself."""
+    """The seedings that differ from run to run. If all draws agree, any reading: a loader's own, and then the latest."""
     one, other = (trials.run(Conditions(process=n, watch=True, repeat=True)) for n in (0, 1))
     ours, theirs = _first_states(one), _first_states(other)
     for origin, draws in ours.items():
         if origin in theirs and not draws.keys() & theirs[origin].keys():
             yield next(iter(draws.values()))._replace(kind="outside", where=origin)
     if trials.differing(one, other) and not any(_drawing_otherwise(one, other)):
-        yield from (event for event in trials.base.did("outside") if event.epoch is not None)
+        yield from sorted(reversed(trials.base.did("outside")), key=lambda event: event.epoch is None)
 
 
 def _first_states(trial: TrialResult) -> dict[str, dict[str, Event]]:

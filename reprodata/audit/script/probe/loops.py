@@ -31,8 +31,8 @@ _END = object()
 _WITHOUT_TRAINING = 200  # batches beyond the bounds, for which a script gets to start training
 _LOADERS = ("paddle.reader", "paddle.batch", "paddle.base.reader", "paddle.io", "mindspore.dataset")
 _NO_LOADER = (
-    "the script read no batch from a loader of Paddle's, MindSpore's or reprodata's. If it starts other processes that train, audit "
-    "what they run. For another kind of loader, audit a function that builds it: file.py:name."
+    "the script read no batch from a loader of Paddle's, MindSpore's or reprodata's. If it starts other processes "
+    "that train, audit what they run. For another kind of loader, audit a function that builds it: file.py:name."
 )
 
 
@@ -79,7 +79,7 @@ class Loops:
     @contextlib.contextmanager
     def opening(self, stock: Any) -> Iterator[None]:
         """The block in which the framework's loader `stock` starts its workers."""
-        if self.conditions.plan != "epochs" and not self._is_inner():
+        if self.conditions.plan != "epochs" and self.trace.between_batches and not self.trace.worker():
             self._hand_over(stock)
         self._stock = stock
         with self._reading():
