@@ -23,10 +23,8 @@ class Data(paddle.io.Dataset):
         return len(self.rows)
 
     def __getitem__(self, index):
-        if has("global"):
-            noise = np.random.rand(4)  # global
-        else:
-            noise = np.random.RandomState([7, self.epoch, index]).random(4)
+        generator = np.random if has("global") else np.random.RandomState([7, self.epoch, index])
+        noise = generator.random(4)  # global
         if has("counter"):
             self.calls += 1  # counter
         return (self.rows[index] + noise + self.calls).astype("float32")

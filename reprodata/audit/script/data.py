@@ -37,14 +37,14 @@ def unseeded(trials: ScriptTrials) -> Finding | None:
 
 
 def _outside_suspects(trials: ScriptTrials) -> Iterator[Event]:
-    """The seedings that differ from run to run. If all draws agree, any reading: a loader's own, and then the latest."""
+    """The seedings that differ from run to run. If all draws agree, any reading, the latest first."""
     one, other = (trials.run(Conditions(process=n, watch=True, repeat=True)) for n in (0, 1))
     ours, theirs = _first_states(one), _first_states(other)
     for origin, draws in ours.items():
         if origin in theirs and not draws.keys() & theirs[origin].keys():
             yield next(iter(draws.values()))._replace(kind="outside", where=origin)
     if trials.differing(one, other) and not any(_drawing_otherwise(one, other)):
-        yield from sorted(reversed(trials.base.did("outside")), key=lambda event: event.epoch is None)
+        yield from reversed(trials.base.did("outside"))
 
 
 def _first_states(trial: TrialResult) -> dict[str, dict[str, Event]]:
@@ -109,7 +109,10 @@ def duplicate_draws(trials: ScriptTrials) -> Finding | None:
     found = seeding.duplicate_draws(trials)
     if found is None or found.values:  # the batches themselves show it
         return found
-    workers = {draw.worker for draw in trials.draws if draw.epoch == 0 and draw.where == found.where}
+    draws = [draw for draw in trials.draws if draw.epoch == 0 and draw.where == found.where]
+    workers = {draw.worker for draw in draws}
+    if len(workers) > 1 and all(draw.shared and not draw.forked for draw in draws):
+        return None  # Threads share one generator. Two may note its state before either has drawn.
     if len(workers) > max((1, *trials.base.training.workers)):
         raise Skip("the script starts its workers more than once in an epoch")
     return found

@@ -73,5 +73,9 @@ class ScriptTrials(Trials):
             else Conditions()
         )
 
+    @property
+    def inline_noise(self) -> set[str]:
+        return set()  # the checks that ask read the dataset by index, with no other thread
+
     def steady(self, result: TrialResult) -> compare.Epochs:
         return result.epochs  # the audit cuts none of them short
