@@ -115,7 +115,7 @@ def test_a_look_at_a_batch_and_a_second_loader_do_not_hide_a_fault(tmp_path, mon
     (finding,) = report.findings
     assert (finding.cause, finding.field, finding.where) == (
         "unseeded",
-        "loader 2: ",
+        "loader 2",
         f"{tmp_path}/train.py:4",
     )
     assert report.cure.cured is False
@@ -131,6 +131,16 @@ def test_an_unseeded_mindspore_model_is_blamed_on_the_weights(tmp_path):
     assert (report["differs_in"], blamed(report)) == (["weights"], {"weights": "model"})
     assert report["stopped"] == "after 6 batches, before the first checkpoint"
     assert (list(meta.parent.iterdir()), meta.read_text()) == ([meta], "last week's")
+
+
+def test_mindspores_dropout_is_named_whether_or_not_these_runs_show_it(tmp_path):
+    report = audit(tmp_path, MINDSPORE, "dropout")
+    *others, computation = report["checks"]
+    assert "failed" not in {check["status"] for check in others}
+    if computation["status"] == "failed":  # its threads race, which a few steps need not show
+        assert (blamed(report), report["reprodata_run"]["cured"]) == ({"computation": "dropout"}, False)
+    else:
+        assert computation["status"] == "skipped" and f"Dropout of {MINDSPORE}" in computation["detail"]
 
 
 def test_a_script_is_stopped_before_it_deletes_a_file_of_the_users(tmp_path):

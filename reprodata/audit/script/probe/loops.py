@@ -181,7 +181,7 @@ class Loops:
         trained = (name for name, loops in read.items() if any(loop.trained for loop in loops))
         main = self.script.loader if self.script.loader in read else next(trained, next(iter(read)))
         others = [name for name in read if name != main]
-        prefixes = {main: ""} | {name: f"loader {number}: " for number, name in enumerate(others, 2)}
+        prefixes = {main: ""} | {name: f"loader {number} " for number, name in enumerate(others, 2)}
         result = self.result
         for number in range(len(read[main])):
             parts = {
@@ -202,7 +202,9 @@ def _side_by_side(epochs: dict[str, list[Batch]]) -> list[Batch]:
     for prefix, batches in epochs.items():
         for together, batch in zip(merged, batches, strict=False):
             for name, field in batch.items():
-                together[prefix + name] = attrs.evolve(field, column=prefix + field.column)
+                together[(prefix + name).strip()] = attrs.evolve(
+                    field, column=(prefix + field.column).strip()
+                )
     return merged
 
 

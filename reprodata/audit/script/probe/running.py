@@ -11,6 +11,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 from attrs import evolve
 
@@ -85,10 +86,12 @@ def _print_error(error: BaseException) -> None:
 def _watch_readers(loops: Loops) -> None:
     """A session does not hear of a Reader that the script loops over itself."""
     stock = Reader.__iter__
+    first_loops: WeakKeyDictionary[Reader, frames.Origin] = WeakKeyDictionary()
 
     def iterate(reader: Reader) -> Iterator[Any]:
-        is_scripts = caller() is not None
-        return iter(loops.watch(frames.origin(), stock(reader))) if is_scripts else stock(reader)
+        if caller() is None:
+            return stock(reader)
+        return iter(loops.watch(first_loops.setdefault(reader, frames.origin()), stock(reader)))
 
     Reader.__iter__ = Reader.__call__ = iterate  # type: ignore[method-assign, assignment]
 
