@@ -60,6 +60,9 @@ class Imports:
         self._at_framework, self._environ = at_framework, dict(os.environ)
         self._packages: set[str] = set()
         self._seen: list[Import] = []
+
+    def listen(self) -> None:
+        """Start noting them. The hook cannot be removed, and slows down each call of `id`."""
         sys.addaudithook(self._notice)
 
     def _notice(self, event: str, arguments: tuple[Any, ...]) -> None:

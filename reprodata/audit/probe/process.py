@@ -70,6 +70,9 @@ class TrialProcess:
         self._finishing = threading.Lock()
         threading.excepthook = self._thread_failed
         self._imports = preloading.Imports(self._needs)
+        self._is_first = spec.conditions == Conditions(watch=True)
+        if self._is_first:
+            self._imports.listen()
 
     def enter(self, stage: str) -> None:
         """Note what the target is doing now, for the message if it fails or hangs."""
@@ -91,9 +94,8 @@ class TrialProcess:
 
         It is also if `script`, which is the target as this trial has come to know it, has anything new.
         """
-        is_first = self.spec.conditions == Conditions(watch=True)
-        slow = self._imports.done() if is_first and self.spec.fork else []
-        again = slow or (is_first and script not in (None, self.spec.target))
+        slow = self._imports.done() if self._is_first and self.spec.fork else []
+        again = slow or (self._is_first and script not in (None, self.spec.target))
         self.finish(Preload((*self.spec.preload, *slow), script) if again else result)
 
     def fail(self, error: BaseException) -> NoReturn:

@@ -73,13 +73,13 @@ def _jitter(trace: Trace) -> Tracer:
         return on_line
 
     def on_call(frame: FrameType, event: str, argument: object) -> Tracer | None:
-        if not trace.worker():
+        is_users = is_user(frame.f_code.co_filename)
+        if not (is_users or frame.f_code.co_name in _HANDOFFS) or not trace.worker():
             return None
-        if is_user(frame.f_code.co_filename):
+        if is_users:
             trace.log("work", f"{frame.f_code.co_filename}:{frame.f_code.co_firstlineno}")
             return on_line
-        if frame.f_code.co_name in _HANDOFFS:
-            delay()
+        delay()
         return None
 
     return on_call
