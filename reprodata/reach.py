@@ -28,7 +28,7 @@ ATOMS = (str, bytes, int, float, complex, type(None), np.generic, range, frozens
 # Their code keeps no generators of its own and is large. Their instances are walked like any other.
 _LIBRARIES = sys.stdlib_module_names | {
     *("PIL", "cv2", "matplotlib", "mindspore", "numpy", "paddle", "pandas", "scipy", "sklearn", "torch"),
-    *("_pytest", "hypothesis", "pytest", "reprodata"),
+    *("_pytest", "huggingface_hub", "hypothesis", "pydantic", "pydantic_core", "pytest", "reprodata", "yaml"),
 }
 # Instances from these lead to the whole program.
 _MACHINERY = {"_pytest", "asyncio", "concurrent", "logging", "multiprocessing", "tempfile", "threading"}
@@ -194,7 +194,11 @@ def _walk(root: object, wanted: Wanted, seen: set[int]) -> Iterator[Reached]:
             visited.append(thing)
             yield Reached(path, thing)
             if not wanted(thing):
-                below += [Reached((*path, str(step)), each) for step, each in _members(thing, wanted, seen)]
+                below += [
+                    Reached((*path, str(step)), each)
+                    for step, each in _members(thing, wanted, seen)
+                    if id(each) not in seen and not issubclass(type(each), ATOMS)  # most are, and cost a path
+                ]
         level = below
 
 
