@@ -14,7 +14,8 @@ MODULES += ["pytest_plugin", "scope.blocks"]
 
 @pytest.mark.parametrize("name", MODULES)
 def test_the_examples_in_docstrings_hold(name):
-    outcome = doctest.testmod(importlib.import_module(f"reprodata.{name}"), extraglobs={"np": np, "rd": rd})
+    names = {"np": np, "rd": rd, "__name__": "example"}  # an example is a user's code, and not the module's
+    outcome = doctest.testmod(importlib.import_module(f"reprodata.{name}"), extraglobs=names)
     assert outcome.attempted and not outcome.failed
 
 

@@ -60,7 +60,8 @@ def test_a_tar_that_was_cut_anywhere_is_refused(tmp_path, end):
 )
 def test_compressed_lines_are_read_whole_or_refused(tmp_path, program, suffix):
     if program == "zstd":
-        installed("backports")
+        installed("backports")  # a namespace, which other packages share
+        installed("backports.zstd")
     halves = [tool(program, "-c", input=b"\n".join([*half, b""])) for half in (LINES[:2], LINES[2:])]
     part = tmp_path / f"0.jsonl.{suffix}"
     part.write_bytes(b"".join(halves))
