@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pytest
 
+from reprodata import ReproducibilityWarning
 from reprodata.execution import overlap
 from tests.data import Noisy, digests
 from tests.support import framework
@@ -73,7 +74,9 @@ def test_a_change_that_the_loop_makes_holds_from_the_next_batch(train):
     assert seen == plain and ahead == [0] * 3 + [1] * 3 + [0] * 6
 
 
-def test_a_late_draw_from_the_models_generator_is_made_in_the_caller(train):
+def test_a_late_draw_from_the_models_generator_is_made_in_the_caller(train, recwarn):
+    """`recwarn` keeps a warning from being raised, which would itself drop the batch that the thread made."""
+
     def run(overlapping):
         paddle.seed(0)
         masks, data = [], Rows(lambda index: paddle.rand([1]).item() if index >= 14 else 0)
@@ -83,6 +86,28 @@ def test_a_late_draw_from_the_models_generator_is_made_in_the_caller(train):
 
     (plain, _, masks), (seen, ahead, same_masks) = run(False), run(True)
     assert (seen, same_masks) == (plain, masks) and ahead == [0] * 3 + [1] * 4 + [0] * 5
+    assert not [each for each in recwarn if each.category is ReproducibilityWarning]
+
+
+def test_a_sampler_that_listens_to_the_loop_is_not_asked_early(train):
+    class Curriculum(paddle.io.BatchSampler):
+        def __init__(self):
+            self.due = 0
+
+        def __len__(self):
+            return 12
+
+        def __iter__(self):
+            return ([self.due, self.due + 1] for _ in range(12))
+
+    def run(overlapping):
+        sampler = Curriculum()
+        loader = DataLoader(Rows(), batch_sampler=sampler, seed=1)
+        with pytest.warns(ReproducibilityWarning, match="`due`.*a resume is not exact"):
+            return train(loader, overlapping, lambda number: setattr(sampler, "due", number + 1))
+
+    (plain, _), (seen, ahead) = run(False), run(True)
+    assert seen == plain and not any(ahead)
 
 
 def test_code_that_writes_to_itself_stays_in_the_caller(train):
