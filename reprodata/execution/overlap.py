@@ -22,7 +22,8 @@ from reprodata.execution.settings import Settings
 from reprodata.execution.stores import Stores
 from reprodata.execution.timing import Profile
 from reprodata.pipeline.node import Element, Job, Node
-from reprodata.pipeline.sources import Sampler, Stream
+from reprodata.pipeline.samplers import Sampler
+from reprodata.pipeline.sources import Stream
 from reprodata.pipeline.stages import Deciding
 from reprodata.scope.context import background, enclosing, when_not_alone
 

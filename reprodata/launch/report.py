@@ -31,7 +31,8 @@ def of_ranks(loader: Loader, rank: Rank) -> str | None:
     if rank.world_size == 1 or reader is None or not reader.spec.salt or reader.options.shard.world_size > 1:
         return None
     from reprodata.pipeline.order import Shuffle, Stride
-    from reprodata.pipeline.sources import Sampled, Stream
+    from reprodata.pipeline.samplers import Sampled
+    from reprodata.pipeline.sources import Stream
 
     nodes = list(reader.spec.root.walk())
     if any(isinstance(node, Sampled | Stride) for node in nodes):

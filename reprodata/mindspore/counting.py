@@ -9,7 +9,8 @@ from reprodata.pipeline.batching import Batch, SamplerBatch
 from reprodata.pipeline.combine import Combine
 from reprodata.pipeline.node import Node, size_of
 from reprodata.pipeline.order import Reorder, Repeat, is_endless
-from reprodata.pipeline.sources import OwnIterator, Sampled
+from reprodata.pipeline.samplers import Sampled
+from reprodata.pipeline.sources import OwnIterator
 from reprodata.pipeline.stages import Map
 from reprodata.reading.reader import Reader
 from reprodata.reading.shard import Shard

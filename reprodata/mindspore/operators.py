@@ -14,7 +14,7 @@ from reprodata.mindspore.plan import Plan, join
 from reprodata.pipeline.calls import name_of
 from reprodata.pipeline.node import ENDLESS
 from reprodata.pipeline.order import Repeat, Shuffle, Take
-from reprodata.pipeline.sources import Sampler
+from reprodata.pipeline.samplers import Sampler
 from reprodata.pipeline.stages import Convert, Filter, Map
 
 Collate = Callable[[list[rows.Row]], rows.Row]

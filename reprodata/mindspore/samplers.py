@@ -21,7 +21,7 @@ from reprodata.mindspore import stock
 from reprodata.mindspore.joins import Share
 from reprodata.pipeline.node import ENDLESS, Evaluator, Node, StreamPath
 from reprodata.pipeline.order import Shuffle, Stride, Take
-from reprodata.pipeline.sources import Sampled, SampledRun, Sampler, sampled
+from reprodata.pipeline.samplers import Sampled, SampledRun, Sampler, sampled
 from reprodata.scope.context import Scope, current
 from reprodata.seed import tag
 

@@ -16,7 +16,7 @@ from reprodata.mindspore.plan import Plan
 from reprodata.pipeline.batching import Batch, SamplerBatch
 from reprodata.pipeline.node import Node
 from reprodata.pipeline.order import Repeat, Stride
-from reprodata.pipeline.sources import Sampled, Sampler
+from reprodata.pipeline.samplers import Sampled, Sampler
 from reprodata.pipeline.stages import Convert
 from reprodata.reading.reader import Reader
 

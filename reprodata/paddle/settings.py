@@ -14,7 +14,8 @@ from reprodata.paddle import private
 from reprodata.pipeline.batching import SamplerBatch
 from reprodata.pipeline.builder import root_of
 from reprodata.pipeline.node import Node
-from reprodata.pipeline.sources import length_of, sampled
+from reprodata.pipeline.samplers import sampled
+from reprodata.pipeline.sources import length_of
 from reprodata.reading.reader import Reader
 
 

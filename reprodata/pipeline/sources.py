@@ -1,13 +1,12 @@
-"""Where elements come from: a sequence, a stream, or a sequence read in a sampler's order."""
+"""Where elements come from: a sequence or a stream."""
 
 import collections
 import inspect
 import itertools
 import os
-import types
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import attrs
 import numpy as np
@@ -15,14 +14,13 @@ import xxhash
 
 from reprodata import reach
 from reprodata.errors import UsageError, warn
-from reprodata.keys import Stage, Step
+from reprodata.keys import Stage
 from reprodata.pipeline import bulk
 from reprodata.pipeline.calls import name_of
 from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.node import READY, SKIPPED, Element, Evaluator, Job, Node, StreamPath
 from reprodata.pipeline.permutation import Positions
 from reprodata.pipeline.streaming_libraries import hazards
-from reprodata.seed import tag
 
 _END = object()
 
@@ -209,77 +207,3 @@ class OwnIterator(Local):
             f"This source is a one-shot {type(self.source).__name__} object and has been read. For more than "
             "one epoch, pass the function that makes it (reader, not reader()) or a list."
         )
-
-
-class Sampler(Local):
-    """A user's sampler: a stream of keys, or of lists of keys."""
-
-    word = Stage.SAMPLER
-    keeps_order = False
-
-    def __str__(self) -> str:
-        return f"sampler({name_of(self.source)})"
-
-    def open(self, path: StreamPath) -> Iterator[Any]:
-        if callable(set_epoch := reach.ask(self.source, "set_epoch")):
-            set_epoch(path.epoch)
-        return super().open(path)
-
-
-class SampledRun(NamedTuple):
-    """Keys that a sampler gave one after another, and the position of the first."""
-
-    key: bytes
-    start: int
-    names: list[Any]
-
-
-@attrs.frozen(eq=False, repr=False, slots=False)
-class Sampled(Node):
-    """A sequence in a sampler's order. Several ranks may get one key, so draws go by rank and position."""
-
-    rank: int
-    word = Stage.SAMPLED
-    indexed = False
-    defers = True
-
-    def measure(self, sizes: Sequence[int]) -> int:
-        return sizes[1]
-
-    def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
-        number = evaluator.number(self)
-        return (Job(number, run) for run in self.runs(evaluator, path, lambda name: [name]))
-
-    def runs(
-        self, evaluator: Evaluator, path: StreamPath, names_in: Callable[[Any], list[Any]] = list
-    ) -> Iterator[SampledRun]:
-        """One run for each thing that the sampler yields."""
-        key, start = path.key() + tag(Step.RANK, self.rank), 0
-        for _, _, item in evaluator.read(self.inputs[1], path):
-            yield SampledRun(key, start, names := names_in(item))
-            start += len(names)
-
-    def look_up(self, evaluator: Evaluator, run: SampledRun) -> Iterator[Element]:
-        """The samples of a run."""
-        source, indices = cast(Indexed, self.inputs[0]), range(run.start, run.start + len(run.names))
-        return evaluator.timed(source, source.look_up(evaluator, run.key, indices, run.names))
-
-    def finish(self, evaluator: Evaluator, payload: SampledRun) -> Element:
-        return next(self.look_up(evaluator, payload))
-
-    def finish_all(self, evaluator: Evaluator, payloads: Sequence[SampledRun]) -> Iterator[Element]:
-        key, start, _ = payloads[0]
-        if all(run.start == start + place and run.key == key for place, run in enumerate(payloads)):
-            return self.look_up(evaluator, SampledRun(key, start, [run.names[0] for run in payloads]))
-        return super().finish_all(evaluator, payloads)
-
-
-def sampled(source: Node, sampler: object, rank: int) -> Sampled:
-    """The node that reads `source` at the keys that `sampler` gives this rank."""
-    if not isinstance(source, Indexed):
-        raise UsageError("A sampler needs a source with __len__ and __getitem__. Leave it out for a stream.")
-    if isinstance(sampler, set | frozenset | types.GeneratorType):
-        raise UsageError(
-            f"A {type(sampler).__name__} cannot give the same order again. Pass a list as the sampler."
-        )
-    return Sampled((source, Sampler((), sampler)), rank)

@@ -27,7 +27,8 @@ from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.dealing import Dealt
 from reprodata.pipeline.node import SKIPPED, Job, StreamPath
 from reprodata.pipeline.order import Stride
-from reprodata.pipeline.sources import Sampled, Stream
+from reprodata.pipeline.samplers import Sampled
+from reprodata.pipeline.sources import Stream
 from reprodata.reading import ranks, replay
 from reprodata.reading.options import Options
 from reprodata.reading.position import Fingerprint, LastBatch, Position, PositionTracker, Start

@@ -9,7 +9,7 @@ from reprodata.execution.epoch_calls import wrapped_in
 from reprodata.execution.spec import WorkerSpec
 from reprodata.frameworks.launchers import launched_or_alone
 from reprodata.pipeline.order import Stride
-from reprodata.pipeline.sources import Sampled
+from reprodata.pipeline.samplers import Sampled
 from reprodata.reading.options import Options
 
 SAME_DRAWS = (
