@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from reprodata.api import Pipeline, chain, files, interleave, mix, wrap, zip
     from reprodata.large import blocks, pack
     from reprodata.launch.public import activate, load_position, save_position
-    from reprodata.parts.formats import read_jsonl, read_parquet, read_tar
     from reprodata.reading.reader import Reader
     from reprodata.reading.shard import Shard
     from reprodata.record import Recorder
     from reprodata.scope.blocks import current_rng, scope
     from reprodata.seed import Seed
+    from reprodata.shards.formats import read_jsonl, read_parquet, read_tar
 else:
     # Importing the package `scope` sets this attribute, once. Get that over with, so that the name is the function's.
     importlib.import_module("reprodata.scope")
@@ -64,7 +64,7 @@ _HOMES = {
     **dict.fromkeys(["current_rng", "scope"], "scope.blocks"),
     **dict.fromkeys(["activate", "load_position", "save_position"], "launch.public"),
     **dict.fromkeys(["blocks", "pack"], "large"),
-    **dict.fromkeys(["read_jsonl", "read_parquet", "read_tar"], "parts.formats"),
+    **dict.fromkeys(["read_jsonl", "read_parquet", "read_tar"], "shards.formats"),
 }
 
 

@@ -11,7 +11,6 @@ import attrs
 
 from reprodata.errors import UsageError, warn
 from reprodata.execution.spec import WorkerSpec
-from reprodata.parts import storage
 from reprodata.pipeline import combine
 from reprodata.pipeline.builder import Builder, root_of
 from reprodata.pipeline.node import Node
@@ -20,6 +19,7 @@ from reprodata.reading.options import Options
 from reprodata.reading.reader import Reader
 from reprodata.reading.shard import Shard
 from reprodata.seed import Seed, SeedLike
+from reprodata.shards import storage
 
 # Ray's other options restart, name or reorder actors, which is the reader's business.
 _RAY_OPTIONS = (

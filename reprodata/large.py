@@ -9,15 +9,15 @@ from typing import Any, Literal, cast
 
 from reprodata.api import Pipeline
 from reprodata.errors import SampleError, UsageError, one_of, whole
-from reprodata.parts import storage
-from reprodata.parts.index import Entry, entries_of
-from reprodata.parts.storage import Location
 from reprodata.pipeline import packing
 from reprodata.pipeline.blocks import Blocks, Read, survey
 from reprodata.pipeline.builder import root_of
 from reprodata.pipeline.calls import injecting, name_of
 from reprodata.pipeline.locality import part_edges
 from reprodata.pipeline.sources import Indexed
+from reprodata.shards import storage
+from reprodata.shards.index import Entry, entries_of
+from reprodata.shards.storage import Location
 
 MOST_COUNTERS = 16  # each holds a part in memory
 

@@ -19,10 +19,6 @@ from numpy.typing import NDArray
 
 from reprodata.errors import FrameworkError, SampleError, UsageError, warn
 from reprodata.keys import Stage, Step
-from reprodata.parts.fingerprint import with_fingerprint
-from reprodata.parts.formats import Rows, from_footer
-from reprodata.parts.index import Entry, split_names
-from reprodata.parts.storage import without_query
 from reprodata.pipeline.calls import name_of
 from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.node import SKIPPED, Element, Evaluator, Node, StreamPath
@@ -31,6 +27,10 @@ from reprodata.pipeline.split import Part
 from reprodata.pipeline.tables import table_node
 from reprodata.pipeline.working_set import WINDOWS_KEPT, WorkingSet
 from reprodata.seed import tag
+from reprodata.shards.fingerprint import with_fingerprint
+from reprodata.shards.formats import Rows, from_footer
+from reprodata.shards.index import Entry, split_names
+from reprodata.shards.storage import without_query
 
 Read = Callable[[Any], Any]
 Edges = NDArray[np.int64]  # where each of several runs begins, and then where the last one ends

@@ -5,10 +5,10 @@ import fnmatch
 import glob
 import os
 import pathlib
-import uuid
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from reprodata.atomic import atomic_write
 from reprodata.errors import UsageError, optional
 
 Location = str | os.PathLike[str]
@@ -112,15 +112,8 @@ def write_whole(location: Location, data: bytes) -> None:
         system, path = _remote(location)
         system.pipe_file(path, data)
         return
-    draft = _beside(location, uuid.uuid4().hex)
-    try:
-        with draft.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(location)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic_write(location) as file:
+        file.write(data)
 
 
 @contextlib.contextmanager

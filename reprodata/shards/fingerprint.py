@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import xxhash
 
-from reprodata.parts import storage
-from reprodata.parts.storage import Location
+from reprodata.shards import storage
+from reprodata.shards.storage import Location
 
 T = TypeVar("T")
 TAIL = 1 << 16  # bytes; a stored format

@@ -13,8 +13,8 @@ from typing import Any, Final, NamedTuple
 import xxhash
 
 from reprodata.errors import ReprodataError, UsageError
-from reprodata.parts import storage
-from reprodata.parts.storage import Location
+from reprodata.shards import storage
+from reprodata.shards.storage import Location
 
 FORMAT = 1
 

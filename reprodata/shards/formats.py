@@ -13,9 +13,9 @@ from types import ModuleType
 from typing import Any
 
 from reprodata.errors import UsageError, optional
-from reprodata.parts import storage
-from reprodata.parts.fingerprint import TAIL, Fingerprint, fetch
-from reprodata.parts.storage import Location
+from reprodata.shards import storage
+from reprodata.shards.fingerprint import TAIL, Fingerprint, fetch
+from reprodata.shards.storage import Location
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _CODECS = {".gz": "gzip", ".tgz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": _ZSTD, ".zstd": _ZSTD}
