@@ -34,6 +34,7 @@ class SampleError(ReprodataError, RuntimeError):
 
     Attributes:
         stage: The stage that failed, as in `map(decode)`.
+        kind: The kind of that stage, as in `map`.
         sample: The sample's index or key, or None if the stage was working on a batch.
         epoch: The epoch in which it failed.
         step: The step of that epoch, counted from 0.
@@ -46,9 +47,9 @@ class SampleError(ReprodataError, RuntimeError):
         1 ZeroDivisionError('division by zero')
     """
 
-    def __init__(self, stage: str, sample: object, reason: str) -> None:
+    def __init__(self, stage: str, sample: object, reason: str, kind: str = "") -> None:
         super().__init__(stage, sample, reason)
-        self.stage, self.sample, self._reason = stage, sample, reason
+        self.stage, self.sample, self._reason, self.kind = stage, sample, reason, kind
         self.epoch: int | None = None
         self.step: int | None = None
         self._advice = ""

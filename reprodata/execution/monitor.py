@@ -1,7 +1,7 @@
 """What a reader learns of its own work, over all its epochs and from all its workers."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from time import perf_counter
 
 import attrs
@@ -28,9 +28,9 @@ class Monitor:
 
     def __init__(self) -> None:
         self.skipped = 0
+        self.workers = 0  # of the latest loop
         self.drew = False  # whether a worker has said that a sample drew
-        self.writes = False  # whether user code has been seen to write to its own objects
-        self.warned: set[str] = set()
+        self.warned: set[Hashable] = set()
         self._jobs: Counter[bytes] = Counter()
         self.profiles: dict[tuple[str, ...], Profile] = {}  # by the names of the stages, as views may differ
         self._loops: list[Progress] = []  # under way
@@ -60,9 +60,9 @@ class Monitor:
         loops = [self._ended, *self._loops]
         return sum(each.delivered for each in loops), sum(each.waited + each.reading() for each in loops)
 
-    def warn_once(self, message: str) -> None:
-        """Warn, unless this reader has said the same before."""
-        topic = message.partition("`")[0]  # two workers may see one fault in different attributes
+    def warn_once(self, message: str, topic: Hashable = None) -> None:
+        """Warn, unless this reader has given the same message before, or one on the same `topic`."""
+        topic = message if topic is None else topic
         if topic not in self.warned:
             self.warned.add(topic)
             warn(message)

@@ -3,9 +3,8 @@
 Tickets wait in a window in the order of their jobs, and the consumer only ever takes the oldest. So results and
 errors arrive in the order of `Inline`, whichever worker finishes first.
 
-Pure code cannot tell which worker it runs on, so a task goes to the least busy. Code under a drop-in may well
-remember what it has read. There the workers take turns, and tasks have sizes that no clock decides, so that the same
-command gives the same bytes, as it does with the stock loader.
+Job k of a stage always goes to worker k % workers, however the jobs are grouped into tasks. So even code that
+remembers what it has read gives the same bytes on the same number of workers.
 """
 
 import itertools
@@ -14,15 +13,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from reprodata.execution.executor import Executor
+from reprodata.execution.grouping import MOST_ELEMENTS, TaskSize
 from reprodata.execution.inline import Inline
 from reprodata.execution.pool import Pool, Ticket
 from reprodata.execution.tasks import Do, Forget, Read, Reply
 from reprodata.pipeline.node import Element, Job, Node, StreamPath
 from reprodata.pipeline.sources import Local
-
-MOST_AT_ONCE = 64  # unbatched elements in one task
-MOST_IN_TURN = 8  # the same, where they are not timed
-TASK_SECONDS = 0.004  # cheap elements are grouped until a task takes this long
 
 
 class Parallel(Inline):
@@ -39,35 +35,38 @@ class Parallel(Inline):
         super().__init__(executor, on_skip)
         self.pool, self.prefetch, self.release = pool, prefetch, release
         self.streams = itertools.count()
-        self.in_turn = executor.spec.drop_in is not None or any(node.takes_turns for node in executor.nodes)
 
     def results(self, node: Node, jobs: Iterable[Job]) -> Iterator[Element]:
-        waiting, most = iter(jobs), 1 if node.batches else MOST_AT_ONCE
-        window: deque[Ticket] = deque()
-        amount, more, monitor = 1, True, self.executor.monitor
-        slots = itertools.cycle(self.pool.slots if self.in_turn else [None])
+        size = TaskSize(1 if node.batches else MOST_ELEMENTS)
+        tickets = self._submitted(node, iter(jobs), size)
+        window = deque(itertools.islice(tickets, self.prefetch * self.pool.size))
 
-        def fill() -> None:
-            nonlocal more
-            while more and len(window) < self.prefetch * self.pool.size:
-                chunk: list[Job] = []
-                failure = []
-                try:
-                    chunk.extend(itertools.islice(waiting, amount))
-                except Exception as error:  # its turn comes after the jobs before it
-                    failure.append(Ticket(None, reply=Reply([], error=error)))
-                more = len(chunk) == amount
-                if chunk:
-                    window.append(self.pool.submit(Do(chunk, monitor.inspects_next(node)), next(slots)))
-                window.extend(failure)
+        def from_one_worker() -> Iterator[Element]:
+            # Tickets lie in the order of their first jobs, so the oldest is that of the worker whose turn it is.
+            while window:
+                ticket = window.popleft()
+                window.extend(itertools.islice(tickets, 1))
+                reply = self.pool.wait(ticket)
+                size.note(reply)
+                yield from self._unpack(reply)
 
-        fill()
-        while window:
-            ticket = window.popleft()
-            fill()
-            reply = self.pool.wait(ticket)
-            amount = self._next_amount(amount, reply, most)
-            yield from self._unpack(reply)
+        # This ends when the worker whose turn it is has nothing left.
+        yield from map(next, itertools.cycle([from_one_worker() for _ in self.pool.slots]))
+
+    def _submitted(self, node: Node, jobs: Iterator[Job], size: TaskSize) -> Iterator[Ticket]:
+        """Deal the jobs to the workers, one task for each ticket that is asked for."""
+        failures: list[Exception] = []
+        jobs, slots = _until_failure(jobs, failures), self.pool.slots
+        while True:
+            # Single jobs are listed one by one, so that a sampler is asked no further ahead than it has to be.
+            amount = size.next()
+            dealt = list(itertools.islice(jobs, amount * len(slots))) if amount > 1 else None
+            for slot in slots:
+                share = list(itertools.islice(jobs, 1)) if dealt is None else dealt[slot.number :: len(slots)]
+                if not share:
+                    yield from (Ticket(None, reply=Reply([], error=error)) for error in failures)
+                    return
+                yield self.pool.submit(Do(share, self.executor.monitor.inspects_next(node)), slot)
 
     def read(self, node: Node, path: StreamPath) -> Iterator[Element]:
         if isinstance(node, Local):
@@ -80,16 +79,18 @@ class Parallel(Inline):
         stream, number = next(self.streams), self.executor.number(node)
         slot = self.pool.slots[stream % self.pool.size]
         window: deque[tuple[Read, Ticket]] = deque()
-        start, amount, inspect = 0, 1, self.executor.monitor.inspects_next(node)
+        start, inspect = 0, self.executor.monitor.inspects_next(node)
         # A thread that only buffers a stream stays exactly `prefetch` elements ahead.
-        most = MOST_AT_ONCE if len(self.executor.nodes) > 1 or self.pool.backend.costly_messages else 1
+        size = TaskSize(
+            MOST_ELEMENTS if len(self.executor.nodes) > 1 or self.pool.backend.costly_messages else 1
+        )
 
         def fill() -> None:
             nonlocal start
             while len(window) < self.prefetch:
-                task = Read(stream, number, path, start, amount, inspect)
+                task = Read(stream, number, path, start, size.next(), inspect)
                 window.append((task, self.pool.submit(task, slot)))
-                start += amount
+                start += task.amount
 
         try:
             fill()
@@ -100,19 +101,12 @@ class Parallel(Inline):
                 if len(reply.elements) < task.amount:
                     yield from self._unpack(reply)
                     return
-                amount = self._next_amount(amount, reply, most)
+                size.note(reply)
                 fill()
                 yield from self._unpack(reply)
         finally:
             if not self.executor.cancelled and self.pool.reusable:
                 self.pool.submit(Forget(stream), slot)
-
-    def _next_amount(self, amount: int, reply: Reply, most: int) -> int:
-        """How many elements the next task gets. Grouping never changes pure code's data."""
-        if self.in_turn:
-            return min(2 * amount, most, MOST_IN_TURN)
-        each = reply.seconds / max(len(reply.elements), 1)
-        return max(1, min(2 * amount, most, int(TASK_SECONDS / max(each, 1e-6))))
 
     def _unpack(self, reply: Reply) -> Iterator[Element]:
         self.executor.monitor.drew |= reply.drew
@@ -131,3 +125,11 @@ class Parallel(Inline):
 
     def close(self) -> None:
         self.release(self.pool)
+
+
+def _until_failure(jobs: Iterator[Job], failures: list[Exception]) -> Iterator[Job]:
+    """The jobs that can be listed. An error is set aside, since its turn comes after the jobs before it."""
+    try:
+        yield from jobs
+    except Exception as error:
+        failures.append(error)

@@ -49,7 +49,6 @@ class Pool:
     def __init__(self, backend: Backend, size: int, timeout: float | None) -> None:
         self.backend, self.size, self.timeout = backend, size, timeout
         self.slots: list[WorkerSlot] = []
-        self.seconds: dict[type, float] = {Do: 1.0}  # what each kind of task took last
         self.reusable = True  # False while a message may be half sent or half read
 
     def begin(self, executor: Executor) -> None:
@@ -68,15 +67,11 @@ class Pool:
         context.run(background.set, False)
         return context.run(self.backend.start, number)
 
-    def submit(self, task: Task, slot: WorkerSlot | None = None) -> Ticket:
-        """Queue a task in `slot`, or else with the worker that has least to do."""
+    def submit(self, task: Task, slot: WorkerSlot) -> Ticket:
+        """Queue a task in `slot`."""
         ticket = Ticket(task)
-        self._post(slot or min(self.slots, key=self._load), ticket)
+        self._post(slot, ticket)
         return ticket
-
-    def _load(self, slot: WorkerSlot) -> tuple[float, int, float]:
-        seconds = sum(self.seconds.get(type(ticket.task), 0.0) for ticket in slot.tickets)
-        return seconds, len(slot.tickets), slot.last_heard
 
     def _post(self, slot: WorkerSlot, ticket: Ticket) -> None:
         if not slot.tickets:
@@ -109,8 +104,7 @@ class Pool:
                 case Died():
                     self._replace(slot)
                 case Reply():
-                    answered = slot.tickets.popleft()
-                    answered.reply, self.seconds[type(answered.task)] = event, event.seconds
+                    slot.tickets.popleft().reply = event
         self.reusable = True
 
     def _replace_silent(self, timeout: float) -> None:

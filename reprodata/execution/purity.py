@@ -41,7 +41,6 @@ class Inspection:
         """If the work wrote anything, have it done again if we may, undo that, and warn unless it gave the same."""
         if not (first := self.changes()):
             return
-        self.executor.monitor.writes = True
         if lasting := [(node, change) for node, change in first if not change.reversible]:
             return self._warn(lasting)
         if gives_the_same is None:
@@ -76,7 +75,8 @@ class Inspection:
         self.executor.monitor.warn_once(
             f"{stage} changes {', '.join(f'`{name}`' for name in list(names)[:3])} as it reads, and later samples "
             "depend on that. Other worker counts give other data, and a resume is not exact. Compute each sample "
-            "from its index alone, and copy stored data before writing to it."
+            "from its index alone, and copy stored data before writing to it.",
+            topic=stage.label,
         )
 
 

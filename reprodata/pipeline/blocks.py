@@ -172,7 +172,7 @@ class Blocks(Node):
     def fail(self, evaluator: Evaluator, number: int, index: int, error: Exception) -> None:
         """Raise, or report as skipped, a sample of part `number` that could not be read."""
         part = without_query(str(self.parts[number]))
-        failure = SampleError(str(self), index, f"part {part!r}: {type(error).__name__}: {error}")
+        failure = SampleError(str(self), index, f"part {part!r}: {type(error).__name__}: {error}", self.word)
         if not self.skip_errors:
             raise failure from error
         evaluator.skip(str(failure))

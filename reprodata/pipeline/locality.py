@@ -112,7 +112,6 @@ class Lanes(Reorder):
     count: int
     run: int
     word = Stage.LANES
-    takes_turns = True
 
     def arguments(self) -> list[str]:
         return [str(self.count), Text.RUN.format(self.run)]
@@ -146,8 +145,6 @@ class Lanes(Reorder):
                 yield "Put repeat() after batch(), so that each pass begins with a batch."
             elif not isinstance(stage, Map | Take | Repeat):
                 yield f"Put {stage.word}() before lanes(), or do its work in the function that reads a part."
-        if workers > 1 and not batched:
-            yield "End the pipeline with batch(), so that a task is one batch."
         if batch_size % self.run or self.count * self.run % (batch_size * readers):
             yield (
                 "The batch size has to be a multiple of run, and count * run a multiple of the batch size times "

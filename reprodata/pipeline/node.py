@@ -132,9 +132,6 @@ class Node:
     word: ClassVar[str]  # from keys.Stage
     combines: ClassVar[bool] = False  # whether it is written as `word([inputs])`, and not after its input
     keeps_order: ClassVar[bool] = True  # whether the same input gives the same order in every epoch
-    takes_turns: ClassVar[bool] = (
-        False  # whether task k has to go to worker k % workers, not to the least busy
-    )
 
     def __str__(self) -> str:
         return Text.STAGE.format(self.word, Text.COMMA.join(self.arguments()))
@@ -229,7 +226,7 @@ class Node:
 
     def failure(self, sample: object, error: Exception) -> SampleError:
         """The error to raise when this node's user code has raised `error`."""
-        failure = SampleError(str(self), sample, f"{type(error).__name__}: {error}")
+        failure = SampleError(str(self), sample, f"{type(error).__name__}: {error}", self.word)
         failure.__cause__ = error
         return failure
 

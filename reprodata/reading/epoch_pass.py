@@ -250,7 +250,6 @@ class EpochPass:
         epoch = self._path.epoch
         if self._executor.spec.drop_in is not None:  # a drop-in's user has no reader to call
             return f"Replay it with set_epoch({epoch}) and a new loop. With no workers, a debugger can follow it."
-        word = error.stage.partition("(")[0]
-        can_skip = word in (Stage.MAP, Stage.FLAT_MAP, Stage.BLOCKS)
-        skip = f', or pass on_error="skip" to {word}()' if can_skip else ""
+        can_skip = error.kind in (Stage.MAP, Stage.FLAT_MAP, Stage.BLOCKS)
+        skip = f', or pass on_error="skip" to {error.kind}()' if can_skip else ""
         return f"Replay it with reader.at(epoch={epoch}, step={step}){skip}."

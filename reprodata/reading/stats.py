@@ -19,6 +19,7 @@ class Stats:
         seconds: How long the loops have run.
         waited: How much of that they spent waiting for the reader.
         stages: The seconds in each source and stage, summed over the workers.
+        workers: How many workers the latest loop had.
     """
 
     samples: int
@@ -26,6 +27,7 @@ class Stats:
     seconds: float
     waited: float
     stages: dict[str, float]
+    workers: int = 0
 
     @property
     def bottleneck(self) -> str:
@@ -36,6 +38,14 @@ class Stats:
             return "the reader's own overhead"
         return max(self.stages, key=self.stages.__getitem__)
 
+    def _advice(self) -> list[str]:
+        """One worker helps where the loop both waits and has work of its own, since the two can then overlap."""
+        if self.workers or min(self.waited, self.seconds - self.waited) <= _KEEPS_UP * self.seconds:
+            return []
+        return [
+            "With no workers the loop waits for each batch. One worker would load it during the step before."
+        ]
+
     def __str__(self) -> str:
         busy, width = sum(self.stages.values()) or 1.0, max(map(len, ["stage", *self.stages]))
         rows = (f"{name:<{width}}  {time:9.3f}  {time / busy:5.0%}" for name, time in self.stages.items())
@@ -45,6 +55,7 @@ class Stats:
                 f"of which the loop waited {self.waited:.2f} s",
                 f"{'stage':<{width}}    seconds  share",
                 *rows,
+                *self._advice(),
                 f"Bottleneck: {self.bottleneck}",
             ]
         )
@@ -62,4 +73,4 @@ def stats_of(monitor: Monitor) -> Stats:
             name += f" #{seen[name]}" if seen[name] > 1 else ""
             stages[name] = stages.get(name, 0.0) + seconds[number]
     delivered, waited = monitor.deliveries()
-    return Stats(batched or delivered, monitor.skipped, monitor.seconds(), waited, stages)
+    return Stats(batched or delivered, monitor.skipped, monitor.seconds(), waited, stages, monitor.workers)

@@ -1,7 +1,7 @@
 """What a scope is, and which one is current."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -88,17 +88,11 @@ current: ContextVar[Scope | None] = ContextVar("reprodata.scope", default=None)
 
 # True on a thread that reads while the consumer's thread goes on with the model.
 background: ContextVar[bool] = ContextVar("reprodata.background", default=False)
-# On such a thread, for work that could be done in the foreground instead: a function that raises to abandon it.
-when_not_alone: ContextVar[Callable[[], None] | None] = ContextVar("reprodata.when_not_alone", default=None)
 
 
 def alone() -> bool:
     """Whether the program's own thread is sure to be waiting for us, so that a process-wide generator is ours."""
-    if not background.get():
-        return True
-    if (give_up := when_not_alone.get()) is not None:
-        give_up()
-    return False
+    return not background.get()
 
 
 def enclosing() -> Scope | None:

@@ -63,3 +63,10 @@ def test_only_what_the_loop_has_received_is_counted(engine):
     list(itertools.islice(reader, 3))
     stats = reader.stats()
     assert (stats.samples, stats.skipped) == (11, 1) and {"map(abs)", "map(abs) #2"} < stats.stages.keys()
+
+
+@pytest.mark.parametrize(("workers", "advised"), [(0, True), (1, False)])
+def test_a_loop_that_both_waits_and_works_is_advised_to_take_a_worker(workers, advised):
+    for _ in (reader := rd.Pipeline(range(8)).map(slow).reader(0, workers=workers)):
+        slow(None)
+    assert ("One worker would" in str(reader.stats())) == advised

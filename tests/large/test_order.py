@@ -116,7 +116,6 @@ def test_without_lanes_every_rank_reads_everything_and_is_told(numbers):
         (lambda data: data.lanes(3, run=4).batch(4), 0, r"lanes\(2, run=4\)"),
         (lambda data: data.lanes(2, run=8).batch(4), 0, r"lanes\(2, run=4\)"),
         (lambda data: data.lanes(2, run=4).batch(4), 2, r"lanes\(4, run=4\)"),
-        (lambda data: data.lanes(4), 2, r"End the pipeline with batch"),
         (lambda data: data.lanes(2, run=4).filter(bool).batch(4), 0, r"Put filter\(\) before"),
         (lambda data: data.lanes(2, run=4).repeat(2).batch(4), 0, r"Put repeat\(\) after"),
     ],
