@@ -10,7 +10,7 @@ import numpy as np
 
 from reprodata.api import Pipeline, interleave
 from reprodata.errors import SampleError, whole
-from reprodata.execution.parallel import MOST_AT_ONCE
+from reprodata.execution.grouping import MOST_ELEMENTS
 from reprodata.loaders.base import reader_for
 from reprodata.paddle import private
 from reprodata.reading.reader import Reader
@@ -141,5 +141,5 @@ def multiprocess_reader(
         ['a', 'c', 'b']
     """
     data = interleave([private.copying_samples(reader) for reader in readers])
-    prefetch = max(_capacity("queue_size", queue_size) // (MOST_AT_ONCE * len(readers)), 1)
+    prefetch = max(_capacity("queue_size", queue_size) // (MOST_ELEMENTS * len(readers)), 1)
     return _decorated(data, Pipeline, seed, workers=len(readers), prefetch=prefetch)
