@@ -1,19 +1,22 @@
 """Act when the program imports a module, without importing it. This file needs neither numpy nor a framework.
 
-Python has no hook for "this module has been executed". So one finder goes to the front of `sys.meta_path`. It lets
-the other finders find the module, and puts the callbacks behind its loader. Once the module runs, it has its own
-loader back and cannot tell. For a name that nobody waits for, the finder does nothing.
+Python has no hook for "this module has been executed". So one finder goes to the front of `sys.meta_path`. It has
+importlib ask the other finders, and wraps the loader that they find. Once the module runs, it has its own loader back
+and cannot tell. For a name that nobody waits for, the finder does nothing.
+
+Other hooks, such as wrapt's, work in the same way. So ours must expect to be asked again during its own search, and
+must neither copy nor change a loader.
 """
 
 import contextlib
-import copy
-import importlib
+import functools
+import importlib.util
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class _Hook(NamedTuple):
@@ -22,7 +25,8 @@ class _Hook(NamedTuple):
 
 
 _waiting: dict[str, dict[object, _Hook]] = {}  # by module name, and then by the token that cancels the hook
-_loading: set[str] = set()  # OpenCV's package imports its extension module under its own name
+# The names that are being found or loaded. OpenCV's package imports its extension module under its own name.
+_busy: set[str] = set()
 
 
 def when_imported(
@@ -50,30 +54,52 @@ def when_imported(
     return cancel
 
 
+@contextlib.contextmanager
+def _busy_with(name: str) -> Iterator[None]:
+    _busy.add(name)
+    try:
+        yield
+    finally:
+        _busy.discard(name)
+
+
 class _Finder:
-    @classmethod
+    @staticmethod
     def find_spec(
-        cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+        name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if not _waiting.get(name) or name in _loading:
+        if not _waiting.get(name) or name in _busy or name in sys.modules:
             return None
-        later = sys.meta_path[sys.meta_path.index(cls) + 1 :]
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        if spec is None or spec.loader is None:
-            return spec
-        loader, hooks = spec.loader, _waiting[name]
-
-        def exec_module(module: ModuleType) -> None:
-            spec.loader = module.__loader__ = loader
-            with contextlib.ExitStack() as stack:
-                _loading.add(name)
-                stack.callback(_loading.discard, name)
-                for hook in list(hooks.values()):
-                    stack.enter_context(hook.around())
-                loader.exec_module(module)
-            while hooks:
-                hooks.pop(next(iter(hooks))).callback(sys.modules[name])
-
-        spec.loader = copy.copy(loader)
-        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+        with _busy_with(name):
+            spec = importlib.util.find_spec(name)
+        if spec is not None and spec.loader is not None:
+            spec.loader = _Loader(spec)  # type: ignore[assignment]
         return spec
+
+
+class _Loader:
+    """Has the attributes of a module's own loader, and runs the hooks with whichever of its methods loads."""
+
+    _own: Any = None
+
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec, self._own = spec, spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._own, name)
+        return functools.partial(self._load, found) if name in ("exec_module", "load_module") else found
+
+    def _load(self, load: Callable[..., object], *module_or_name: object) -> object:
+        name, hooks = self._spec.name, _waiting[self._spec.name]
+        self._spec.loader = self._own
+        for module in module_or_name:
+            if isinstance(module, ModuleType):
+                module.__loader__ = self._own
+        with _busy_with(name), contextlib.ExitStack() as stack:
+            for hook in list(hooks.values()):
+                stack.enter_context(hook.around())
+            loaded = load(*module_or_name)
+        # A module that was executed by hand is not the one that the program will import.
+        while hooks and name in sys.modules:
+            hooks.pop(next(iter(hooks))).callback(sys.modules[name])
+        return loaded
