@@ -83,15 +83,25 @@ class _ProcessWorker:
         return f"exited with status {code}"
 
 
+def _default_start_method() -> str:
+    """The method that the program has set, or else the platform's default up to Python 3.13.
+
+    Python 3.14 put a fork server in place of fork. Its workers would run a script with no `__main__` guard again.
+    """
+    # get_context(None) would fix the program's start method for good.
+    if chosen := multiprocessing.get_start_method(allow_none=True):
+        return chosen
+    default = multiprocessing.get_all_start_methods()[0]
+    return "fork" if default == "forkserver" else default
+
+
 class Processes:
     """The `Backend` for backend="process"."""
 
     costly_messages = True
 
     def __init__(self, spec: WorkerSpec, options: WorkerOptions) -> None:
-        # get_context(None) would fix the program's start method for good.
-        default = multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
-        method = options.start_method or default
+        method = options.start_method or _default_start_method()
         self.context, self.timeout = multiprocessing.get_context(method), options.timeout
         self.spec = spec if method == "fork" else ship(spec)
 
