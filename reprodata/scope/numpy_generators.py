@@ -7,14 +7,11 @@ its class, so that they take it after all.
 The invariant: outside a scope every object keeps its identity, its type and the numbers that it gives.
 """
 
-import contextlib
 import functools
-import gc
 import inspect
-import sys
-import threading
-import time
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable
+from contextvars import Context
 from typing import Any
 
 import numpy as np
@@ -23,63 +20,53 @@ from reprodata import keys
 from reprodata.errors import UsageError
 from reprodata.scope import observing, private, twins
 from reprodata.scope.context import current
+from reprodata.scope.locks import holding, replace_lock
 from reprodata.scope.private import Drawer, bits_of
-from reprodata.scope.switch import Switch, state_calls_take_the_lock, survive_forks, switch_class
+from reprodata.scope.switch import Switch, state_calls_take_the_lock, switch_class, unlock_switches
 from reprodata.seed import LEGACY, Entropy, tag
 
 GLOBAL = private.NUMPY_GLOBAL
+_replacing = private.RLock()  # held while a bit generator gets its Switch
 
 
-def follow(generator: Drawer) -> Switch:
-    """Give `generator`, and all that shares its bits, a Switch for a lock. Returns that."""
+def follow(generator: Drawer, *siblings: Drawer) -> Switch:
+    """Give `generator`, and all that shares its bits, a Switch for a lock. Returns that.
+
+    Naming the `siblings` that share them only saves a search.
+    """
     bits = bits_of(generator)
-    if not isinstance(bits.lock, Switch):
-        shared = sys.getrefcount(bits) > 3  # the generator, `bits` and the argument
-        _give_switch(bits, _drawers_from(bits) if shared else [], generator)
-    switch: Any = bits.lock
+    with _replacing:
+        if not isinstance(bits.lock, Switch):
+            _survive_forks()
+            make = functools.partial(_new_switch, bits, observing.watcher_of(bits.lock))
+            replace_lock(bits, [*siblings, generator], make)
+        switch: Any = bits.lock
+        # A RandomState may have been made from bits that had their Switch already.
+        if switch.normal_owner is None and isinstance(generator, np.random.RandomState):
+            with holding(switch):
+                Context().run(switch.follow, None)
+                switch.carry_normal_of(generator)
     return switch  # type: ignore[no-any-return]
 
 
-def _drawers_from(bits: np.random.BitGenerator) -> list[Drawer]:
-    holders = gc.get_referrers(bits, bits.lock)
-    if gc.get_freeze_count() and not any(each is bits for each in holders):  # gc.freeze() has hidden them
-        gc.unfreeze()
-        holders = gc.get_referrers(bits)
-        gc.freeze()
-    return [each for each in holders if issubclass(type(each), Drawer)]
+def _new_switch(
+    bits: np.random.BitGenerator, watcher: observing.Watcher | None, drawers: list[Drawer]
+) -> Switch:
+    kind: Any = switch_class(bits)
+    state = _wrap_class(type(bits))
+    switch: Switch = kind(bits, state) if watcher is None else observing.reporting(kind)(bits, state, watcher)
+    for drawer in drawers:
+        if isinstance(drawer, np.random.RandomState):
+            switch.carry_normal_of(drawer)
+    return switch
 
 
-def _give_switch(bits: np.random.BitGenerator, others: list[Drawer], generator: Drawer) -> None:
-    survive_forks()
-    state, stock_lock = _wrap_class(type(bits)), bits.lock
-    with _held(stock_lock):
-        if isinstance(stock_lock, Switch) or bits.lock is not stock_lock:  # another thread was quicker
-            return
-        switch = observing.switch_class(switch_class(bits), stock_lock)(bits, state)
-        switch.acquire()
-        for drawer in (*others, generator):
-            private.set_lock(drawer, switch)
-            if isinstance(drawer, np.random.RandomState):
-                switch.carry_normal_of(drawer)
-        private.set_lock(bits, switch)
-    try:
-        if threading.active_count() > 1:
-            # A thread that was queueing for the old lock will draw once without the new one. Let it, first.
-            time.sleep(0.001)
-            with _held(stock_lock):
-                switch.carry_normal_of(switch.normal_owner)  # that draw may have left another
-    finally:
-        switch.release()
-
-
-@contextlib.contextmanager
-def _held(lock: Any) -> Iterator[None]:
-    """`with lock:`, which a Switch or an observer would take for a draw."""
-    lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+@functools.cache
+def _survive_forks() -> None:
+    """A child inherits locks that other threads held, but not the threads that would release them."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=unlock_switches)
+        os.register_at_fork(after_in_child=functools.partial(private.unlock_in_child, _replacing))
 
 
 # What bypasses the lock.
@@ -157,7 +144,7 @@ def follow_global() -> None:
     """Make `np.random.*` follow scopes, also after the program has given it another bit generator."""
     if getattr(bits_of(GLOBAL).lock, "label", None) is not LEGACY:
         switch = follow(GLOBAL)
-        with _held(switch):
+        with holding(switch):
             if switch.normal_owner is not GLOBAL:
                 switch.carry_normal_of(GLOBAL)
             switch.label = LEGACY

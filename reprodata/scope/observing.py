@@ -19,11 +19,13 @@ from reprodata.scope import private
 from reprodata.scope.context import current
 from reprodata.scope.switch import Switch
 
+Watcher = AbstractContextManager[None]
+
 
 class Observer(Protocol):
     """Each method is called on the thread that draws."""
 
-    def watch_bits(self, bits: np.random.BitGenerator) -> AbstractContextManager[None]:
+    def watch_bits(self, bits: np.random.BitGenerator) -> Watcher:
         """`bits` is being made. The result is entered for each use of it, under its lock."""
 
     def numpy_entropy(self, bits: int) -> int | None:
@@ -42,7 +44,7 @@ class Observer(Protocol):
 class _Reporting:
     """Mixed into a lock that has a `watcher`."""
 
-    watcher: AbstractContextManager[None]
+    watcher: Watcher
     switching = False
 
     def follow(self, scope: object) -> None:
@@ -66,19 +68,24 @@ class _Reporting:
 
 
 class _ReportingLock(_Reporting, private.RLock):  # type: ignore[misc]
-    def __init__(self, watcher: AbstractContextManager[None]) -> None:
+    def __init__(self, watcher: Watcher) -> None:
         self.watcher = watcher
 
 
+def watcher_of(lock: object) -> Watcher | None:
+    """What a bit generator's lock reports to, if it does."""
+    return lock.watcher if isinstance(lock, _Reporting) else None
+
+
 @functools.cache
-def _reporting(kind: type[Switch]) -> type[Switch]:
-    watcher = property(lambda switch: switch.stock_lock.watcher)
-    return type(kind.__name__, (_Reporting, kind), {"watcher": watcher})
+def reporting(kind: type[Switch]) -> Callable[[np.random.BitGenerator, Any, Watcher], Switch]:
+    """A subclass of `kind` that takes a watcher as well, and reports to it."""
 
+    def initialize(switch: Any, bits: np.random.BitGenerator, state: Any, watcher: Watcher) -> None:
+        kind.__init__(switch, bits, state)
+        switch.watcher = watcher
 
-def switch_class(kind: type[Switch], stock_lock: object) -> type[Switch]:
-    """`kind`, or a subclass that goes on reporting if the lock that it replaces did."""
-    return _reporting(kind) if isinstance(stock_lock, _ReportingLock) else kind  # type: ignore[arg-type]
+    return type(kind.__name__, (_Reporting, kind), {"__init__": initialize})
 
 
 def observe(observer: Observer) -> None:
@@ -109,6 +116,8 @@ def _observe_numpy(observer: Observer) -> None:
         call.__module__, call.__qualname__ = "numpy.random", function.__name__  # pickles by name
         return call
 
+    # The offsets are found on a new bit generator, whose `__init__` is about to need them.
+    private.lock_offsets()
     private.set_on_class(np.random.BitGenerator, "__init__", observed_init)
     module.randbits = observed_randbits
     np.random.seed, np.random.set_state = seeding(np.random.seed), seeding(np.random.set_state)

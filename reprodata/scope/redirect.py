@@ -11,10 +11,11 @@ import ctypes
 import functools
 import struct
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from reprodata.scope.private import memory
+from reprodata.scope.private import memory, require_layout
 
 _VARARGS_AND_KEYWORDS, _NO_ARGUMENTS, _ONE_ARGUMENT = 3, 4, 8  # CPython's METH_ flags
 _FIELDS = struct.Struct("5P")
@@ -47,7 +48,26 @@ def _memory_of(builtin: object) -> memoryview:
 
 
 def _fields_of(builtin: object) -> _Fields:
+    _check_layout()
+    require_layout(isinstance(builtin, types.BuiltinFunctionType), repr(builtin))
     return _Fields(*_FIELDS.unpack(_memory_of(builtin)))
+
+
+@functools.cache
+def _check_layout() -> None:
+    """Compare `_Fields` and `_Definition` with what Python says of one of its own functions."""
+    probe, kind, what = struct.calcsize, types.BuiltinFunctionType, "built-in functions"
+    require_layout(kind.__basicsize__ == object.__basicsize__ + _FIELDS.size, what)
+    reference = weakref.ref(probe)
+    fields = _Fields(*_FIELDS.unpack(_memory_of(probe)))
+    expected = id(probe.__self__), id(probe.__module__), id(reference)  # type: ignore[attr-defined]
+    require_layout((fields.owner, fields.module, fields.weak_references) == expected, what)
+    definition = _Definition.from_address(fields.definition)
+    function_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(
+        ("PyCFunction_GetFunction", ctypes.pythonapi)
+    )
+    require_layout(definition.function == function_of(probe) and definition.flags == _ONE_ARGUMENT, what)
+    require_layout(definition.name == b"calcsize", what)
 
 
 @functools.cache
@@ -69,6 +89,7 @@ def redirect_method(method: types.BuiltinMethodType) -> None:
     """
     fields = _fields_of(method)
     flags = _Definition.from_address(fields.definition).flags
+    require_layout(flags in (_NO_ARGUMENTS, _ONE_ARGUMENT), repr(method))
     function = {_NO_ARGUMENTS: "PyNumber_Invert", _ONE_ARGUMENT: "PyNumber_Lshift"}[flags]
     struct.pack_into("P", _memory_of(method), 0, _definition_like(fields.definition, function, flags))
 

@@ -9,9 +9,6 @@ or a fork at any moment loses no stream.
 """
 
 import functools
-import os
-import struct
-import sys
 import weakref
 from typing import Any
 
@@ -21,7 +18,7 @@ from xxhash import xxh3_128_digest
 from reprodata.errors import warn
 from reprodata.scope import private
 from reprodata.scope.context import Scope, current
-from reprodata.scope.private import NORMAL, RLock, memory
+from reprodata.scope.private import NORMAL, RLock
 from reprodata.seed import LEGACY, TWISTER_WORDS, Entropy
 
 _NOBODY = object()
@@ -33,20 +30,10 @@ _switches: "weakref.WeakSet[Switch]" = weakref.WeakSet()
 class Switch(RLock):  # type: ignore[misc]
     """The lock of one bit generator. With no `label`, it follows only the scopes that adopted it."""
 
-    __slots__ = (
-        "bits",
-        "label",
-        "normal",
-        "normal_owner",
-        "outside",
-        "owner",
-        "state",
-        "stock_lock",
-        "store",
-    )
+    __slots__ = ("bits", "label", "normal", "normal_owner", "outside", "owner", "state", "store")
 
     def __init__(self, bits: np.random.BitGenerator, state: Any) -> None:
-        self.bits, self.stock_lock = bits, bits.lock
+        self.bits = bits
         self.state = state  # the class's own `state` descriptor
         self.label: bytes | None = None
         self.outside: dict[object, Any] = {}  # the store of the program's own state
@@ -86,7 +73,7 @@ class Switch(RLock):  # type: ignore[misc]
                 store = scope.streams
         self.owner = scope  # first, since newer numpy's `state` takes this lock again
         if store is not self.store:
-            if self.store is not None and sys.getrefcount(self.store) > 2:  # else its scope is gone
+            if self.store is not None:
                 self.store[self] = self.save(), self.normal.tobytes()
             self.store = None
             if scope is None or label is None or self in store:
@@ -120,7 +107,6 @@ class Switch(RLock):  # type: ignore[misc]
     def unlock_in_child(self) -> None:
         self.owner = _NOBODY  # another thread may have been inside `follow`
         private.unlock_in_child(self)
-        private.unlock_in_child(self.stock_lock)
 
 
 class _PcgSwitch(Switch):
@@ -130,18 +116,9 @@ class _PcgSwitch(Switch):
     _MULTIPLIER, _MASK = 0x2360ED051FC65DA44385DF649FCCF645, 2**128 - 1
     _NO_SPARE = bytes(8)
 
-    @staticmethod
-    def fits(bits: np.random.BitGenerator) -> bool:
-        """Whether it keeps its state and increment as two native 128-bit integers, as it does under GCC."""
-        if type(bits) not in (np.random.PCG64, np.random.PCG64DXSM):
-            return False
-        numbers, words = bits.state["state"], memory(private.pointer_at(bits.ctypes.state_address), 32)
-        return bool(int.from_bytes(words, "little") == numbers["state"] | numbers["inc"] << 128)
-
     def __init__(self, bits: np.random.BitGenerator, state: Any) -> None:
         super().__init__(bits, state)
-        self.words = memory(private.pointer_at(bits.ctypes.state_address), 32)
-        self.spare = memory(bits.ctypes.state_address + struct.calcsize("P"), 8)  # the unused half of a draw
+        self.words, self.spare = private.pcg_memory(bits)
 
     def save(self) -> tuple[type, bytes, bytes]:
         return type(self.bits), self.words.tobytes(), self.spare.tobytes()
@@ -170,12 +147,12 @@ class _TwisterSwitch(Switch):
     def __init__(self, bits: np.random.BitGenerator, state: Any) -> None:
         super().__init__(bits, state)
         key_bytes = TWISTER_WORDS * 4
-        self.words = memory(bits.ctypes.state_address, key_bytes + 4)
+        self.words = private.twister_memory(bits)
         self.key = np.frombuffer(self.words[:key_bytes], np.uint64).data
         self.position = self.words[key_bytes:].cast("i")
         self.filler = np.random.SFC64(0)
         self.fill: Any = functools.partial(self.filler.random_raw, TWISTER_WORDS // 2)
-        self.filler_state = memory(self.filler.ctypes.state_address, 32)
+        self.filler_state = private.sfc_memory(self.filler)
 
     def save(self) -> bytes:
         return self.words.tobytes()
@@ -221,7 +198,7 @@ def switch_class(bits: np.random.BitGenerator) -> type[Switch]:
     """The quickest kind of Switch that is right for `bits`."""
     if isinstance(bits, np.random.MT19937):
         return _TwisterSwitch if state_calls_take_the_lock() else _EarlyWriteSwitch
-    return _PcgSwitch if _PcgSwitch.fits(bits) else Switch
+    return _PcgSwitch if private.has_native_pcg_layout(type(bits)) else Switch
 
 
 @functools.cache
@@ -239,13 +216,7 @@ def state_calls_take_the_lock() -> bool:
     return len(entered) == 2
 
 
-def _unlock_all() -> None:
+def unlock_switches() -> None:
+    """In the child of a fork: free every Switch."""
     for switch in list(_switches):
         switch.unlock_in_child()
-
-
-@functools.cache
-def survive_forks() -> None:
-    """A child inherits locks that other threads held, but not the threads that would release them."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_unlock_all)

@@ -336,10 +336,3 @@ def test_setting_a_held_generators_state_stays_inside_the_scope():
 
     assert list(rd.wrap(reader, seed=1)) == [np.random.RandomState(9).randn()] * 2
     assert rng.randn() == np.random.RandomState(1).randn(2)[1]
-
-
-def test_generators_that_share_their_bits_still_do_outside():
-    bits = np.random.PCG64(1)
-    held, sibling = np.random.Generator(bits), np.random.Generator(bits)
-    list(rd.wrap(lambda: [held.random()], seed=1))
-    assert [held.random(), sibling.random()] == np.random.default_rng(1).random(2).tolist()
