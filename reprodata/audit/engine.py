@@ -13,6 +13,7 @@ import attrs
 
 from reprodata.audit.checks import ranks, reruns, seeding, state
 from reprodata.audit.conclusions import ADVICE, conclude
+from reprodata.audit.isolation import Isolation
 from reprodata.audit.messages import TRIAL_FOLDER, Conditions, TrialSpec
 from reprodata.audit.probe.target import is_file
 from reprodata.audit.report import Check, Finding, Report
@@ -57,6 +58,7 @@ def audit(
     batches: int,
     epochs: int,
     timeout: float,
+    isolation: Isolation,
     starting: Callable[[str], None] = lambda name: None,
     runner: TrialRunner | None = None,
 ) -> Report:
@@ -65,7 +67,10 @@ def audit(
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reprodata-audit-")))
         runner = runner or stack.enter_context(contextlib.closing(TrialRunner()))
-        spec = TrialSpec(_portable(target), [os.getcwd(), *sys.path], batches, epochs, timeout, folder, FORK)
+        view = isolation.view(folder)
+        spec = TrialSpec(
+            _portable(target), [os.getcwd(), *sys.path], batches, epochs, timeout, folder, FORK, view
+        )
         trials = Trials(spec, runner)
         checks = examine(trials, CHECKS, starting)
         return Report(conclude(trials), tuple(checks[name] for name in ADVICE))

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import attrs
 
 from reprodata.frameworks.launchers import Rank
+from reprodata.launch.private_view import PrivateView
 
 TRIAL_FOLDER = "REPRODATA_AUDIT_TRIAL"  # the variable that leads a trial's processes to its folder
 
@@ -66,7 +67,7 @@ class Script:
     name: str
     arguments: tuple[str, ...]
     module: bool
-    audited_since: int  # the file system's time in nanoseconds. Older files are the user's.
+    start_time: float  # what its pinned clock begins at
     installed: tuple[str, ...] = ()  # the folders of installed packages that make its loaders
     loader: str | None = None  # the one that it trains on
     activates: bool = False  # it calls reprodata.activate()
@@ -83,6 +84,7 @@ class TrialSpec:
     timeout: float
     folder: Path  # the trial's own. Its parent holds the values of all trials' batches.
     fork: bool
+    view: PrivateView | None  # None where it runs on the real files
     conditions: Conditions = Conditions()
     preload: tuple[Import, ...] = ()
 

@@ -8,6 +8,7 @@ The invariant: trials never overlap, since a target may write to fixed paths. Su
 """
 
 import contextlib
+import errno
 import json
 import os
 import pickle
@@ -20,6 +21,8 @@ from reprodata.errors import UsageError
 
 _QUIET = {"NO_ALBUMENTATIONS_UPDATE": "1"}  # it would ask PyPI for its latest version in each process
 _LAST_LINES = 15
+# What a write fails with where a private view cannot take it.
+_VIEW_ERRORS = (errno.EROFS, errno.EXDEV, errno.EBUSY, errno.EOVERFLOW)
 
 
 class TrialError(UsageError):
@@ -49,10 +52,10 @@ class TrialRunner:
         ending = supervisor.stdout.readline().strip()
         self._busy = None
         if not (spec.folder / "outcome").exists():
-            raise TrialError(_explain(spec, ending) + _end_of_output(spec))
+            raise TrialError(_in_full(spec, _explain(spec, ending)))
         outcome: Outcome = pickle.loads((spec.folder / "outcome").read_bytes())
         if isinstance(outcome, Failure):
-            raise TrialError(outcome.message + _end_of_output(spec))
+            raise TrialError(_in_full(spec, outcome.message))
         if isinstance(outcome, TrialResult):
             outcome.events = [Event(*json.loads(line)) for line in _lines(spec.folder / "events")]
         return outcome
@@ -101,6 +104,17 @@ def _explain(spec: TrialSpec, ending: str) -> str:
     last = [] if is_script else _lines(spec.folder / "log")[-1:]
     printed = "".join(f" It last printed: {line[:300]}" for line in last)
     return f"the {noun}'s process ended (status {ending or 'unknown'}) while {stage}.{printed}"
+
+
+def _in_full(spec: TrialSpec, message: str) -> str:
+    """The message of a failed trial, with the end of its output, and the fix if the private view may be the cause."""
+    output = _end_of_output(spec)
+    if spec.view is not None and any(os.strerror(number) in message + output for number in _VIEW_ERRORS):
+        message += (
+            " The audit's private view of the files may be the cause. Pass --writable with the path, or let the "
+            "writes be real with --in-place."
+        )
+    return message + output
 
 
 def _end_of_output(spec: TrialSpec) -> str:

@@ -2,7 +2,8 @@
 
 A target may hang, start workers of its own, or be running when the audit is killed. So each trial is a process group
 below a supervisor, which has a session of its own and on Linux adopts the trial's orphans. The supervisor never
-touches the target. It does the slow imports once, so that each forked trial is spared that.
+touches the target. It does the slow imports once, so that each forked trial is spared that. It sees the real files,
+and each trial enters a fresh private view before it runs any of the user's code.
 
 The invariant: when it answers an order, no process of that trial is left. When its standard input closes, however the
 audit ended, it stops the current trial and leaves.
@@ -72,7 +73,9 @@ def _serve() -> None:
 def _start(spec: TrialSpec, private: tuple[int, int]) -> _Running:
     if not spec.fork:
         command = [sys.executable, "-m", "reprodata.audit.supervisor", str(spec.folder)]
-        started = subprocess.Popen(command, start_new_session=True)
+        started = subprocess.Popen(
+            spec.view.command(command) if spec.view else command, start_new_session=True
+        )
         return _Running(started.pid, started.poll)
     pid = os.fork()
     if pid == 0:
@@ -80,7 +83,11 @@ def _start(spec: TrialSpec, private: tuple[int, int]) -> _Running:
             os.setsid()
             for descriptor in private:
                 os.close(descriptor)
+            if spec.view is not None:
+                spec.view.enter()
             _run_trial(spec)
+        except OSError as error:
+            (spec.folder / "log").write_text(f"{error}\n")
         finally:
             os._exit(1)
 

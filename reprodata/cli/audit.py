@@ -15,16 +15,13 @@ from rich.progress import Progress
 from rich.text import Text
 
 from reprodata.audit import engine
+from reprodata.audit.isolation import Isolation
 from reprodata.audit.report import Finding, Report, ScriptReport
 from reprodata.audit.script import engine as scripts
 from reprodata.errors import UsageError
 
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
 _PATIENCE = 5.0  # seconds for which an audit stays silent where there is no terminal
-_NOTICE = (
-    "The audit runs {} some 20 to 40 times, a few steps each. It stops each run before the first checkpoint, and "
-    "puts back the files that it overwrites or removes. What else the script writes or sends by then is real."
-)
 _PARTS = {"data": "the data", "weights": "the initial weights", "computation": "the computation"}
 
 
@@ -54,6 +51,15 @@ class _Audit(click.Command):
     type=float,
     help=f"Seconds that one run may take.  [default: {scripts.TIMEOUT:g}, or {engine.TIMEOUT:g} for a loader]",
 )
+@click.option(
+    "--writable",
+    multiple=True,
+    type=click.Path(),
+    help="A further path that the target writes to. Those writes are thrown away too.",
+)
+@click.option(
+    "--in-place", is_flag=True, help="Run on the real files, so that what the target writes is real."
+)
 @click.option("--format", "style", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @click.option("-m", "module", is_flag=True, help="TARGET is a module, as in `python -m`.")
 @click.argument("target")
@@ -65,6 +71,8 @@ def command(
     batches: int | None,
     epochs: int,
     timeout: float | None,
+    writable: tuple[str, ...],
+    in_place: bool,
     style: str,
 ) -> None:
     """Say why two runs of a training script or a loader differ, and on which line.
@@ -84,25 +92,61 @@ def command(
     engine.check_bounds(*bounds)
     if is_script:
         scripts.validate(target, module)
-        click.echo(_NOTICE.format(target), err=True)
     elif arguments:
         raise UsageError(f"{target} takes no arguments, and got {arguments[0]!r}. Only a script does.")
-    # Unwinding ends the subprocesses and removes their files.
-    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    try:
-        with _progress(len(defaults.CHECKS) + 1 + is_script) as starting:
-            report: Report = (
-                scripts.audit(target, arguments, module, *bounds, starting)
-                if is_script
-                else engine.audit(target, *bounds, starting)
-            )
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    isolation = _announced(Isolation((target, *arguments, *writable), in_place), target, is_script)
+    with _unwinding_on_signals(), _progress(len(defaults.CHECKS) + 1 + is_script) as starting:
+        report: Report = (
+            scripts.audit(target, arguments, module, *bounds, isolation, starting)
+            if is_script
+            else engine.audit(target, *bounds, isolation, starting)
+        )
     if style == "json":
         click.echo(json.dumps(report.to_dict(), indent=2))
     else:
         _show(report, Console(force_terminal=sys.stdout.isatty(), soft_wrap=True, highlight=False))
     click.get_current_context().exit(0 if report.stable else 1)
+
+
+def _announced(isolation: Isolation, target: str, is_script: bool) -> Isolation:
+    """Say what will become of the target's writes, and return the isolation to use.
+
+    Where the system refuses a private view, a script runs in place only after a yes.
+    """
+    reason = isolation.refusal()
+    refused = f"This system allows no private view of the files ({reason}). " if reason else ""
+    if not is_script:
+        if reason:
+            click.echo(
+                f"{refused}The audit builds {target} many times, and what it writes is real.", err=True
+            )
+        return Isolation(in_place=True) if reason else isolation
+    if reason or isolation.in_place:
+        effects = (
+            "Each run stops at its first checkpoint. What it writes, removes or sends until then is real."
+        )
+    else:
+        effects = "What it writes to files is thrown away. What it sends over the network is real."
+    click.echo(f"{refused}The audit runs {target} some 20 to 40 times, a few steps each. {effects}", err=True)
+    if not reason:
+        return isolation
+    if not (sys.stdin and sys.stdin.isatty() and click.confirm("Run it on the real files?", err=True)):
+        raise UsageError(
+            "Nothing was run. Give the script an output folder that you can lose, and pass --in-place."
+        )
+    return Isolation(in_place=True)
+
+
+@contextlib.contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Turn SIGTERM and a hang-up into an exit, which ends the trials and removes the audit's temporary files."""
+    with contextlib.ExitStack() as stack:
+        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+            # Under nohup, a hang-up stays ignored.
+            if (before := signal.getsignal(number)) == signal.SIG_DFL:
+                stack.callback(signal.signal, number, before)
+                signal.signal(number, lambda received, frame: sys.exit(128 + received))
+        yield
 
 
 @contextlib.contextmanager

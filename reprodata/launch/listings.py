@@ -10,7 +10,6 @@ import errno
 import fnmatch
 import functools
 import inspect
-import operator
 import os
 import sys
 import traceback
@@ -18,6 +17,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from reprodata.launch.words import PositionFile
+
+# Takes the names in a directory, and returns those to show, in the order to show them.
+Order = Callable[[list[Any]], list[Any]]
 
 _SEE_EVERYTHING = {"shutil", "tarfile", "reprodata"}
 # Where Python 3.10 and 3.13 keep references of their own, if they were imported before us.
@@ -59,14 +61,18 @@ def _is_hidden(name: str | bytes) -> bool:
     return True
 
 
-def _listdir(stock: Callable[..., Any], /, path: Any = None) -> list[Any]:
-    return sorted(name for name in stock(path) if not _is_hidden(name))
+def _sorted_and_visible(names: list[Any]) -> list[Any]:
+    return sorted(name for name in names if not _is_hidden(name))
 
 
-def _scandir(stock: Callable[..., Any], /, path: Any = None) -> _Entries:
+def _listdir(order: Order, stock: Callable[..., Any], /, path: Any = None) -> list[Any]:
+    return order(stock(path))
+
+
+def _scandir(order: Order, stock: Callable[..., Any], /, path: Any = None) -> _Entries:
     with stock(path) as entries:
-        shown = (entry for entry in entries if not _is_hidden(entry.name))
-        return _Entries(sorted(shown, key=operator.attrgetter("name")))
+        by_name = {entry.name: entry for entry in entries}
+    return _Entries([by_name[name] for name in order(list(by_name))])
 
 
 def _rmdir(stock: Callable[..., Any], /, path: Any, *, dir_fd: int | None = None) -> None:
@@ -86,15 +92,26 @@ def _rmdir(stock: Callable[..., Any], /, path: Any, *, dir_fd: int | None = None
 
 def sort() -> None:
     """From now on, list each directory in the order of its names."""
-    for name, function in (("listdir", _listdir), ("scandir", _scandir), ("rmdir", _rmdir)):
-        stock = getattr(os, name)
-        # Like the built-in, a partial can be pickled and does not become a method when a class holds it.
-        ours = functools.wraps(stock)(functools.partial(function, stock))
-        setattr(os, name, ours)
-        for supported in (os.supports_fd, os.supports_dir_fd):  # shutil.rmtree asks
-            if stock in supported:
-                supported.add(ours)
-        for module, attribute in _HOLDERS:
-            holder = getattr(sys.modules.get(module), attribute, None)
-            if getattr(holder, name, None) is stock:
-                setattr(holder, name, staticmethod(ours))
+    arrange(_sorted_and_visible)
+    _replace("rmdir", _rmdir)
+
+
+def arrange(order: Order) -> None:
+    """From now on, list each directory as `order` says."""
+    _replace("listdir", _listdir, order)
+    _replace("scandir", _scandir, order)
+
+
+def _replace(name: str, function: Callable[..., Any], *arguments: object) -> None:
+    stock = getattr(os, name)
+    # Like the built-in, a partial can be pickled and does not become a method when a class holds it.
+    ours = functools.wraps(stock)(functools.partial(function, *arguments, stock))
+    setattr(os, name, ours)
+    # shutil.rmtree looks its functions up in these sets.
+    for supported in (os.supports_fd, os.supports_dir_fd):
+        if stock in supported:
+            supported.add(ours)
+    for module, attribute in _HOLDERS:
+        holder = getattr(sys.modules.get(module), attribute, None)
+        if getattr(holder, name, None) is stock:
+            setattr(holder, name, staticmethod(ours))

@@ -8,7 +8,9 @@ import pytest
 
 from reprodata.audit.checks import reruns
 from reprodata.audit.engine import CHECKS, audit
+from reprodata.audit.isolation import Isolation
 from reprodata.audit.runner import TrialRunner
+from tests.launch.namespaces import refusal
 from tests.support import installed
 
 HERE = Path(__file__).parent
@@ -39,7 +41,7 @@ def assert_verdict(runner, file, name, causes, line):
     with pytest.MonkeyPatch.context() as patch:
         if "hash-order" not in causes:  # each hash seed costs an interpreter
             patch.setattr(reruns, "hash_seeds", lambda trials: range(1, 2))
-        report = audit(f"{HERE / file}:{name}", 16, 2, 60, runner=runner)
+        report = audit(f"{HERE / file}:{name}", 16, 2, 60, Isolation(in_place=bool(refusal())), runner=runner)
     assert [">" * bool(finding.symptom_of) + finding.cause for finding in report.findings] == causes, name
     failed = {check.name for check in report.checks if check.status == "failed"}
     assert failed == {cause.lstrip(">") for cause in causes}

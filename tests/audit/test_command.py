@@ -13,6 +13,7 @@ from reprodata.audit import check, engine
 from reprodata.audit.checks import reruns
 from reprodata.cli import audit as cli
 from reprodata.cli import main
+from tests.audit.support import IN_PLACE_IF_REFUSED
 from tests.support import installed
 
 
@@ -23,7 +24,7 @@ def audit(tmp_path, monkeypatch):
 
     def run(source, *options, target="data.py:make"):
         (tmp_path / "data.py").write_text(textwrap.dedent(source))
-        return CliRunner().invoke(main, ["audit", target, *options])
+        return CliRunner().invoke(main, ["audit", target, *options, *IN_PLACE_IF_REFUSED])
 
     return run
 
@@ -108,7 +109,7 @@ def test_nothing_outlives_a_killed_audit(tmp_path):
         "with open('pid', 'w') as pipe: print(child.pid, file=pipe)\n"
         "threading.Event().wait()\n"
     )
-    command = [sys.executable, "-m", "reprodata", "audit", "data.py:make"]
+    command = [sys.executable, "-m", "reprodata", "audit", "--in-place", "data.py:make"]
     with subprocess.Popen(command, cwd=tmp_path, env={**os.environ, "TMPDIR": str(tmp_path)}) as audit:
         stray = int((tmp_path / "pid").read_text())
         family = psutil.Process(audit.pid).children(recursive=True)
@@ -130,7 +131,7 @@ def test_slow_libraries_are_imported_once_and_a_slow_audit_shows_progress(audit,
     """
     monkeypatch.delenv("NO_ALBUMENTATIONS_UPDATE", raising=False)
     monkeypatch.setattr(reruns, "hash_seeds", lambda trials: range(0))
-    result = audit(source)
+    result = audit(source, "--in-place")
     assert (result.exit_code, result.stderr.splitlines()[-1]) == (0, "Auditing: hash-order")
     first, *later = (tmp_path / "imported").read_text().splitlines()
     assert (first, set(later)) == ("False 1", {f"{engine.FORK} 1"})

@@ -1,22 +1,19 @@
 """`reprodata audit train.py` on real Paddle and MindSpore. An audit takes seconds, so each has several faults."""
 
 import json
-import os
 import pathlib
-import signal
-import subprocess
-import sys
 
-import psutil
 import pytest
 
 from reprodata.audit import engine
 from reprodata.audit.checks import reruns
+from reprodata.audit.isolation import Isolation
 from reprodata.audit.script import engine as scripts
+from tests.audit.support import AUDIT
+from tests.launch.namespaces import refusal
 from tests.launch.support import call, write
 from tests.support import installed
 
-AUDIT = [sys.executable, "-m", "reprodata", "audit"]
 PADDLE, MINDSPORE = (
     pathlib.Path(__file__).with_name(f"{name}_script.py") for name in ("paddle", "mindspore")
 )
@@ -60,7 +57,8 @@ def test_a_reproducible_script_is_stable_and_the_users_files_are_as_they_were(tm
         "computation",
     }
     assert "Stable." in done.stdout and "after 8 batches" in done.stdout
-    assert {(tmp_path / name).read_text() for name in ("log.txt", "output/model")} == {"last week's"}
+    assert (tmp_path / "output/model").read_text() == "last week's"
+    assert refusal() or (tmp_path / "log.txt").read_text() == "last week's"
 
 
 def _finding_tests():
@@ -111,7 +109,7 @@ def test_a_look_at_a_batch_and_a_second_loader_do_not_hide_a_fault(tmp_path, mon
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(engine, "FORK", fork)
     monkeypatch.setattr(reruns, "hash_seeds", lambda trials: range(0))
-    report = scripts.audit(write(tmp_path, code), (), False, 10, 2, 60)
+    report = scripts.audit(write(tmp_path, code), (), False, 10, 2, 60, Isolation(in_place=bool(refusal())))
     (finding,) = report.findings
     assert (finding.cause, finding.field, finding.where) == (
         "unseeded",
@@ -130,7 +128,7 @@ def test_an_unseeded_mindspore_model_is_blamed_on_the_weights(tmp_path):
     report = audit(tmp_path, MINDSPORE, "model", "graph")
     assert (report["differs_in"], blamed(report)) == (["weights"], {"weights": "model"})
     assert report["stopped"] == "after 6 batches, before the first checkpoint"
-    assert (list(meta.parent.iterdir()), meta.read_text()) == ([meta], "last week's")
+    assert refusal() or (list(meta.parent.iterdir()), meta.read_text()) == ([meta], "last week's")
 
 
 def test_mindspores_dropout_is_named_whether_or_not_these_runs_show_it(tmp_path):
@@ -141,13 +139,6 @@ def test_mindspores_dropout_is_named_whether_or_not_these_runs_show_it(tmp_path)
         assert (blamed(report), report["reprodata_run"]["cured"]) == ({"computation": "dropout"}, False)
     else:
         assert computation["status"] == "skipped" and f"Dropout of {MINDSPORE}" in computation["detail"]
-
-
-def test_a_script_is_stopped_before_it_deletes_a_file_of_the_users(tmp_path):
-    write(tmp_path, "mine", "output/old/weights")
-    script = write(tmp_path, "import shutil\nshutil.rmtree('output', ignore_errors=True)")
-    assert "would delete output/old/weights at" in call(tmp_path, *AUDIT, script, status=2).stderr
-    assert (tmp_path / "output/old/weights").read_text() == "mine"
 
 
 @pytest.mark.parametrize(
@@ -182,24 +173,3 @@ def test_a_script_that_cannot_be_audited_exits_2_with_the_end_of_its_output(tmp_
 def test_what_is_no_script_is_refused_in_one_line(tmp_path, line, message):
     (error,) = call(tmp_path, *AUDIT, *line, status=2).stderr.splitlines()
     assert message in error
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands a supervisor the orphans of its run")
-def test_ctrl_c_leaves_no_process_and_puts_files_back(tmp_path):
-    os.mkfifo(tmp_path / "pid")
-    write(tmp_path, "mine", "log.txt")
-    code = """
-        import subprocess, sys, threading
-        open("log.txt", "w").close()
-        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"], start_new_session=True)
-        with open("pid", "w") as pipe:
-            print(child.pid, file=pipe)
-        threading.Event().wait()
-    """
-    with subprocess.Popen([*AUDIT, write(tmp_path, code)], cwd=tmp_path, start_new_session=True) as process:
-        stray = int((tmp_path / "pid").read_text())
-        family = psutil.Process(process.pid).children(recursive=True)
-        os.killpg(process.pid, signal.SIGINT)
-    assert stray in [each.pid for each in family]
-    assert not [each for each in family if each.is_running()]
-    assert (tmp_path / "log.txt").read_text() == "mine"

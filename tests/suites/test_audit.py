@@ -2,10 +2,10 @@
 
 import json
 import pathlib
-import sys
 
 import pytest
 
+from tests.audit.support import AUDIT
 from tests.launch.support import call, offline
 from tests.suites.test_mindspore_suites import SCRIPTS, make_data
 from tests.suites.test_paddle_suites import data  # noqa: F401
@@ -13,7 +13,7 @@ from tests.suites.test_paddle_suites import data  # noqa: F401
 
 def audit(folder, script, *arguments):
     """The report, and the text of each cause's line."""
-    line = [*offline(), sys.executable, "-m", "reprodata", "audit", "--format", "json", SCRIPTS / script]
+    line = [*offline(), *AUDIT, "--format", "json", SCRIPTS / script]
     env = {"HOME": str(folder), "OMP_NUM_THREADS": "1"}
     report = json.loads(call(folder, *line, *arguments, status=1, env=env, timeout=380).stdout)
     places = {finding["cause"]: finding["where"].rpartition(":") for finding in report["findings"]}

@@ -7,12 +7,10 @@ The invariant: under equal conditions, a line of the user's is told the same in 
 """
 
 import functools
-import glob
 import os
-import pathlib
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import xxhash
@@ -20,6 +18,7 @@ import xxhash
 from reprodata.audit.messages import EventKind
 from reprodata.audit.probe import private
 from reprodata.audit.probe.trace import Trace, caller, user_line
+from reprodata.launch import listings
 
 START = 1_700_000_000.0
 _TICK = 1e-4  # The clock moves with each reading, so that waiting for it ends.
@@ -41,7 +40,7 @@ def install(trace: Trace, start: float) -> None:
         return system(size)
 
     private.replace_system_entropy(urandom)
-    _order_listings(trace)
+    listings.arrange(functools.partial(_arranged, trace))
 
 
 def _logged(trace: Trace, kind: EventKind, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -67,54 +66,14 @@ def _pin_clock(trace: Trace, name: str, start: float, unit: Callable[[float], fl
     setattr(time, name, clock)
 
 
-class _Entries:
-    """Stands in for the iterator that os.scandir returns."""
-
-    def __init__(self, entries: list[Any]) -> None:
-        self._entries = iter(entries)
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
-
-    def __next__(self) -> Any:
-        return next(self._entries)
-
-    def __enter__(self) -> "_Entries":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._entries = iter(())
-
-
-def _order_listings(trace: Trace) -> None:
-    real_listdir, real_scandir = os.listdir, os.scandir
-
-    def arranged(entries: list[Any], name: Callable[[Any], Any]) -> list[Any]:
-        entries.sort(key=name)
-        if (where := user_line()) is not None and len(entries) > 1:
-            trace.log("listing", where)
-            order = trace.conditions.listing if trace.varies(where) else 0
-            if order == 1:
-                entries.reverse()
-            elif order:
-                entries.sort(key=lambda entry: xxhash.xxh3_64_intdigest(os.fsencode(name(entry))))
-        return entries
-
-    @functools.wraps(real_listdir)
-    def listdir(path: Any = None) -> list[Any]:
-        return arranged(real_listdir(path), lambda name: name)
-
-    @functools.wraps(real_scandir)
-    def scandir(path: Any = None) -> _Entries:
-        with real_scandir(path) as entries:
-            return _Entries(arranged(list(entries), lambda entry: entry.name))
-
-    os.listdir, os.scandir = listdir, scandir  # type: ignore[assignment]
-    # Python 3.10's pathlib and 3.13's glob keep references of their own.
-    for holder in (getattr(pathlib, "_NormalAccessor", None), getattr(glob, "_StringGlobber", None)):
-        for name, real in (("listdir", real_listdir), ("scandir", real_scandir)):
-            if getattr(holder, name, None) is real:
-                setattr(holder, name, staticmethod(getattr(os, name)))
+def _arranged(trace: Trace, names: list[Any]) -> list[Any]:
+    """The names in a directory, in the order that the trial's conditions give this line."""
+    names = sorted(names)
+    if (where := user_line()) is not None and len(names) > 1:
+        trace.log("listing", where)
+        order = trace.conditions.listing if trace.varies(where) else 0
+        if order == 1:
+            names.reverse()
+        elif order:
+            names.sort(key=lambda name: xxhash.xxh3_64_intdigest(os.fsencode(name)))
+    return names

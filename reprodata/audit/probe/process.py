@@ -14,6 +14,7 @@ import threading
 import traceback
 from typing import NoReturn
 
+from reprodata.atomic import atomic_write
 from reprodata.audit.messages import (
     TRIAL_FOLDER,
     Conditions,
@@ -40,9 +41,7 @@ def instrument(spec: TrialSpec, spawned: bool = False) -> Trace:
             watcher.install()
             frameworks.install(watcher)
     # A script may name its folders for the time, and must not meet those of an earlier audit.
-    machine.install(
-        trace, spec.target.audited_since / 1e9 if isinstance(spec.target, Script) else machine.START
-    )
+    machine.install(trace, spec.target.start_time if isinstance(spec.target, Script) else machine.START)
     workers.install(trace)
     if spec.conditions.sets:
         sets.install(trace)
@@ -83,8 +82,8 @@ class TrialProcess:
         """Hand back `outcome`, and leave."""
         if not self.trace.forked:
             self._finishing.acquire()
-            (self.spec.folder / "draft").write_bytes(pickle.dumps(outcome))
-            (self.spec.folder / "draft").replace(self.spec.folder / "outcome")
+            with atomic_write(self.spec.folder / "outcome") as file:
+                pickle.dump(outcome, file)
             if sys.platform == "win32":
                 end_tree(os.getpid())
         os._exit(0)

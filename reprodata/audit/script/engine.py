@@ -4,17 +4,18 @@ import contextlib
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from reprodata.audit import engine
 from reprodata.audit.conclusions import ADVICE, conclude
 from reprodata.audit.engine import Method
+from reprodata.audit.isolation import Isolation
 from reprodata.audit.messages import Script, TrialSpec
 from reprodata.audit.report import Finding, ScriptReport
 from reprodata.audit.runner import TrialError, TrialRunner
 from reprodata.audit.script import cure, data, training
-from reprodata.audit.script.probe import files
 from reprodata.audit.script.trials import ScriptTrials
 from reprodata.audit.trials import Skip
 from reprodata.errors import UsageError
@@ -84,17 +85,19 @@ def audit(
     batches: int,
     epochs: int,
     timeout: float,
+    isolation: Isolation,
     starting: Callable[[str], None] = lambda name: None,
 ) -> ScriptReport:
     """Audit what `validate` has accepted. `starting` hears the name of each check."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reprodata-audit-")))
-        script = Script(name, tuple(arguments), module, files.now(folder))
-        stack.callback(files.put_back, folder, script)  # after the runner has ended the last trial
+        script = Script(name, tuple(arguments), module, time.time())
         runner = stack.enter_context(contextlib.closing(TrialRunner()))
         home = os.getcwd() if module else os.path.dirname(os.path.realpath(name))
         fork = engine.FORK and not any(map(os.path.exists, _ACCELERATORS))
-        spec = TrialSpec(script, [home, *sys.path[1:]], batches, epochs, timeout, folder, fork)
+        spec = TrialSpec(
+            script, [home, *sys.path[1:]], batches, epochs, timeout, folder, fork, isolation.view(folder)
+        )
         trials = ScriptTrials(spec, runner)
         checks = engine.examine(trials, CHECKS, starting)
         starting("reprodata run")

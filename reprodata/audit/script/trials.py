@@ -9,7 +9,6 @@ from attrs import evolve
 from reprodata.audit import compare
 from reprodata.audit.messages import Conditions, Script, TrialResult, TrialSpec
 from reprodata.audit.runner import TrialRunner
-from reprodata.audit.script.probe import files
 from reprodata.audit.trials import Trials
 
 _SEED = re.compile(r"(?:^|(?<=\0))(--(?:random[-_])?seed[=\0]|[\w.]*\bseed=)(\d+)(?=\0|$)")
@@ -46,7 +45,6 @@ class ScriptTrials(Trials):
         return {key: result for key, result in self._results.items() if isinstance(result, TrialResult)}
 
     def _spec_for(self, conditions: Conditions) -> TrialSpec:
-        files.put_back(self._spec.folder, self.script)  # so that each trial finds what the first did
         spec = super()._spec_for(conditions)
         if conditions.seed is None:
             return spec

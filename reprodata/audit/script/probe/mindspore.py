@@ -15,7 +15,7 @@ from mindspore import communication, dataset, nn
 
 from reprodata.audit.probe import frameworks
 from reprodata.audit.probe.trace import user_line
-from reprodata.audit.script.probe import files, ranks
+from reprodata.audit.script.probe import outputs, ranks
 from reprodata.audit.script.probe.loops import Loops
 from reprodata.frameworks.launchers import Rank
 from reprodata.launch import swap
@@ -32,7 +32,7 @@ def install(loops: Loops) -> None:
     _watch_model(loops)
 
     def save(stock: Function, /, *args: Any, **kwargs: Any) -> Any:
-        files.before_checkpoint(loops)
+        outputs.before_checkpoint(loops)
         return stock(*args, **kwargs)
 
     _rebind({mindspore.save_checkpoint: swap.wrapped(mindspore.save_checkpoint, save)})

@@ -10,7 +10,7 @@ import paddle
 from paddle.distributed import fleet
 
 from reprodata.audit.probe.trace import user_line
-from reprodata.audit.script.probe import files, ranks
+from reprodata.audit.script.probe import outputs, ranks
 from reprodata.audit.script.probe.loops import Loops
 from reprodata.frameworks.launchers import Rank
 from reprodata.frameworks.patching import precede, precede_everywhere
@@ -25,9 +25,9 @@ def install(loops: Loops) -> None:
     """Report to `loops` from now on."""
     _watch_loaders(loops)
     _watch_model(loops)
-    precede_everywhere(inspect.unwrap(paddle.save), functools.partial(files.before_checkpoint, loops))
+    precede_everywhere(inspect.unwrap(paddle.save), functools.partial(outputs.before_checkpoint, loops))
     for module in (paddle.jit, paddle.static):
-        precede(module, "save", functools.partial(files.before_checkpoint, loops))
+        precede(module, "save", functools.partial(outputs.before_checkpoint, loops))
     if loops.conditions.rank is not None:
         _be_rank(loops, loops.conditions.rank)
 

@@ -19,7 +19,7 @@ from reprodata.audit.messages import Failure, Preload, Script
 from reprodata.audit.probe import sets, target
 from reprodata.audit.probe.process import TrialProcess
 from reprodata.audit.probe.trace import caller, is_user, target_files
-from reprodata.audit.script.probe import files
+from reprodata.audit.script.probe import outputs
 from reprodata.audit.script.probe.loops import Loops
 from reprodata.frameworks import tables
 from reprodata.frameworks.patching import precede_everywhere
@@ -42,7 +42,7 @@ class _Observer:
         return batches if _loops is None else _loops.watch(loader.origin, batches)
 
     def saved(self, checkpoint: Path) -> None:
-        """It is too late by now to stop before the checkpoint, so `files` sees to that."""
+        """It is too late by now to stop before the checkpoint, so `outputs` sees to that."""
 
     loaded = saved
 
@@ -60,7 +60,7 @@ def run_script(process: TrialProcess, script: Script) -> NoReturn:
         importlib.import_module(f"{__package__}.{name}").install(loops)
     _watch_readers(loops)
     _start_session(process, script)
-    files.Guard(loops, script).install()
+    outputs.install(loops)
     process.enter("on its way to the first batch")
     try:
         _execute(script)
