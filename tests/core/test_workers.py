@@ -46,7 +46,7 @@ def test_every_start_method_gives_the_same_data_with_lambdas(method):
 
 @pytest.mark.parametrize("backend", ["process", "thread"])
 def test_maps_on_a_stream_and_children_of_interleave_run_side_by_side(backend):
-    both = multiprocessing.Barrier(2)
+    both = multiprocessing.get_context("fork").Barrier(2)
 
     def meet(value=None):
         both.wait(30)
