@@ -39,6 +39,8 @@ class Pipeline(Builder):
     Args:
         source: A sequence (anything with `__len__` and `__getitem__`), a function that returns an iterable, or
             an iterable.
+        getitems: Read each batch with one call of the source's `__getitems__`. This is your claim that it gives
+            just what `__getitem__` gives for each index.
 
     Raises:
         UsageError: If `source` is none of these, or has no fixed order, as a set.

@@ -33,7 +33,8 @@ _initialize, _timer = StockLoader.__init__, timer.benchmark()
 
 def _on_host(place: Any) -> bool:
     # Static mode's default place is undefined, which means the CPU.
-    return not (place.is_gpu_place() or place.is_xpu_place() or place.is_custom_place())
+    on_device = place.is_gpu_place() or place.is_xpu_place() or place.is_custom_place()
+    return not (on_device or place.is_cuda_pinned_place())
 
 
 def tensor_maker(place: Any) -> Callable[[NDArray[Any]], Any]:

@@ -12,7 +12,7 @@ from reprodata.errors import UsageError, one_of, whole
 from reprodata.pipeline import batching, locality, order, stages
 from reprodata.pipeline.calls import injecting, name_of
 from reprodata.pipeline.node import Node, describe
-from reprodata.pipeline.source_kinds import source_node
+from reprodata.pipeline.source_kinds import bulk_node, source_node
 from reprodata.pipeline.split import split
 from reprodata.scope.held import note_twins
 from reprodata.seed import Seed, SeedLike
@@ -23,9 +23,11 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 
 
-def root_of(source: object) -> Node:
+def root_of(source: object, *, getitems: bool = False) -> Node:
     """The last node of a pipeline, or a new node for any other source."""
-    if isinstance(source, Builder):
+    if getitems:
+        source = bulk_node(source)
+    elif isinstance(source, Builder):
         return source.root
     node = source if isinstance(source, Node) else source_node(source)
     note_twins(node.user_code())
@@ -38,8 +40,8 @@ class Builder:
 
     root: Node
 
-    def __init__(self, source: object) -> None:
-        object.__setattr__(self, "root", root_of(source))
+    def __init__(self, source: object, *, getitems: bool = False) -> None:
+        object.__setattr__(self, "root", root_of(source, getitems=getitems))
 
     def __repr__(self) -> str:
         return describe(self.root)

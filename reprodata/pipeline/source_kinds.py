@@ -5,9 +5,30 @@ from typing import Any
 
 from reprodata.errors import UsageError
 from reprodata.pipeline.calls import injecting
+from reprodata.pipeline.copying import is_subclass
 from reprodata.pipeline.node import Node
-from reprodata.pipeline.sources import Indexed, OwnIterator, Stream
+from reprodata.pipeline.sources import BulkIndexed, Indexed, OwnIterator, Stream
 from reprodata.pipeline.tables import table_node
+
+# These are streams, though a subclass may have a __len__ and inherit a __getitem__ that gives no samples.
+_STREAM_CLASSES = (
+    ("paddle.io", "IterableDataset"),
+    ("torch.utils.data", "IterableDataset"),
+    ("datasets", "IterableDataset"),
+    ("mindspore.dataset.engine.datasets", "SourceDataset"),
+)
+
+
+def bulk_node(source: Any) -> Node:
+    """The node that reads `source` a batch at a time, through its `__getitems__`."""
+    if not all(
+        callable(getattr(type(source), name, None)) for name in ("__len__", "__getitem__", "__getitems__")
+    ):
+        raise UsageError(
+            f"getitems=True needs a dataset with __len__, __getitem__ and __getitems__, which a "
+            f"{type(source).__name__} is not. Leave it out."
+        )
+    return BulkIndexed((), source)
 
 
 def source_node(source: Any) -> Node:
@@ -22,8 +43,7 @@ def source_node(source: Any) -> Node:
         raise UsageError("A dict is not a source. Pass list(source.values()) or list(source.items()).")
     if (table := table_node(source)) is not None:
         return table
-    # A framework's IterableDataset and Dataset may have a __getitem__ that only raises.
-    streams = any(cls.__name__ in ("IterableDataset", "SourceDataset") for cls in type(source).__mro__)
+    streams = any(is_subclass(type(source), module, name) for module, name in _STREAM_CLASSES)
     if hasattr(type(source), "__getitem__") and hasattr(type(source), "__len__") and not streams:
         return Indexed((), source)
     if hasattr(type(source), "__next__"):

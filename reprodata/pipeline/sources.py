@@ -4,9 +4,9 @@ import collections
 import inspect
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -17,9 +17,10 @@ from reprodata.errors import UsageError, warn
 from reprodata.keys import Stage
 from reprodata.pipeline import bulk
 from reprodata.pipeline.calls import name_of
-from reprodata.pipeline.copying import snapshot
+from reprodata.pipeline.copying import keep_dataset, snapshot
 from reprodata.pipeline.node import READY, SKIPPED, Element, Evaluator, Job, Node, StreamPath
 from reprodata.pipeline.permutation import Positions
+from reprodata.pipeline.sharing import StoredRows
 from reprodata.pipeline.streaming_libraries import hazards
 
 _END = object()
@@ -61,6 +62,7 @@ class Indexed(Node):
 
     source: Any
     word = Stage.SOURCE
+    trusts_getitems: ClassVar[bool] = False
 
     def __str__(self) -> str:
         return f"Pipeline({name_of(self.source)})"
@@ -79,6 +81,10 @@ class Indexed(Node):
         """Whether its rows are the data itself, and so have to be copied before a stage can write to them."""
         return isinstance(self.source, np.ndarray | list | tuple | dict | collections.deque)
 
+    def list_rows(self) -> Iterable[object]:
+        """If it stores rows: all of them, or at least all that they hold."""
+        return self.source.values() if isinstance(self.source, dict) else self.source  # type: ignore[no-any-return]
+
     def getter(self) -> Callable[[Any], Any]:
         """The function that reads one row."""
         return self.source.__getitem__  # type: ignore[no-any-return]
@@ -95,20 +101,33 @@ class Indexed(Node):
 
     def read_in_bulk(self, evaluator: Evaluator, key: bytes, names: Sequence[Any]) -> Sequence[Any] | None:
         """These rows from one call, or None if they have to be read one by one."""
-        trusted = evaluator.memo.get(self)  # None until this worker has tried
-        if trusted is None and not bulk.offers_getitems(self.source):
-            trusted = evaluator.memo[self] = False
-        if trusted is False:
+        if (allowed := evaluator.memo.get(self)) is None:
+            allowed = evaluator.memo[self] = self.trusts_getitems or bulk.has_known_getitems(self.source)
+        if not allowed:
             return None
         scope = evaluator.scope_opener(self)(key, 0)
         try:
-            rows: Sequence[Any] = self.source.__getitems__(list(names))
+            rows = list(self.source.__getitems__(list(names)))
         except Exception:
-            return None  # a single read will say which sample it was
-        whole = isinstance(rows, list) and len(rows) == len(names)
-        # If it drew, the draws were not each sample's own.
-        evaluator.memo[self] = whole and (trusted or bulk.agree(rows, names, self.source)) and not scope.used
-        return rows if evaluator.memo[self] else None
+            # A single read will say which sample it was.
+            return None
+        if scope.used:
+            # Its draws were not each sample's own.
+            evaluator.memo[self] = False
+            return None
+        if len(rows) != len(names):
+            raise UsageError(
+                f"{name_of(self.source)}.__getitems__ gave {len(rows)} samples for {len(names)} indices. Return a "
+                "list with one sample for each, or leave getitems=True out."
+            )
+        return rows
+
+    def _row_copier(self, evaluator: Evaluator) -> Callable[[Any], Any]:
+        if isinstance(self.source, np.ndarray) and not self.source.dtype.hasobject:
+            return snapshot
+        if (rows := evaluator.memo.get((self, StoredRows))) is None:
+            rows = evaluator.memo[self, StoredRows] = StoredRows(self.list_rows)
+        return rows.copy
 
     def look_up(
         self, evaluator: Evaluator, key: bytes, indices: Sequence[int], names: Sequence[Any]
@@ -118,9 +137,10 @@ class Indexed(Node):
             evaluator.named_samples += names
             yield from ((key, index, SKIPPED) for index in indices)
             return
-        stored = self.stores_rows
+        copy = self._row_copier(evaluator) if self.stores_rows else None
+        keep_dataset(self.source)
         if len(names) > 1 and evaluator.in_bulk and (rows := self.read_in_bulk(evaluator, key, names)):
-            yield from zip(itertools.repeat(key), indices, map(snapshot, rows) if stored else rows)
+            yield from zip(itertools.repeat(key), indices, map(copy, rows) if copy else rows)
             return
         get, open_scope = self.getter(), evaluator.scope_opener(self)
         for index, name in zip(indices, names, strict=True):
@@ -129,8 +149,14 @@ class Indexed(Node):
                 value = get(name)
             except Exception as error:
                 raise self.failure(name, error) from error
-            yield key, index, snapshot(value) if stored else value
+            yield key, index, copy(value) if copy else value
             del value  # lets the next sample have the same memory, which is still in the cache
+
+
+class BulkIndexed(Indexed):
+    """A dataset whose user has declared that its `__getitems__` gives what single reads give."""
+
+    trusts_getitems = True
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)

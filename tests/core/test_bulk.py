@@ -8,7 +8,7 @@ import reprodata as rd
 from reprodata.pipeline.permutation import permute
 from tests.data import Noisy, digests
 from tests.differential import observe
-from tests.support import installed
+from tests.support import installed, run_python
 
 X = np.arange(9000 * 3, dtype="f4").reshape(-1, 3)
 
@@ -71,11 +71,11 @@ class Batched:
         return list(np.array(indices)[:, None])
 
 
-def test_getitems_is_used_once_it_has_agreed_with_single_reads():
+def test_getitems_is_used_when_the_user_asks():
     data = Batched()
-    batches = list(rd.Pipeline(data).shuffle().batch(16).reader(0))
+    batches = list(rd.Pipeline(data, getitems=True).shuffle().batch(16).reader(0))
     assert digests(batches) == digests(rd.Pipeline(np.arange(64)[:, None]).shuffle().batch(16).reader(0))
-    assert data.log == ["many", *["one"] * 4, "many", "many", "many"]
+    assert data.log == ["many"] * 4
 
 
 class Drawing(Noisy):
@@ -88,14 +88,14 @@ class DrawingLate(Drawing):
         return super().__getitem__(index) if index > 9 else np.zeros(3)
 
 
-class Overriding(Batched):
-    def __getitem__(self, index):
-        return np.array([index * (index < 60)])
-
-
-class Padding(Batched):
+class WrongLate(Batched):
     def __getitems__(self, indices):
-        return [np.array([max(indices)])] * len(indices)
+        return [np.array([min(index, 40)]) for index in indices]
+
+
+class Short(Batched):
+    def __getitems__(self, indices):
+        return [self[indices[0]]]
 
 
 class Failing(Batched):
@@ -103,9 +103,36 @@ class Failing(Batched):
         raise NotImplementedError
 
 
-@pytest.mark.parametrize("kind", [Drawing, DrawingLate, Overriding, Padding, Failing])
-def test_getitems_that_would_give_other_data_is_not_used(kind):
+@pytest.mark.parametrize(
+    ("kind", "asked"), [(Drawing, True), (DrawingLate, True), (Failing, True), (WrongLate, False)]
+)
+def test_getitems_that_would_give_other_data_is_not_used(kind, asked):
     single = type("Single", (kind,), {"__getitems__": None})
-    assert digests(rd.Pipeline(kind()).batch(5).reader(0)) == digests(
+    assert digests(rd.Pipeline(kind(), getitems=asked).batch(5).reader(0)) == digests(
         rd.Pipeline(single()).batch(5).reader(0)
     )
+
+
+def test_asking_for_a_getitems_that_is_missing_or_loses_samples_names_the_fix():
+    with pytest.raises(rd.UsageError, match="Leave it out"):
+        rd.Pipeline([1, 2], getitems=True)
+    with pytest.raises(rd.UsageError, match="1 samples for 4 indices"):
+        list(rd.Pipeline(Short(), getitems=True).batch(4).reader(0))
+
+
+def test_a_hugging_face_dataset_is_read_in_bulk_unless_it_has_a_transform():
+    installed("datasets")
+    run_python("""
+        from unittest import mock
+        import datasets, reprodata as rd
+
+        def pad(rows):
+            return {"ids": [(ids + [0, 0])[: max(map(len, rows["ids"]))] for ids in rows["ids"]]}
+
+        plain = datasets.Dataset.from_dict({"ids": [[1], [2], [3], [4, 4]]})
+        for data, in_bulk in ((plain, True), (plain.with_transform(pad), False)):
+            real = datasets.Dataset.__getitems__
+            with mock.patch.object(datasets.Dataset, "__getitems__", autospec=True, side_effect=real) as spy:
+                batches = list(rd.Pipeline(data).batch(2, collate=list).reader(0))
+            assert sum(batches, []) == [data[n] for n in range(4)] and spy.called == in_bulk
+    """)

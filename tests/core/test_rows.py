@@ -161,3 +161,132 @@ def test_a_table_gives_its_rows():
     assert list(rd.wrap(frame["name"], seed=0)) == list("abc")
     with pytest.raises(rd.UsageError, match="Rename"):
         rd.Pipeline(frame[["n", "n"]])
+
+
+class Species:
+    def __init__(self, name):
+        self.name, self.aliases = name, [name]
+
+
+HOLDERS = {
+    "tuple": (lambda x: (x, 0), lambda row: row[0]),
+    "dict": (lambda x: {"meta": {"x": x}}, lambda row: row["meta"]["x"]),
+    "record": (Record, lambda row: row.x),
+    "cells": (cells, lambda row: row[0]),
+}
+
+
+@pytest.fixture(params=HOLDERS)
+def holder(request):
+    """How to make a row round a value, and how to find that in the row."""
+    return HOLDERS[request.param]
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 2}, {"workers": 2, "backend": "thread"}])
+def test_an_object_of_several_rows_stays_itself_up_to_the_collate(holder, options):
+    wrap, inside = holder
+    codes = {Species("oak"): 0, Species("elm"): 1}
+    rows = [wrap(species) for species in [*codes] * 3]
+    data = rd.Pipeline(rows).batch(2, collate=lambda rows: [codes[inside(row)] for row in rows])
+    assert list(data.reader(0, **options)) == [[0, 1]] * 3
+
+
+def test_a_tables_cells_are_shared_like_the_fields_of_rows():
+    oak = Species("oak")
+    frame = pd.DataFrame({"n": [1, 2, 3], "species": [oak, Species("elm"), oak]})
+    own = rd.Pipeline(frame).map(lambda row: any(row["species"] is each for each in frame["species"]))
+    assert list(own.reader(0)) == [True, False, True]
+
+
+@pytest.mark.parametrize("make", [lambda: [0] * 19_999, lambda: Record([0]), lambda: np.zeros(124_999)])
+def test_a_small_value_of_several_rows_is_copied_for_each_sample(holder, make):
+    wrap, inside = holder
+
+    def count(row):
+        values = getattr(inside(row), "x", inside(row))
+        values[0] += 1
+        return values[0]
+
+    common = make()
+    reader = rd.Pipeline([wrap(common) for _ in range(40)]).map(count).reader(0)
+    assert [*reader, *reader] == [1] * 80
+
+
+@pytest.mark.parametrize("common", [[0] * 20_000, dict.fromkeys(range(1000)), [[0] * 200] * 100])
+def test_a_large_container_of_several_rows_is_shared(holder, common):
+    wrap, inside = holder
+    assert all(inside(row) is common for row in rd.wrap([wrap(common), wrap(common)], seed=0))
+
+
+@pytest.mark.parametrize("around", ["tuple", "dict", "record"])
+def test_a_large_array_of_several_rows_is_read_only_but_not_for_its_owner(holder, around):
+    (wrap, inside), (wrap_array, array_in) = holder, HOLDERS[around]
+    signal = np.zeros(125_000)
+    common = wrap_array(signal)
+    rows = rd.Pipeline([wrap(common), wrap(common)])
+    assert all(rows.map(lambda row: np.shares_memory(array_in(inside(row)), signal)).reader(0))
+    with pytest.raises(rd.SampleError, match="read-only"):
+        list(rows.map(lambda row: bump(array_in(inside(row)))).reader(0))
+    for row in rows.reader(0):
+        bump(array_in(inside(row)))
+    assert signal.flags.writeable and not signal.any()
+
+
+@pytest.mark.parametrize("make", [lambda: np.zeros(200_000), lambda: Species("oak"), lambda: [0] * 30_000])
+def test_what_one_row_alone_has_is_copied_whoever_else_refers_to_it(holder, make):
+    wrap, inside = holder
+    values = [make(), make()]
+    outside = values * 100
+    rows = [wrap(value) for value in values] * 2
+
+    def is_own(row):
+        value = inside(row)
+        return all(value is not each for each in outside) and getattr(value, "base", None) is None
+
+    assert list(rd.Pipeline(rows).map(is_own).reader(0)) == [True] * 4
+
+
+def test_a_long_chain_of_objects_is_copied_to_its_end():
+    end = chain = Record(np.zeros(1))
+    for _ in range(3000):
+        chain = Record(chain)
+
+    def bump_end(row):
+        while isinstance(row, Record):
+            row = row.x
+        bump(row)
+
+    list(rd.Pipeline([chain]).map(bump_end).reader(0))
+    assert end.x[0] == 0
+
+
+def test_a_sample_may_refer_to_its_dataset_or_be_it():
+    class Corpus:
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            self.index = index
+            return Record(self), self
+
+    corpus = Corpus()
+    ((records, copies),) = rd.Pipeline(corpus).batch(2).reader(0)
+    assert all(record.x is corpus for record in records) and [each.index for each in copies] == [0, 1]
+
+
+def test_a_series_is_read_by_position_like_its_table():
+    frame = pd.DataFrame({"age": [30, 40, 50]}, index=[2, 0, 1])
+    pairs = rd.zip([frame, frame["age"]]).reader(0)
+    assert [(row["age"], age) for row, age in pairs] == [(30, 30), (40, 40), (50, 50)]
+
+
+@pytest.mark.parametrize("name", ["SourceDataset", "IterableDataset"])
+def test_a_classs_name_does_not_make_it_a_stream(name):
+    kind = type(name, (), {"__len__": lambda _: 3, "__getitem__": lambda _, index: index})
+    assert sorted(rd.Pipeline(kind()).shuffle().reader(0)) == [0, 1, 2]
+
+
+def test_a_frameworks_stream_with_a_length_is_a_stream():
+    base = framework("paddle").io.IterableDataset
+    kind = type("Lines", (base,), {"__len__": lambda _: 2, "__iter__": lambda _: iter("ab")})
+    assert list(rd.wrap(kind(), seed=0)) == ["a", "b"]
