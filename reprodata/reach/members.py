@@ -7,6 +7,7 @@ Only stored values are read, since a property or `__getattr__` could do anything
 import collections
 import contextlib
 import functools
+import os
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -21,10 +22,11 @@ Container = list | tuple | dict | collections.deque  # type: ignore[type-arg]
 
 ATOMS = (str, bytes, int, float, complex, type(None), np.generic, range, frozenset)
 # Their code keeps no generators of its own and is large. Their instances are walked like any other.
-_LIBRARIES = sys.stdlib_module_names | {
+_LIBRARIES = {
     *("PIL", "cv2", "matplotlib", "mindspore", "numpy", "paddle", "pandas", "scipy", "sklearn", "torch"),
     *("_pytest", "huggingface_hub", "hypothesis", "pydantic", "pydantic_core", "pytest", "reprodata", "yaml"),
 }
+_STANDARD_LIBRARY = os.path.dirname(collections.__path__[0]) + os.sep
 # Instances from these lead to the whole program.
 _MACHINERY = {"_pytest", "asyncio", "concurrent", "logging", "multiprocessing", "tempfile", "threading"}
 
@@ -53,7 +55,15 @@ def package_of(thing: object) -> str:
 
 def is_library(thing: object) -> bool:
     """Whether a module or class belongs to a library whose code is not walked."""
-    return package_of(thing) in _LIBRARIES
+    return _is_library_package(package_of(thing))
+
+
+def _is_library_package(name: str) -> bool:
+    if name not in sys.stdlib_module_names:
+        return name in _LIBRARIES
+    # The program's own module may have such a name, as `code` or, since Python 3.14, `compression`.
+    file = str(getattr(sys.modules.get(name), "__file__", None))
+    return not file.endswith(".py") or file.startswith(_STANDARD_LIBRARY)
 
 
 def is_machinery(instance: object) -> bool:
@@ -84,7 +94,7 @@ def _values(variables: Iterator[Variable]) -> Members:
 
 def globals_of(function: types.FunctionType) -> Iterator[Variable]:
     """The module variables that `function` names, unless it is a library's."""
-    if str(function.__globals__.get("__name__")).partition(".")[0] not in _LIBRARIES:
+    if not _is_library_package(str(function.__globals__.get("__name__")).partition(".")[0]):
         yield from _variables(function.__globals__, _names(function.__code__))
 
 

@@ -124,12 +124,15 @@ class _Walk:
                 self.seen.popitem()
 
 
-def reachable(root: object, wanted: Wanted = lambda _: False) -> Iterator[Reached]:
+def reachable(
+    root: object, wanted: Wanted = lambda _: False, *, towards: Kinds | None = None
+) -> Iterator[Reached]:
     """Each object under `root`, once and breadth first. Numbers, strings and long containers' items are left out.
 
-    What is `wanted` is not looked into, and makes a long container worth walking.
+    What is `wanted` is not looked into, and makes a long container worth walking. With `towards`, which
+    must include all that is wanted, data that leads to no instance of those classes is left out too.
     """
-    return map(_Place.reached, _Walk(wanted, None, {}).places(root))
+    return map(_Place.reached, _Walk(wanted, towards, {}).places(root))
 
 
 def search(root: object, kinds: Kinds) -> list[Reached]:

@@ -12,6 +12,7 @@ import pytest
 
 from reprodata import reach
 from reprodata.reach import bulk, walk
+from tests.support import run_python
 
 KINDS = np.random.Generator | np.random.RandomState | random.Random
 
@@ -117,6 +118,18 @@ def test_a_generator_is_found_behind_anything_deep_in_the_data(wrap):
     data[4321]["box"].append(wrap(rng := np.random.default_rng(0)))
     gc.collect(0)
     assert [thing for _, thing in reach.search({"group": data}, KINDS)] == [rng]
+
+
+def test_a_module_of_the_program_is_walked_even_if_python_has_one_of_that_name(tmp_path):
+    (tmp_path / "wave.py").write_text(
+        "import random\nRNG = random.Random()\ndef noise(_): return RNG.random()"
+    )
+    code = """
+        import wave, reprodata as rd
+        pipeline = rd.Pipeline(range(3)).map(wave.noise)
+        assert list(pipeline.reader(seed=0)) == list(pipeline.reader(seed=0)) != list(pipeline.reader(seed=1))
+    """
+    run_python(code, cwd=tmp_path)
 
 
 def chain(length):
