@@ -233,7 +233,10 @@ def test_a_signal_reaches_the_script_itself(tmp_path):
         """
         import signal, sys, time
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(42))
-        print("ready", flush=True), time.sleep(60)
+        print("ready", flush=True)
+        # Python handles a signal that comes just before a sleep only after it.
+        for _ in range(6000):
+            time.sleep(0.01)
         """,
     )
     with subprocess.Popen([*RUN, script], cwd=tmp_path, stdout=subprocess.PIPE) as process:

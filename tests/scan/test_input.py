@@ -33,7 +33,7 @@ def test_how_a_file_was_saved_does_not_change_its_findings(project, content):
     ("name", "content", "reason"),
     [
         ("bad.py", "print 'x'\n", "cannot parse it: line 1"),
-        ("bad.py", b"x = 1\0", "cannot parse"),
+        ("bad.py", b"x = 1\0", "null bytes"),
         ("bad.py", b"\n\nx = '\xff'", "UTF-8"),
         ("bad.py", "# coding: nonsense\n", "UTF-8"),
         ("bad.py", "#" * (MAX_SOURCE_BYTES + 1), "size limit of 2 MiB"),
