@@ -29,6 +29,8 @@ Kinds = type | types.UnionType
 
 _BATCH = 512  # so many objects stay in the processor's cache from one pass over them to the next
 _STRIDE = 31  # a prime, so that a sample meets every field of equal records
+FIRST = 8  # the items of a long container that are looked at in any case
+_HUGE = 1024  # more than the attributes of an instance, whose `__dict__` looks like any other dict here
 _CODE = (
     *(type, property, staticmethod, classmethod, types.GeneratorType),
     *(types.FunctionType, types.MethodType, types.BuiltinMethodType),
@@ -52,10 +54,13 @@ def _all_items(container: Any) -> Members:
 
 
 class Sieve:
-    """Tells one walk which objects it can skip. `seen` has the ids of those that the walk has dealt with."""
+    """Tells one walk which objects it can skip. `seen` has the ids of those that the walk has dealt with.
 
-    def __init__(self, kinds: Kinds, seen: dict[int, object]) -> None:
-        self._kinds, self._seen = kinds, seen
+    Unless it is `thorough`, it looks only at the first items of a huge container, as the first part of a walk does.
+    """
+
+    def __init__(self, kinds: Kinds, seen: dict[int, object], *, thorough: bool) -> None:
+        self._kinds, self._seen, self._thorough = kinds, seen, thorough
         self._roles: dict[type, _Role] = {}
         self._cleared: dict[int, object] = {}  # some of the objects that lead to nothing
         # In batches: the work of the latest scan, of all that ended in True, and of the longest of those.
@@ -90,7 +95,8 @@ class Sieve:
             batch = list(filter(gc.is_tracked, things[start : start + _BATCH]))
             self._work += 1
             data, code = self._split(batch)
-            below = gc.get_referents(*self._mostly_new(data, met))
+            data = self._mostly_new(data, met)
+            below = gc.get_referents(*(data if self._thorough else _shortened(data)))
             for thing in self._new(list(map(unwrapped, self._new(code, {}))), met):
                 if issubclass(type(thing), self._kinds) or is_method_of(thing, self._kinds):
                     return True
@@ -142,6 +148,16 @@ class Sieve:
         sample = things[::_STRIDE]
         new = self._new(sample, met)
         return things if len(new) == len(sample) else new + self._new(things, met)
+
+
+def _shortened(things: list[Any]) -> list[object]:
+    """`things`, with a list of its first items in place of each huge list, tuple or dict."""
+    return [
+        list(itertools.islice(each.values() if type(each) is dict else each, FIRST))
+        if type(each) in (list, tuple, dict) and len(each) > _HUGE
+        else each
+        for each in things
+    ]
 
 
 def _are_leaves(things: list[object]) -> bool:

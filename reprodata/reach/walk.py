@@ -9,18 +9,17 @@ stored format.
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 from reprodata.keys import Member
-from reprodata.reach.bulk import Kinds, Sieve, is_method_of
+from reprodata.reach.bulk import FIRST, Kinds, Sieve, is_method_of
 from reprodata.reach.members import ATOMS, Members, members_of, stored_items, unwrapped
 
 Path = tuple[str, ...]
 Wanted = Callable[[object], bool]
 
 LONG = 256
-_FIRST = 8
 _SLICE = 4096  # a container's items are ruled out so many at a time
 
 
@@ -49,10 +48,12 @@ class _Place(NamedTuple):
 class _Walk:
     """One breadth-first walk. With `kinds`, it skips the items of containers that cannot lead to an instance."""
 
-    def __init__(self, wanted: Wanted, kinds: Kinds | None, seen: dict[int, object]) -> None:
-        self.wanted, self.kinds = wanted, kinds
+    def __init__(
+        self, wanted: Wanted, kinds: Kinds | None, seen: dict[int, object], *, thorough: bool = False
+    ) -> None:
+        self.wanted, self.kinds, self.thorough = wanted, kinds, thorough
         self.seen = seen  # by id, in the order of the walk
-        self.sieve = None if kinds is None else Sieve(kinds, seen)
+        self.sieve = None if kinds is None else Sieve(kinds, seen, thorough=thorough)
         self.passed_over: list[_Place] = []
 
     def places(self, root: object) -> Iterator[_Place]:
@@ -92,7 +93,7 @@ class _Walk:
 
     def _items_unless_long(self, place: _Place, container: Any) -> Members:
         items = dict.values(container) if isinstance(container, dict) else container
-        if len(container) > LONG and not self._leads_to_wanted(list(itertools.islice(items, _FIRST))):
+        if len(container) > LONG and not self._leads_to_wanted(list(itertools.islice(items, FIRST))):
             self.passed_over.append(place)
         else:
             yield from self._numbered(container, list(items))
@@ -117,7 +118,8 @@ class _Walk:
         known = len(self.seen)
         try:
             return any(
-                self.wanted(each.thing) for each in _Walk(self.wanted, self.kinds, self.seen).places(items)
+                self.wanted(each.thing)
+                for each in _Walk(self.wanted, self.kinds, self.seen, thorough=self.thorough).places(items)
             )
         finally:
             while len(self.seen) > known:
@@ -135,8 +137,20 @@ def reachable(
     return map(_Place.reached, _Walk(wanted, towards, {}).places(root))
 
 
-def search(root: object, kinds: Kinds) -> list[Reached]:
-    """Every instance of `kinds` under `root`, and every built-in method that is bound to one."""
-    walk = _Walk(lambda thing: issubclass(type(thing), kinds), kinds, {})
-    places = itertools.chain(walk.places(root), walk.remaining_places())
+def search(root: object, kinds: Kinds, expected: Collection[Path] | None = None) -> list[Reached]:
+    """Every instance of `kinds` under `root`, and every built-in method that is bound to one.
+
+    A worker passes the paths that the consumer's search of the same root gave. If all of these `expected` paths
+    lie outside the long containers, it does not read those again, which would copy each page of a fork's data.
+    """
+    if expected is not None:
+        found = _search(root, kinds, thorough=False)
+        if {path for path, _ in found}.issuperset(expected):
+            return found
+    return _search(root, kinds, thorough=True)
+
+
+def _search(root: object, kinds: Kinds, *, thorough: bool) -> list[Reached]:
+    walk = _Walk(lambda thing: issubclass(type(thing), kinds), kinds, {}, thorough=thorough)
+    places = itertools.chain(walk.places(root), walk.remaining_places() if thorough else ())
     return [each.reached() for each in places if walk.wanted(each.thing) or is_method_of(each.thing, kinds)]

@@ -94,7 +94,8 @@ def test_skipping_data_changes_no_path_and_hides_no_generator(monkeypatch):
         root = graph(seed)
         found = found_by(reach.search(root, KINDS))
         near = found_by(reach.reachable(root, lambda thing: isinstance(thing, KINDS)))
-        assert found[: len(near)] == near
+        assert found[: len(near)] == near == found_by(reach.search(root, KINDS, expected=()))
+        assert found_by(reach.search(root, KINDS, expected=dict(found))) == found
         with monkeypatch.context() as patch:
             patch.setattr(walk, "LONG", 10**9)
             every = found_by(reach.reachable(root, lambda thing: isinstance(thing, KINDS)))
@@ -142,7 +143,7 @@ def with_shared_parts(count):
     return data
 
 
-def steps_taken(root, monkeypatch):
+def steps_taken(root, monkeypatch, expected=None):
     """How many objects the search lists in bulk, and how many it opens one by one."""
     listed, opened = [], []
     referents, members_of = gc.get_referents, walk.members_of
@@ -151,7 +152,7 @@ def steps_taken(root, monkeypatch):
             bulk.gc, "get_referents", lambda *things: listed.append(len(things)) or referents(*things)
         )
         patch.setattr(walk, "members_of", lambda *args: opened.append(1) or members_of(*args))
-        reach.search(root, KINDS)
+        reach.search(root, KINDS, expected)
     return sum(listed), len(opened)
 
 
@@ -166,3 +167,11 @@ def test_records_are_not_opened_one_by_one(monkeypatch):
         grouped=grouped, flat=list(map(Record, records(999))), rng=[random.Random(0)]
     )
     assert steps_taken(root, monkeypatch)[1] < 20
+
+
+def test_a_worker_finds_what_was_added_in_it_and_leaves_the_records_unread(monkeypatch):
+    parts = [types.SimpleNamespace(records=records(20_000), rng=None) for _ in range(2)]
+    assert paths(root := Record(parts)) == []
+    assert sum(steps_taken(root, monkeypatch, expected=())) < 200
+    parts[1].rng = random.Random(0)
+    assert [path for path, _ in reach.search(root, KINDS, expected=())] == [("value", "[1]", "rng")]
