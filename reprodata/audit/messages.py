@@ -126,6 +126,8 @@ class Event(NamedTuple):
         None  # identifies the generator's state, the value, the queue, the class or the variable
     )
     age: int = 0  # draws since the generator was seeded
+    reseeded: bool = False  # the generator was seeded after reading had begun
+    loop: int = 0  # the number of the script's loop that was reading
 
 
 @attrs.frozen
@@ -201,6 +203,18 @@ class Step(NamedTuple):
     weights: dict[str, Value]  # afterwards
 
 
+class LoaderUse(NamedTuple):
+    """What a script did with one of its loaders."""
+
+    passes: list[list[Batch]]  # the batches of its first loops, named as in the trial's epochs
+    loops: set[int]  # the numbers that the events of its loops have
+    trained: bool
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(field.column for batch in self.passes[0] for field in batch.values()))
+
+
 @attrs.define
 class Training:
     """What a script did besides reading."""
@@ -210,6 +224,10 @@ class Training:
     unseeded: str | None = None  # the call that would have seeded the first parameter, if it was missing
     dropout: str | None = None  # the line that makes a Dropout which MindSpore runs on the CPU
     workers: set[int] = attrs.Factory(set)  # the counts that the script asked for
+    loaders: dict[str, LoaderUse] = attrs.Factory(dict)  # by the lines that make them
+    # On a rank: the hashes of the items in lists and arrays, by the number of a loop and a path from its loader.
+    collections: dict[tuple[int, str], frozenset[int]] = attrs.Factory(dict)
+    split_seeds: dict[str, int] = attrs.Factory(dict)  # of the lines that split a dataset in compiled code
     joined: bool = False  # it tried to reach other ranks
     gaps: list[str] = attrs.Factory(list)  # what `reprodata run` did not cover
     stopped: str = ""  # why the trial ended

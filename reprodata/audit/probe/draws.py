@@ -28,9 +28,11 @@ class _Life:
     unseeded: bool = False
     shared: bool = False
     age: int = 0
+    reseeded: bool = False
 
-    def restart(self, unseeded: bool) -> None:
+    def restart(self, trace: Trace, unseeded: bool) -> None:
         self.origin, self.unseeded, self.age = user_line() or None, unseeded, 0
+        self.reseeded = trace.has_batch or trace.epoch is not None
 
 
 class Draws:
@@ -71,7 +73,7 @@ class Draws:
 
     def numpy_seeding(self, function: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
         if (where := self.line()) is not None:
-            self._numpy_life.restart(next(iter((*args, *kwargs.values())), None) is None)
+            self._numpy_life.restart(self.trace, next(iter((*args, *kwargs.values())), None) is None)
             if self._numpy_life.unseeded and function.__name__ == "seed":
                 args, kwargs = (self.entropy(where, 32),), {}
         with self.trace.quiet():
@@ -89,7 +91,7 @@ class Draws:
 
     def python_seed(self, generator: random.Random, seed: Any) -> Any:
         if (where := self.line()) is not None:
-            _life_of(generator).restart(seed is None)
+            _life_of(generator).restart(self.trace, seed is None)
         return self.entropy(where, 128) if seed is None and where else seed
 
     def entropy(self, where: str | None, bits: int) -> int:

@@ -45,7 +45,16 @@ def roots(loader: object) -> dict[str, object]:
 
 
 def _stores(loader: object) -> Iterator[Store]:
-    """Each one within reach. Containers are opened here, since `reach` passes over long ones."""
+    for path, thing in within_reach(loader):
+        if (content := _writable(thing)) is not None:
+            yield Store(path, content)
+
+
+def within_reach(loader: object) -> Iterator[tuple[str, Any]]:
+    """Each object that the loader or the user's globals reach, with its path.
+
+    Containers are opened here, since `reach` passes over long ones.
+    """
     variables = (item for space in user_globals() for item in space.items() if not item[0].startswith("__"))
     queue = collections.deque([*roots(loader).items(), *variables])
     seen: dict[int, object] = {}
@@ -63,8 +72,7 @@ def _stores(loader: object) -> Iterator[Store]:
                 items = itertools.islice(_slots(thing).items(), _MOST_ITEMS)
                 for number, (key, item) in enumerate(items):
                     queue.append((f"{path}[{key if isinstance(key, str | int) else number!r}]", item))
-            if (content := _writable(thing)) is not None:
-                yield Store(path, content)
+            yield path, thing
 
 
 def _writable(thing: Any) -> NDArray[Any] | Container | None:

@@ -96,6 +96,7 @@ class Trace:
         self.between_batches = False  # the consumer is a script, and is not waiting for its loader
         self.building = False
         self.has_batch = False  # a script has been given its first
+        self.loop = 0  # numbers the script's loop that is reading, or was last
         self.forked = spawned
         self.ordinal = 0  # of this process among its parent's forks
         self.local = _Local()
@@ -157,6 +158,14 @@ class Trace:
         if self.count(kind, where, limit, in_step, facts.get("shared"), facts.get("unseeded")) < limit:
             thread = threading.current_thread().name + (" of a worker process" if self.forked else "")
             event = Event(
-                kind, where or None, thread, self.worker(), self.forked, self.epoch, in_step, **facts
+                kind,
+                where or None,
+                thread,
+                self.worker(),
+                self.forked,
+                self.epoch,
+                in_step,
+                loop=self.loop,
+                **facts,
             )
             os.write(self._file, json.dumps(event).encode() + b"\n")

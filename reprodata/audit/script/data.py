@@ -156,11 +156,7 @@ def seed_ignored(trials: ScriptTrials) -> Finding | None:
 def same_across_ranks(trials: ScriptTrials) -> Finding | None:
     """As for a factory, with a launcher's variables, if the script is one for several ranks."""
     trials.require_stable_column(trials.unstable)
-    first = trials.attempt(ranks.FIRST)
-    if first and not first.training.joined:
-        second = trials.attempt(evolve(ranks.SECOND, entropy=0))
-        if second and not trials.differing(first, second) - trials.unstable:
-            raise Skip("the script takes no notice of a launcher's variables")
+    trials.require_distributed()
     return ranks.same_across_ranks(trials)
 
 

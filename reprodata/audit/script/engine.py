@@ -15,7 +15,7 @@ from reprodata.audit.isolation import Isolation
 from reprodata.audit.messages import Script, TrialSpec
 from reprodata.audit.report import Finding, ScriptReport
 from reprodata.audit.runner import TrialError, TrialRunner
-from reprodata.audit.script import cure, data, training
+from reprodata.audit.script import cure, data, splits, training
 from reprodata.audit.script.trials import ScriptTrials
 from reprodata.audit.trials import Skip
 from reprodata.errors import UsageError
@@ -41,22 +41,28 @@ def _method(name: str, run: Run | None = None, summary: str = "") -> Method[Scri
     return Method(tolerant, summary or (factory.summary if factory else ""))
 
 
+def _for_training(run: Run) -> Run:
+    """A check that wants draws to vary, which an evaluation's need not."""
+    return lambda trials: run(trials.of_training())
+
+
 CHECKS = {name: _method(name) for name in engine.CHECKS} | {
     "unseeded": _method("unseeded", data.unseeded),
-    "duplicate-draws": _method("duplicate-draws", data.duplicate_draws),
+    "duplicate-draws": _method("duplicate-draws", _for_training(data.duplicate_draws)),
     "shared-global": _method(
         "shared-global", data.shared_global, "reruns, with the loader's threads delayed"
     ),
     "worker-count": _method("worker-count", data.worker_count, "the fewest workers, and 2"),
-    "same-every-epoch": _method("same-every-epoch", data.same_every_epoch),
-    "seed-ignored": _method("seed-ignored", data.seed_ignored, "the next --seed"),
-    "same-across-ranks": _method("same-across-ranks", data.same_across_ranks),
+    "same-every-epoch": _method("same-every-epoch", _for_training(data.same_every_epoch)),
+    "seed-ignored": _method("seed-ignored", _for_training(data.seed_ignored), "the next --seed"),
+    "same-across-ranks": _method("same-across-ranks", _for_training(data.same_across_ranks)),
     "source-mutated": _method("source-mutated", data.source_mutated, "samples read a second time"),
     "history": _method("history", data.history, "another access order"),
+    "rank-split": _method("rank-split", splits.rank_split, "the datasets of ranks 0 and 1"),
     "weights": _method("weights", training.weights, "the parameters before the first step"),
     "computation": _method("computation", training.computation, "the loss and the parameters at each step"),
 }
-_OF_TRAINING = ("weights", "computation")
+_OF_SCRIPTS = ("rank-split", "weights", "computation")
 
 
 def validate(name: str, module: bool) -> None:
@@ -102,8 +108,8 @@ def audit(
         checks = engine.examine(trials, CHECKS, starting)
         starting("reprodata run")
         tried = cure.attempt(trials)
-        findings = (*conclude(trials), *(trials.found[each] for each in _OF_TRAINING if each in trials.found))
+        findings = (*conclude(trials), *(trials.found[each] for each in _OF_SCRIPTS if each in trials.found))
         read = sum(map(len, trials.base.epochs))
         stopped = f"after {read} {'batch' if read == 1 else 'batches'}, {trials.base.training.stopped}"
-        ordered = tuple(checks[each] for each in (*ADVICE, *_OF_TRAINING))
+        ordered = tuple(checks[each] for each in (*ADVICE, *_OF_SCRIPTS))
         return ScriptReport(findings, ordered, tried, runner.runs, stopped)

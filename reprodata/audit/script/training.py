@@ -32,7 +32,7 @@ class _Rerun(NamedTuple):
         return "Runs that list a directory in other orders" if self.conditions.listing else "Two runs"
 
 
-def _reruns(trials: ScriptTrials) -> Iterator[_Rerun]:
+def reruns(trials: ScriptTrials) -> Iterator[_Rerun]:
     """The trials that differ from the first in nothing that a user would call a setting. Plain repeats come first."""
     for conditions, result in sorted(trials.results.items(), key=lambda item: bool(item[0].entropy)):
         rest = evolve(
@@ -79,7 +79,7 @@ def weights(trials: ScriptTrials) -> Finding | None:
     base = trials.base.training
     if not base.weights:
         raise Skip(_UNSEEN)
-    for rerun in _reruns(trials):
+    for rerun in reruns(trials):
         if parting := in_weights(base, rerun.result.training):
             detail, where = f"{rerun.runs} start from different weights.", None
             fix = "Seed what initializes this parameter before the model is built, and not from the clock."
@@ -102,7 +102,7 @@ def computation(trials: ScriptTrials) -> Finding | None:
         raise Skip(_UNSEEN)
     alike = [
         rerun
-        for rerun in _reruns(trials)
+        for rerun in reruns(trials)
         if not trials.differing(base, rerun.result) and not in_weights(base.training, rerun.result.training)
     ]
     if not alike:

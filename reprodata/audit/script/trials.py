@@ -1,5 +1,6 @@
 """The trials of a script. The factory audit's checks see them as they see a factory's."""
 
+import copy
 import functools
 import re
 import time
@@ -7,9 +8,10 @@ import time
 from attrs import evolve
 
 from reprodata.audit import compare
-from reprodata.audit.messages import Conditions, Script, TrialResult, TrialSpec
+from reprodata.audit.checks import ranks
+from reprodata.audit.messages import Conditions, LoaderUse, Script, TrialResult, TrialSpec
 from reprodata.audit.runner import TrialRunner
-from reprodata.audit.trials import Trials
+from reprodata.audit.trials import Skip, Trials
 
 _SEED = re.compile(r"(?:^|(?<=\0))(--(?:random[-_])?seed[=\0]|[\w.]*\bseed=)(\d+)(?=\0|$)")
 _SLACK, _SLOWER = 60.0, 5  # a later trial may take this many seconds, or this many times as long as the first
@@ -22,6 +24,7 @@ class ScriptTrials(Trials):
         assert isinstance(spec.target, Script)
         given = _SEED.search("\0".join(spec.target.arguments))
         self.seed = int(given[2]) if given else None  # the one on the script's command line
+        self._left_out: set[str] = set()  # the loaders whose draws `run` hides
         start = time.monotonic()
         super().__init__(spec, runner)
         # Conditions that the script was not written for can make it wait for ever.
@@ -55,7 +58,54 @@ class ScriptTrials(Trials):
         # A script reads as many epochs as it does, and one count of workers is its own.
         is_usual = conditions.workers is not None and {conditions.workers} == self.base.training.workers
         conditions = evolve(conditions, epochs=None, workers=None if is_usual else conditions.workers)
-        return super().run(conditions)
+        result = super().run(conditions)
+        return self._without_left_out_draws(result) if self._left_out else result
+
+    def _without_left_out_draws(self, result: TrialResult) -> TrialResult:
+        loaders = result.training.loaders
+        loops = {number for name in self._left_out & loaders.keys() for number in loaders[name].loops}
+        events = [each for each in result.events if each.epoch is None or each.loop not in loops]
+        return evolve(result, events=events)
+
+    @functools.cached_property
+    def evaluations(self) -> set[str]:
+        """The loaders that the script evaluates on. Their draws may be pinned, so that scores can be compared."""
+        loaders = self.base.training.loaders
+        if any(loader.trained for loader in loaders.values()):
+            return {name for name, loader in loaders.items() if not loader.trained}
+        # Where no step is seen, only a loader that the script takes care to pin can be told from the others.
+        return {name for name, loader in loaders.items() if self._is_pinned(loader)}
+
+    def _is_pinned(self, loader: LoaderUse) -> bool:
+        """Whether its loops are equal, and the script seeds a global generator anew for them."""
+        repeats = len(loader.passes) > 1 and not compare.differing(loader.passes[:1], loader.passes[1:2])
+        draws = (draw for draw in self.draws if draw.loop in loader.loops)
+        return repeats and any(draw.shared and draw.reseeded and draw.origin for draw in draws)
+
+    def of_training(self) -> "ScriptTrials":
+        """The same trials without the `evaluations`, for the checks that want draws to vary."""
+        loaders = self.base.training.loaders
+        if not self.evaluations:
+            return self
+        if self.evaluations == loaders.keys():
+            raise Skip("the script pins its draws, as for a validation set, and no training step was seen")
+        columns = {column for name in self.evaluations for column in loaders[name].columns}
+        view = copy.copy(self)
+        view._left_out = self.evaluations  # noqa: SLF001 (a copy of self)
+        view.base = view.run(Conditions(watch=True))
+        view.draws = list(filter(set(view.base.events).__contains__, self.draws))
+        view.drawn = self.drawn - columns
+        # Each check passes over these.
+        view.unseeded = self.unseeded | columns
+        return view
+
+    def require_distributed(self) -> None:
+        """Skip the check unless the script is one for several ranks."""
+        first = self.attempt(ranks.FIRST)
+        if first and not first.training.joined:
+            second = self.attempt(evolve(ranks.SECOND, entropy=0))
+            if second and not self.differing(first, second) - self.noise:
+                raise Skip("the script takes no notice of a launcher's variables")
 
     @property
     def worker_counts(self) -> tuple[int, int]:

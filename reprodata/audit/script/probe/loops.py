@@ -12,17 +12,19 @@ import inspect
 import itertools
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any, NoReturn
 
 import attrs
 
-from reprodata.audit.messages import Batch, Failure, Script, TrialResult
+from reprodata.audit.messages import Batch, Failure, LoaderUse, Script, TrialResult
 from reprodata.audit.probe import preloading, reading
 from reprodata.audit.probe.batches import Epoch
 from reprodata.audit.probe.process import TrialProcess
 from reprodata.audit.probe.trace import is_user
+from reprodata.audit.script.probe import splits
 from reprodata.audit.script.probe.model import Model
 from reprodata.launch import frames, session
 from reprodata.launch.recording import digestible
@@ -58,7 +60,10 @@ class Loops:
         self._described: str | None = None  # the loader that the result's traits are of
         self._installed = set(script.installed)
         self._epoch = self._unrecorded = 0
-        self.trace.between_batches = True
+        self._numbers = itertools.count(1)
+        self._opened: int | None = None  # the number for the loop over that loader
+        self._numbers_of: dict[str, set[int]] = defaultdict(set)
+        self.trace.between_batches = self.trace.building = True
 
     @property
     def has_read(self) -> bool:
@@ -82,7 +87,12 @@ class Loops:
         if self.conditions.plan != "epochs" and self.trace.between_batches and not self.trace.worker():
             self._hand_over(stock)
         self._stock = stock
-        with self._reading():
+        if self.trace.between_batches and not self.trace.worker():
+            self._opened = next(self._numbers)
+            if self.conditions.rank is not None:
+                for path, items in splits.collections_in(stock).items():
+                    self.result.training.collections[self._opened, path] = items
+        with self._reading(self._opened or self.trace.loop):
             yield
 
     def _hand_over(self, stock: Any) -> None:
@@ -91,10 +101,11 @@ class Loops:
         self.process.finish(reading.Reading(self.process, stock, {}).run())
 
     @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _reading(self, number: int) -> Iterator[None]:
         if self.trace.forked or not self.trace.between_batches:
             yield
             return
+        self.trace.loop = number
         self.trace.epoch, self.trace.between_batches = self._epoch, bool(self.trace.worker())
         try:
             yield
@@ -134,14 +145,16 @@ class Loops:
     def _follow(self, name: str, batches: Iterable[Any]) -> Iterator[Any]:
         loop = self._begin(name)
         number = len(self._loops[name]) - 1
+        serial, self._opened = self._opened or next(self._numbers), None
+        self._numbers_of[name].add(serial)
         # One rank cannot train without the others, so its loader is read to the bound at once.
         alone = self.conditions.rank is not None and name == self.script.loader
-        with self._reading():
+        with self._reading(serial):
             iterator = iter(batches)
         for step in itertools.count():
             recorded = loop if step < self.process.spec.batches else None
             self.process.enter(f"reading epoch {number}, step {step}")
-            with self._reading():
+            with self._reading(serial):
                 batch = next(iterator, _END)
             if batch is _END:
                 break
@@ -158,12 +171,23 @@ class Loops:
             loop.ended = True
             if loop.trained or name == self.script.loader:
                 self._epoch = number + 1
-            if alone or (loop.trained and number + 1 == self.process.spec.epochs):
+            if alone or self._has_all_epochs():
                 self.stop("at the bound of --epochs")
+
+    def _has_all_epochs(self) -> bool:
+        """Whether the script has trained for enough epochs, and has evaluated after the last as after the others."""
+        evaluations = [loops for loops in self._loops.values() if not any(loop.trained for loop in loops)]
+        bound = self.process.spec.epochs
+        done = [loops for loops in self._loops.values() if len(loops) == bound and loops[-1].ended]
+        return any(loops[-1].trained for loops in done) and all(
+            len(loops) == bound or not loops[0].ended for loops in evaluations
+        )
 
     def _lend(self, batch: Any, loop: _Loop, number: int, step: int) -> Iterator[Any]:
         self.process.enter(f"training on epoch {number}, step {step}")
-        self.trace.has_batch = True
+        self.trace.has_batch, self.trace.building = True, False
+        # An evaluation inside the training loop must not be credited with the step before it.
+        self.model.after_step()
         before = len(self.result.training.steps)
         self.model.before_step(number, step)
         try:
@@ -188,6 +212,10 @@ class Loops:
                 prefixes[name]: each[number].epoch.batches for name, each in read.items() if each[number:]
             }
             result.epochs.append(_side_by_side(parts))
+        for name, loops in read.items():
+            passes = [_side_by_side({prefixes[name]: loop.epoch.batches}) for loop in loops]
+            is_trained = any(loop.trained for loop in loops)
+            result.training.loaders[name] = LoaderUse(passes, self._numbers_of[name], is_trained)
         result.complete = read[main][0].ended
         result.training.stopped = reason
         result.training.gaps = list(running.gaps if (running := session.current()) else ())

@@ -72,7 +72,14 @@ def _watch_datasets(loops: Loops) -> None:
         with loops.opening(last):
             return create(last, *args, **kwargs)
 
+    def split(divide: Function, whole: Any, /, sizes: Any, randomize: bool = True) -> Any:
+        if randomize and frameworks.has_dataset_seed() and (where := user_line()):
+            loops.result.training.split_seeds[where] = dataset.config.get_seed()
+        return divide(whole, sizes, randomize)
+
     swap.wrap(dataset.Dataset, "__init__", construct)
+    for owner in (dataset.Dataset, dataset.MappableDataset):
+        swap.wrap(owner, "split", split)
     for owner, name in itertools.product(
         (dataset.Dataset, Covered), ("create_tuple_iterator", "create_dict_iterator")
     ):
