@@ -30,6 +30,7 @@ class Step:
     PART: Final = "part"  # the reading of one part of a source of blocks
     WINDOW: Final = "window"  # one window of parts that are shuffled together
     THREAD: Final = "thread"
+    WORKER: Final = "worker"  # one logical worker's pass over a stream
     FORK: Final = "fork"
     RESET: Final = "reset"  # the calls of a MindSpore sampler's reset()
     SPLIT_SEED: Final = "split"  # the child of a MindSpore dataset's seed that splits it
@@ -140,6 +141,7 @@ class State:
     NUMPY: Final = "numpy"
     CONTENTS: Final = "contents"
     SAMPLERS: Final = "samplers"
+    LOGICAL_WORKERS: Final = "logical_workers"
     EPOCHS: Final = "epochs"  # of each source under MindSpore's concat, zip or buckets
 
 

@@ -1,6 +1,8 @@
 """Sources and stages that draw, and ways to compare what readers give."""
 
+import os
 import random
+import signal
 
 import numpy as np
 
@@ -18,6 +20,23 @@ class Noisy:
 
     def __getitem__(self, index):
         return np.array([index, np.random.randn(), random.random()])
+
+
+class Remembering:
+    """Each row has its index, the sum of the indices that this copy has read, and a draw."""
+
+    def __init__(self, fatal=None):
+        self.total, self.fatal = 0, fatal
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, index):
+        if index == 25 and self.fatal and not self.fatal.exists():
+            self.fatal.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        self.total += index
+        return np.array([index, self.total, np.random.rand()])
 
 
 def stream(size=20):

@@ -27,6 +27,12 @@ class _Run(click.Command):
     "--resume", is_flag=True, help="Go on from the position of the checkpoint that the script loads."
 )
 @click.option("--strict", is_flag=True, help="Make anything that is not covered an error.")
+@click.option(
+    "--logical-workers",
+    type=int,
+    metavar="N",
+    help="Give the data of N workers on any number, for datasets that split themselves or remember.",
+)
 @click.option("-m", "module", is_flag=True, help="SCRIPT is a module, as in `python -m`.")
 @click.argument("script")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
@@ -35,6 +41,7 @@ def command(
     record: str | None,
     resume: bool,
     strict: bool,
+    logical_workers: int | None,
     module: bool,
     script: str,
     arguments: tuple[str],
@@ -46,6 +53,8 @@ def command(
     line = commands.of(script, arguments, module=module)
     record = None if record is None else recording.checked(record, launched_or_alone())
     options = Options(whole("--seed", seed), record, resume, strict, first_pid=os.getpid())
+    if logical_workers is not None:
+        options = options._replace(logical_workers=whole("--logical-workers", logical_workers, 1))
     if hasattr(signal, "SIGPIPE"):
         signal.signal(
             signal.SIGPIPE, signal.SIG_DFL

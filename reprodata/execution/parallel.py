@@ -66,7 +66,7 @@ class Parallel(Inline):
                 if not share:
                     yield from (Ticket(None, reply=Reply([], error=error)) for error in failures)
                     return
-                yield self.pool.submit(Do(share, self.executor.monitor.inspects_next(node)), slot)
+                yield self.pool.submit(Do(share, self._inspects(node)), slot)
 
     def read(self, node: Node, path: StreamPath) -> Iterator[Element]:
         if isinstance(node, Local):
@@ -79,7 +79,7 @@ class Parallel(Inline):
         stream, number = next(self.streams), self.executor.number(node)
         slot = self.pool.slots[stream % self.pool.size]
         window: deque[tuple[Read, Ticket]] = deque()
-        start, inspect = 0, self.executor.monitor.inspects_next(node)
+        start, inspect = 0, self._inspects(node)
         # A thread that only buffers a stream stays exactly `prefetch` elements ahead.
         size = TaskSize(
             MOST_ELEMENTS if len(self.executor.nodes) > 1 or self.pool.backend.costly_messages else 1
@@ -107,6 +107,11 @@ class Parallel(Inline):
         finally:
             if not self.executor.cancelled and self.pool.reusable:
                 self.pool.submit(Forget(stream), slot)
+
+    def _inspects(self, node: Node) -> bool:
+        """Whether the next task is checked for purity. Logical workers may remember within an epoch."""
+        may_remember = self.pool.logical and not self.executor.spec.persistent
+        return not may_remember and self.executor.monitor.inspects_next(node)
 
     def _unpack(self, reply: Reply) -> Iterator[Element]:
         self.executor.monitor.drew |= reply.drew

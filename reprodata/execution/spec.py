@@ -44,9 +44,10 @@ class EpochSpec(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class WorkerOptions:
-    """Where the work is done. None of this changes the data."""
+    """Where the work is done. Of all this, only `logical_workers` can change the data."""
 
     workers: int = 0
+    logical_workers: int | None = None  # this many processes, of which `workers`, or 1, run at once
     backend: str = "process"
     prefetch: int = 2
     start_method: str | None = None
@@ -55,6 +56,8 @@ class WorkerOptions:
 
     def __attrs_post_init__(self) -> None:
         whole("workers", self.workers)
+        if self.logical_workers is not None:
+            whole("logical_workers", self.logical_workers, 1)
         whole("prefetch", self.prefetch, 1)
         one_of("backend", self.backend, *BACKENDS)
         one_of("start_method", self.start_method, None, "fork", "spawn", "forkserver")

@@ -40,6 +40,7 @@ class Change(NamedTuple):
 
     path: reach.Path
     reversible: bool
+    contents: Any  # as they are now
 
     @property
     def name(self) -> str:
@@ -84,8 +85,8 @@ class Stores:
                     if store.named
                     else []
                 )
-                paths = [(*store.path, str(name)) for name in names] or [store.path]
-                changes += [Change(path, store.write is not None) for path in paths]
+                written = {(*store.path, str(name)): now.get(name) for name in names} or {store.path: now}
+                changes += [Change(path, store.write is not None, value) for path, value in written.items()]
         return changes
 
     def restore(self) -> None:

@@ -17,6 +17,7 @@ class Options(NamedTuple):
     protect: bool = True  # False leaves the program as it is under `python`, for an observer to watch
     observer: str | None = None  # "module:function". It is given the Session, and returns an Observer.
     first_pid: int = 0  # of the process that the user started
+    logical_workers: int | None = None  # for each loader that has no seed of its own
     process: str = ""  # which of multiprocessing's children this is
 
     def encoded(self) -> str:

@@ -12,7 +12,12 @@ StrPath = str | os.PathLike[str]
 
 
 def activate(
-    seed: int | None = None, *, record: StrPath | None = None, resume: bool = False, strict: bool = False
+    seed: int | None = None,
+    *,
+    record: StrPath | None = None,
+    resume: bool = False,
+    strict: bool = False,
+    logical_workers: int | None = None,
 ) -> None:
     """Do from here on what `reprodata run` does. Call it before the program draws or makes a loader.
 
@@ -24,6 +29,7 @@ def activate(
         record: A file for the digests of all batches, for `reprodata diff`.
         resume: Whether loading a checkpoint also restores the position that was saved beside it.
         strict: Whether anything that is not covered is an error.
+        logical_workers: How many workers each loader's data is that of, whatever number the program asks for.
 
     Raises:
         UsageError: If `seed` is no such integer, `record` exists, or `strict` finds the hash seed unpinned.
@@ -42,6 +48,9 @@ def activate(
         seed=outer.seed if seed is None else whole("seed", seed),
         resume=bool(resume) or outer.resume,
         strict=bool(strict) or outer.strict,
+        logical_workers=outer.logical_workers
+        if logical_workers is None
+        else whole("logical_workers", logical_workers, 1),
     )
     if options.strict and not _HASH_SEED_WAS_PINNED:
         raise UsageError(_HASH_SEED)

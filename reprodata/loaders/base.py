@@ -25,7 +25,12 @@ def require(framework: str) -> None:
 
 
 def reader_for(
-    source: object, framework: str, seed: SeedLike | None, name: str, fixed_epoch: int | None
+    source: object,
+    framework: str,
+    seed: SeedLike | None,
+    name: str,
+    fixed_epoch: int | None,
+    logical_workers: int | None = None,
 ) -> Reader:
     """A reader of `source`. If that is a Reader already, the two share one position."""
     if not isinstance(source, Reader):
@@ -39,7 +44,8 @@ def reader_for(
         )
     if fixed_epoch is not None and fixed_epoch != options.fixed_epoch:
         source = Reader(source.spec, attrs.evolve(options, fixed_epoch=fixed_epoch))
-    return source.view(drop_in=framework)
+    count = options.logical_workers if logical_workers is None else logical_workers
+    return source.view(drop_in=framework, logical_workers=count)
 
 
 def rank_of(sampler: object) -> int:

@@ -31,6 +31,7 @@ class _BuiltIn(Source):
         seed: SeedLike | None = None,
         name: str = "",
         fixed_epoch: int | None = None,
+        logical_workers: int | None = None,
         **kwargs: Any,
     ) -> None:
         construct = super().__init__
@@ -47,7 +48,9 @@ class _BuiltIn(Source):
             }
         )
         self.num_parallel_workers, self._table = workers, self._new_table()
-        reader = reader_for(tables.TableRows((), self._table, ""), "mindspore", seed, name, fixed_epoch)
+        reader = reader_for(
+            tables.TableRows((), self._table, ""), "mindspore", seed, name, fixed_epoch, logical_workers
+        )
         self._start(reader, sampler)
         self.reading_plan()
 
@@ -81,6 +84,7 @@ class ImageFolderDataset(_BuiltIn, stock.ImageFolderDataset):  # type: ignore[mi
         seed: Required. An integer from 0, or a Seed.
         name: Datasets that differ in their seed or their name have unrelated streams.
         fixed_epoch: Gives this epoch on every loop, as validation needs.
+        logical_workers: As in `GeneratorDataset`.
 
     Raises:
         UsageError: If there is a `cache`, or on first use if there is no file to read.

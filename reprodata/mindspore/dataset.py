@@ -46,6 +46,8 @@ class GeneratorDataset(Source, stock.GeneratorDataset):  # type: ignore[misc]
         seed: Required, unless `source` is a Reader. An integer from 0, or a Seed.
         name: Datasets that differ in their seed or their name have unrelated streams.
         fixed_epoch: Gives this epoch on every loop, as validation needs.
+        logical_workers: For code that remembers what it has read. Batch k comes from process k % this number, and
+            `num_parallel_workers` only limits how many run at once.
 
     Raises:
         UsageError: If an argument cannot be honoured.
@@ -76,6 +78,7 @@ class GeneratorDataset(Source, stock.GeneratorDataset):  # type: ignore[misc]
         seed: SeedLike | None = None,
         name: str = "",
         fixed_epoch: int | None = None,
+        logical_workers: int | None = None,
     ) -> None:
         check_order(sampler, shuffle, num_shards)
         check_order(batch_sampler, shuffle, num_shards, num_samples, sampler is not None)
@@ -85,7 +88,9 @@ class GeneratorDataset(Source, stock.GeneratorDataset):  # type: ignore[misc]
             )
         source = list(source) if isinstance(source, zip) else source
         built = isinstance(source, Reader | Pipeline)
-        reader = reader_for(source if built else node_of(source), "mindspore", seed, name, fixed_epoch)
+        reader = reader_for(
+            source if built else node_of(source), "mindspore", seed, name, fixed_epoch, logical_workers
+        )
         # MindSpore checks the arguments on a stand-in: it would start the real source, outside any scope.
         stock.GeneratorDataset.__init__(
             self, [0], column_names, None, schema, num_samples, 1, shuffle, None, num_shards, shard_id

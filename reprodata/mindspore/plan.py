@@ -64,6 +64,12 @@ class Plan:
         # Threads would share the seed of MindSpore's transforms.
         forks = options.backend == "process" or any(isinstance(each, Transform) for each in code)
         unchecked = code if options.workers and options.backend == "process" else everything
+        if options.logical_workers:
+            # Logical workers cannot be threads, so they are spawned where a fork would hang.
+            must_not_fork = must_not_fork or any(map(private.runs_operators, everything))
+            method = "spawn" if must_not_fork else options.start_method
+            reader = self.reader.view(root=root, workers=count, start_method=method)
+            return Plan(reader, tuple(names or self.names), everything, self.parts, must_not_fork)
         if count and forks and not must_not_fork and any(map(private.runs_operators, unchecked)):
             warn(
                 "MindSpore's network operators hang in a forked worker, so threads are used. Use numpy instead."
@@ -199,6 +205,7 @@ def join(plans: Sequence[Plan]) -> tuple[Plan, tuple[Node, ...]]:
         seed=every[0].seed,
         name=every[0].name,
         shard=Shard(0, 1),
+        logical_workers=max(each.logical_workers or 0 for each in every) or None,
         fixed_epoch=None if any(each.fixed_epoch is None for each in every) else every[0].fixed_epoch,
         backend="process" if any(each.backend == "process" for each in every) else every[0].backend,
     )

@@ -4,6 +4,7 @@ Paddle's own constructor sets the attributes, and programs change them afterward
 the Reader is derived from them, and derived again when one has changed. All such Readers share one position.
 """
 
+import logging
 import weakref
 from collections.abc import Callable, Generator
 from typing import Any
@@ -12,7 +13,7 @@ import paddle
 
 from reprodata.errors import UsageError, warn, whole
 from reprodata.loaders.base import DropIn, reader_for
-from reprodata.paddle import private, settings
+from reprodata.paddle import private, settings, streams
 from reprodata.paddle.batches import BatchIterator, converted
 from reprodata.paddle.generator_loader import GeneratorLoader
 from reprodata.paddle.settings import Settings
@@ -31,6 +32,8 @@ class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
         seed: An integer from 0, or a Seed. It is required unless `dataset` is a Reader.
         name: Loaders that differ in their seed or their name have unrelated streams.
         fixed_epoch: Gives this epoch on every loop, as validation needs.
+        logical_workers: The data is that of this many workers, each with its own copy of the dataset and its own
+            `get_worker_info()`. `num_workers` then only limits how many run at once.
 
     Raises:
         UsageError: If there is no seed, or an argument cannot be honoured.
@@ -65,6 +68,7 @@ class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
         seed: SeedLike | None = None,
         name: str = "",
         fixed_epoch: int | None = None,
+        logical_workers: int | None = None,
     ) -> None:
         source = settings.source_of(dataset, sampled=batch_sampler is not None)
         self._origin = reader_for(source, "paddle", seed, name, fixed_epoch)
@@ -93,7 +97,10 @@ class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
         # Paddle would check these with assertions, and allows no workers on macOS. Its 2.6 lacks the last.
         self.num_workers, self.prefetch_factor, self.timeout = num_workers, prefetch_factor, timeout
         self.use_shared_memory = use_shared_memory and num_workers != 0
-        self.reader_buffer_size = reader_buffer_size
+        self.reader_buffer_size, self.logical_workers = reader_buffer_size, logical_workers
+        self._tried: tuple[Settings, int | None] | None = (
+            None  # the default logical workers of those settings
+        )
         if batch_sampler is not None:
             self.batch_sampler = batch_sampler
         self._given_sampler, self._always_shuffles = batch_sampler, bool(shuffle) and not sampler_shuffles
@@ -154,6 +161,8 @@ class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
     @property
     def _reader(self) -> Reader:  # type: ignore[override]
         now = self._settings_now()
+        if now.logical_workers is None and isinstance(now.dataset, paddle.io.IterableDataset):
+            now = now._replace(logical_workers=self._default_logical_workers(now))
         if not now.same_as(self._settings):
             if now.dataset is not self._settings.dataset:
                 self._origin = self._origin_of(
@@ -161,6 +170,22 @@ class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
                 )
             self._adopt(now)
         return self._latest
+
+    def _default_logical_workers(self, now: Settings) -> int | None:
+        """`num_workers` for a stream that `worker_init_fn` splits, since one worker would read only its share."""
+        if whole("num_workers", now.num_workers) < 2:
+            return None
+        if self._tried is None or not now.same_as(self._tried[0]):
+            count, function = now.num_workers, now.worker_init_fn
+            is_split = function is not None and streams.is_set_up_by_worker(now.dataset, function, count)
+            self._tried = now, count if is_split else None
+            if not is_split:
+                logging.getLogger("reprodata").warning(
+                    f"{type(now.dataset).__name__} is an IterableDataset, so one of its {count} workers reads all of "
+                    f"it. If it splits itself among workers, pass logical_workers={count}, or --logical-workers "
+                    f"{count} to `reprodata run`."
+                )
+        return self._tried[1]
 
     def _origin_of(self, source: Node | Reader) -> Reader:
         """A new dataset goes on with our seed and position, unless it is a Reader and so has its own."""
@@ -177,7 +202,7 @@ class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
 
     def _derive(self, now: Settings) -> Reader:
         reader = settings.reader_with(self._origin, now)
-        if now.timeout and not reader.options.workers:
+        if now.timeout and not reader.options.workers and not reader.options.logical_workers:
             warn(
                 "timeout= cannot interrupt the caller's own thread. Pass num_workers=1 or more, or leave it out."
             )

@@ -97,6 +97,11 @@ def set_worker_info(**fields: Any) -> None:
     worker._worker_info = worker.WorkerInfo(**fields) if fields else None
 
 
+def use_worker_info(info: Any) -> None:
+    """Make `paddle.io.get_worker_info` return `info` in this process."""
+    worker._worker_info = info
+
+
 def last_seed() -> int:
     """What `paddle.seed` was last given."""
     return int(core.default_cpu_generator().initial_seed())

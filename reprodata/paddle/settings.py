@@ -10,7 +10,7 @@ from reprodata.api import Pipeline
 from reprodata.errors import whole
 from reprodata.loaders.base import rank_of
 from reprodata.loaders.sources import Keyed, OneShot
-from reprodata.paddle import private
+from reprodata.paddle import private, streams
 from reprodata.pipeline.batching import SamplerBatch
 from reprodata.pipeline.builder import root_of
 from reprodata.pipeline.node import Node
@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     timeout: float
     worker_init_fn: Callable[[int], object] | None
     persistent: bool
+    logical_workers: int | None
     sampler: Any = None  # the program's batch sampler
     batch_size: int | None = None
     shuffle: bool = False
@@ -62,6 +63,7 @@ def read(loader: Any, given_sampler: object, always_shuffles: bool, persistent: 
         loader.timeout,
         loader.worker_init_fn,
         bool(persistent),
+        loader.logical_workers,
         shuffle=always_shuffles,
     )
     sampler = loader.batch_sampler
@@ -94,14 +96,24 @@ def _is_plain(batch_sampler: Any, dataset: object) -> bool:
 def reader_with(origin: Reader, settings: Settings) -> Reader:
     """A view of `origin`, which reads the dataset, that also batches and has the workers."""
     options: dict[str, Any] = {"timeout": settings.timeout} if settings.timeout else {}
+    logical = origin.options.logical_workers if settings.logical_workers is None else settings.logical_workers
+    if logical is not None:
+        options |= {
+            "logical_workers": whole("logical_workers", logical, 1),
+            "prefetch": settings.prefetch_factor,
+        }
     if workers := whole("num_workers", settings.num_workers):
         options |= {"workers": workers, "backend": "process", "prefetch": settings.prefetch_factor}
     seed = origin.options.seed.child(origin.options.name).integer(31)
+    source, initializer = origin.spec.root, None
+    if logical and logical > 1 and isinstance(settings.dataset, paddle.io.IterableDataset):
+        initializer = streams.Worker(logical, settings.worker_init_fn, must_split=workers < 2)
+        source = streams.Shares((), settings.dataset, initializer)
+    count = logical or workers or origin.options.workers
     return origin.view(
-        root=_stages(origin.spec.root, settings),
-        initializer=_WorkerStart(
-            settings.dataset, settings.worker_init_fn, workers or origin.options.workers, seed
-        ),
+        root=_stages(source, settings),
+        initializer=initializer
+        or _WorkerStart(settings.dataset, settings.worker_init_fn, count, seed, bool(logical)),
         persistent=settings.persistent or origin.spec.persistent,
         **options,
     )
@@ -115,6 +127,8 @@ def _stages(source: Node, settings: Settings) -> Node:
         keys = sampled(source, OneShot(sampler) if one_shot else sampler, rank_of(sampler))
         return SamplerBatch((keys,), 1, function=collate)
     data = Pipeline(source).shuffle() if settings.shuffle else Pipeline(source)
+    if settings.batch_size is not None and isinstance(data.root, streams.Shares):
+        return streams.BatchOfShares((source,), settings.batch_size, bool(settings.drop_last), collate)
     if settings.batch_size is not None:
         return data.batch(settings.batch_size, settings.drop_last, collate=collate).root
     return (data if collate is None else data.map(collate)).root
@@ -128,6 +142,7 @@ class _WorkerStart:
     worker_init_fn: Callable[[int], object] | None
     workers: int
     seed: int
+    logical: bool
 
     def __call__(self, number: int) -> None:
         private.enter_worker()
@@ -137,5 +152,5 @@ class _WorkerStart:
         private.set_worker_info(id=number, num_workers=workers, dataset=self.dataset, seed=self.seed)
         if self.worker_init_fn is not None:
             self.worker_init_fn(number)
-        if is_stream:
+        if is_stream and not self.logical:
             private.set_worker_info()

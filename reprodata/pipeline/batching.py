@@ -67,7 +67,10 @@ class Batch(Group):
 
     def groups(self, evaluator: Evaluator, path: StreamPath) -> Iterator[list[Job]]:
         """If not indexed: the jobs of each batch."""
-        jobs = self.inputs[0].jobs(evaluator, path)
+        return self.cut(self.inputs[0].jobs(evaluator, path))
+
+    def cut(self, jobs: Iterator[Job]) -> Iterator[list[Job]]:
+        """`jobs` in lists of `width`."""
         while group := list(itertools.islice(jobs, self.width)):
             if len(group) == self.width or not self.drop_last:
                 yield group

@@ -25,7 +25,7 @@ from reprodata.frameworks.seeding import drop_in_of
 from reprodata.keys import Stage
 from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.dealing import Dealt
-from reprodata.pipeline.node import SKIPPED, Job, StreamPath
+from reprodata.pipeline.node import SKIPPED, Element, Job, StreamPath
 from reprodata.pipeline.order import Stride
 from reprodata.pipeline.samplers import Sampled
 from reprodata.pipeline.sources import Stream
@@ -67,10 +67,10 @@ class EpochPass:
         self._root, self._start, self._tracker = spec.root, start.position, tracker
         self._path, self._dealer = StreamPath(path, start.position.epoch), dealer_of(options.shard)
         self._skips = 0  # since the last batch
-        self._closed = False
+        self._closed, self._logical = False, options.logical_workers is not None
         self._progress = Progress()
         for node in spec.root.walk():
-            node.review(spec.root, options.shard.world_size, options.workers)
+            node.review(spec.root, options.shard.world_size, options.logical_workers or options.workers)
         self._executor = Executor(spec, _epoch_spec(spec, start, tracker), tracker.monitor)
         self._rank_unseen = tracked and ranks.is_unseen(spec, options)
         self._executor.dispatcher = workers.dispatcher(self._executor, self._on_skip)
@@ -188,18 +188,10 @@ class EpochPass:
         return self._executor.dispatcher if self._root.defers else Inline(self._executor, self._on_skip)
 
     def _read(self) -> Generator[tuple[Position, Any], None, None]:
-        under_way: deque[Dealt[Job]] = deque()
-
-        def jobs() -> Iterator[Job]:
-            for dealt in self._our_jobs():
-                under_way.append(dealt)
-                yield dealt.item
-
         epoch, dealer = self._path.epoch, self._dealer
         step, progress, asked = self._start.batches // dealer.ranks, self._progress, perf_counter()
         try:
-            for _, _, batch in self._dispatcher().results(self._root, jobs()):
-                dealt = under_way.popleft()
+            for dealt, batch in self._made():
                 if self._rank_unseen:
                     self._check_rank()
                 if batch is not SKIPPED:
@@ -226,8 +218,32 @@ class EpochPass:
             self._rank_unseen = False
             self._tracker.monitor.warn_once(ranks.SAME_DRAWS)
 
-    def _our_jobs(self) -> Iterator[Dealt[Job]]:
-        executor, root, start = self._executor, self._root, self._start
+    def _made(self) -> Iterator[tuple[Dealt[Job], Any]]:
+        """This rank's batches from the start of the pass on, each with its place."""
+        start, root, ranks = self._start, self._root, self._dealer.ranks
+        at_end = root.indexed and start.batches >= self._executor.size(root)
+        if self._logical and root.defers and start.batches >= ranks and not at_end:
+            # Only a position from another world size leaves a remainder.
+            return replay.after_replay(
+                self._made_from(Position(start.epoch, start.batches % ranks)), start, ranks
+            )
+        return self._made_from(start)
+
+    def _made_from(self, start: Position) -> Iterator[tuple[Dealt[Job], Any]]:
+        under_way: deque[Dealt[Job]] = deque()
+
+        def jobs() -> Iterator[Job]:
+            for dealt in self._our_jobs(start):
+                under_way.append(dealt)
+                yield dealt.item
+
+        def with_place(element: Element) -> tuple[Dealt[Job], Any]:
+            return under_way.popleft(), element[2]
+
+        return map(with_place, self._dispatcher().results(self._root, jobs()))
+
+    def _our_jobs(self, start: Position) -> Iterator[Dealt[Job]]:
+        executor, root = self._executor, self._root
         if not root.indexed:
             jobs = replay.replayed(root.jobs(executor, self._path), start, self._matches)
             return self._dealer.deal_stream(jobs, start.batches)

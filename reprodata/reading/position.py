@@ -59,6 +59,7 @@ class Fingerprint:
     groups: list[Steps]  # of each stage that may change its width on resume
     contents: list[str | None]  # which files or parts each source has, if it has any
     samplers: list[Split]
+    logical_workers: int | None = None
 
     @classmethod
     def of(cls, root: Node, options: Options, shifts: Mapping[Node, int] = {}) -> "Fingerprint":
@@ -69,7 +70,14 @@ class Fingerprint:
         contents = [node.contents() for node in root.walk() if not node.inputs]
         samplers = [split_of(node.source) for node in root.walk() if isinstance(node, Sampler)]
         return cls(
-            spell_seed(options.seed), options.name, pipeline_text(root), lengths, steps, contents, samplers
+            spell_seed(options.seed),
+            options.name,
+            pipeline_text(root),
+            lengths,
+            steps,
+            contents,
+            samplers,
+            options.logical_workers,
         )
 
 

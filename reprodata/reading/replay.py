@@ -12,6 +12,7 @@ from reprodata.digest import digest
 from reprodata.errors import StateError, UsageError
 from reprodata.nested import leaves
 from reprodata.pipeline.copying import snapshot
+from reprodata.pipeline.dealing import Dealt
 from reprodata.pipeline.node import Job
 from reprodata.reading.position import LastBatch, Position
 
@@ -36,11 +37,41 @@ def replayed(
             log.warning(f"Replaying epoch {start.epoch}: batch {number} of {start.batches}.")
         yield job
     if unchecked:
-        raise StateError(
-            f"Replaying epoch {start.epoch} did not give the batch {unchecked.number} that the state was saved at: "
-            "the source or its data has changed. Restore it, or start an epoch with set_epoch()."
-        )
+        raise mismatch(start.epoch, unchecked)
     yield from jobs
+
+
+def mismatch(epoch: int, last: LastBatch) -> StateError:
+    """The error for a replay that did not come to the batch that was received last."""
+    return StateError(
+        f"Replaying epoch {epoch} did not give the batch {last.number} that the state was saved at: "
+        "the source or its data has changed. Restore it, or start an epoch with set_epoch()."
+    )
+
+
+def after_replay(
+    made: Iterator[tuple[Dealt[Job], Any]], start: Position, ranks: int
+) -> Iterator[tuple[Dealt[Job], Any]]:
+    """The batches after `start`. Those before it are made only so that logical workers remember them."""
+    reached, said = 0, time.monotonic()
+    for dealt, batch in made:
+        reached, last = dealt.end, start.last
+        if (
+            last
+            and (reached, dealt.index) == (start.batches, last.number)
+            and digest_or_none(batch) != last.digest()
+        ):
+            raise mismatch(start.epoch, last)
+        del batch
+        if reached >= start.batches:
+            yield from made
+            return
+        if time.monotonic() - said > PROGRESS_SECONDS:
+            said = time.monotonic()
+            log.warning(f"Replaying epoch {start.epoch}: batch {reached} of {start.batches}.")
+    # One of several ranks may have no batch in the last step.
+    if start.last and ranks == 1:
+        raise mismatch(start.epoch, start.last)
 
 
 def remember(number: int, batch: Any) -> LastBatch | None:

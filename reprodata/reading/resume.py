@@ -17,6 +17,7 @@ def translate(saved: Fingerprint, position: Position, ours: Fingerprint, root: N
     """The saved position in terms of this pipeline's batch size, and the shifts that make its steps start there."""
     _require_same("seed", saved.seed, ours.seed)
     _require_same("name", saved.name, ours.name)
+    _require_same_logical_workers(saved.logical_workers, ours.logical_workers, position)
     if (counts := saved_counts(saved.pipeline, root)) is None:
         _refuse("pipeline", saved.pipeline, ours.pipeline)
     if len(saved.groups) != len(ours.groups):
@@ -47,6 +48,16 @@ def _refuse(what: str, then: object, now: object) -> NoReturn:
 def _require_same(what: str, then: object, now: object) -> None:
     if then != now:
         _refuse(what, then, now)
+
+
+def _require_same_logical_workers(then: int | None, now: int | None, position: Position) -> None:
+    # A state with none fits one logical worker, which reads what the caller would, and any number between epochs.
+    if then == now or (then is None and (now == 1 or not position.batches)):
+        return
+    raise StateError(
+        f"The state was taken with {then or 'no'} logical workers, and this reader has {now or 'none'}. Pass "
+        f"logical_workers={then or 1}, or --logical-workers {then or 1} to `reprodata run`."
+    )
 
 
 def _require_same_files(saved: Fingerprint, ours: Fingerprint) -> None:

@@ -33,6 +33,8 @@ def dump(fingerprint: Fingerprint, position: Position) -> dict[str, Any]:
         state[State.CONTENTS] = list(fingerprint.contents)
     if fingerprint.samplers:
         state[State.SAMPLERS] = [list(split) for split in fingerprint.samplers]
+    if fingerprint.logical_workers:
+        state[State.LOGICAL_WORKERS] = int(fingerprint.logical_workers)
     return state
 
 
@@ -74,6 +76,9 @@ _RULES = {
         _list_of(lambda pair: _is_pair(pair, _is_count, 1)),
         required=False,
     ),
+    State.LOGICAL_WORKERS: _Rule(
+        "a positive integer", lambda value: _is_count(value) and value > 0, required=False
+    ),
 }
 
 
@@ -105,6 +110,7 @@ def parse(state: object) -> tuple[Fingerprint, Position]:
         [Steps(int(width), int(shift)) for width, shift in state[State.GROUPS]],
         list(state.get(State.CONTENTS, ())),
         [Split(int(ranks), int(size)) for ranks, size in state.get(State.SAMPLERS, ())],
+        logical_workers=state.get(State.LOGICAL_WORKERS),
     )
     last = None
     if state[State.LAST] is not None:

@@ -12,6 +12,7 @@ import numpy as np
 from reprodata import keys
 from reprodata.reach import reachable
 from reprodata.scope import numpy_generators, private, python_generators, twins
+from reprodata.scope.context import Scope, current
 from reprodata.scope.switch import Switch
 from reprodata.seed import tag
 
@@ -81,6 +82,23 @@ def _adopt(root: object) -> Adopted:
         labels[id(handle)] = by_origin[origin] = by_state[state] = label
         handles.append(handle)
     return Adopted(labels, tuple(handles))
+
+
+def carry_over(old: Scope, new: Scope) -> None:
+    """Make `new` the current scope, with the stage's held generators in the states that they have in `old`."""
+    for handle in old.stage.alive:
+        current.set(old)
+        if isinstance(handle, random.Random):
+            state = handle.getstate()
+            current.set(new)
+            handle.setstate(state)
+        elif isinstance(handle, Switch):
+            with handle:
+                state = handle.save()
+            current.set(new)
+            with handle:
+                handle.load(state)
+    current.set(new)
 
 
 def note_twins(root: object) -> None:

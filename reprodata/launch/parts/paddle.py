@@ -66,8 +66,9 @@ class DataLoader(data_loader.DataLoader, metaclass=swap.StandIn):
     def _initialize(self, loader: Loader, arguments: dict[str, Any]) -> None:
         refusal = ""
         if loader.covered:
+            defaults = {"name": loader.name, "logical_workers": _session.options.logical_workers}
             try:
-                return super().__init__(**{"name": loader.name, **arguments, "seed": loader.seed})
+                return super().__init__(**{**defaults, **arguments, "seed": loader.seed})
             except UsageError as error:
                 refusal = str(error)
         private.StockLoader.__init__(self, **arguments)  # what Paddle refuses too is raised in its words

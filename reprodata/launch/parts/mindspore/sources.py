@@ -20,7 +20,7 @@ from reprodata.reading.reader import Reader
 
 Function = Callable[..., Any]
 _DROP_INS: dict[type, Any] = {getattr(stock, name): getattr(drop_ins, name) for name in drop_ins.__all__}
-_OUR_ARGUMENTS = ("seed", "name", "fixed_epoch")
+_OUR_ARGUMENTS = ("seed", "name", "fixed_epoch", "logical_workers")
 _session: Session
 
 
@@ -64,8 +64,9 @@ def _cover_or_leave(dataset: Any, loader: Loader, args: tuple[Any, ...], kwargs:
     if isinstance(dataset, Covered):  # the program names a drop-in, so nothing stock is behind it
         loader.covered = True
     if loader.covered:
+        defaults = {"name": loader.name, "logical_workers": _session.options.logical_workers}
         try:
-            _cover(dataset, args, {"name": loader.name, **kwargs, "seed": loader.seed})
+            _cover(dataset, args, {**defaults, **kwargs, "seed": loader.seed})
         except (TypeError, ValueError) as error:
             if issubclass(cls, Covered):
                 raise
