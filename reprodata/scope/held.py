@@ -10,16 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reprodata import keys
-from reprodata.reach import reachable
+from reprodata.reach import search
 from reprodata.scope import numpy_generators, private, python_generators, twins
 from reprodata.scope.context import Scope, current
 from reprodata.scope.switch import Switch
 from reprodata.seed import tag
 
 Generator = np.random.Generator | np.random.RandomState | random.Random
-Handle = (
-    Switch | random.Random
-)  # what a scope knows a generator by. Generators that share their bits have one.
+# What a scope knows a generator by. Generators that share their bits have one.
+Handle = Switch | random.Random
 
 
 class Adopted(NamedTuple):
@@ -43,6 +42,16 @@ def _follow(generator: Generator) -> Handle:
         python_generators.follow(generator)
         return generator
     return numpy_generators.follow(generator)
+
+
+def _follow_together(things: Iterable[Any]) -> None:
+    """Make numpy's generators among `things` follow scopes, with one step for all that share their bits."""
+    by_bits = collections.defaultdict(list)
+    for each in things:
+        if issubclass(type(each), private.Drawer):
+            by_bits[id(private.bits_of(each))].append(each)
+    for sharing in by_bits.values():
+        numpy_generators.follow(*sharing)
 
 
 def _state(handle: Handle) -> bytes:
@@ -70,7 +79,9 @@ def _adopt(root: object) -> Adopted:
     by_origin: dict[bytes, bytes] = {}
     by_state: dict[bytes, bytes] = {}
     handles = []
-    for path, thing in list(reachable(root, is_generator)):
+    found = search(root, Generator)
+    _follow_together(thing for _, thing in found)
+    for path, thing in found:
         python_generators.follow_method(thing)
         if not _is_seedable(thing):
             continue
@@ -103,7 +114,7 @@ def carry_over(old: Scope, new: Scope) -> None:
 
 def note_twins(root: object) -> None:
     """Note which generators under `root` are in equal states now, before the program has a look at a sample."""
-    Context().run(_note_twins, [thing for _, thing in reachable(root, is_generator) if _is_seedable(thing)])
+    Context().run(_note_twins, [thing for _, thing in search(root, Generator) if _is_seedable(thing)])
 
 
 def _note_twins(generators: list[Generator]) -> None:

@@ -10,6 +10,7 @@ import types
 import numpy as np
 import pytest
 
+import reprodata as rd
 from reprodata import reach
 from reprodata.reach import bulk, walk
 from tests.support import run_python
@@ -131,6 +132,14 @@ def test_a_module_of_the_program_is_walked_even_if_python_has_one_of_that_name(t
         assert list(pipeline.reader(seed=0)) == list(pipeline.reader(seed=0)) != list(pipeline.reader(seed=1))
     """
     run_python(code, cwd=tmp_path)
+
+
+def test_a_generator_or_its_method_late_in_a_long_list_follows_the_reader():
+    rng = random.Random(0)
+    held = [None] * 999 + [np.random.default_rng(0).random, rng.random]
+    pipeline = rd.Pipeline(range(3)).map(lambda _: (held[-2](), held[-1](), rng.random()))
+    assert list(pipeline.reader(seed=0)) == list(pipeline.reader(seed=0, workers=2))
+    assert list(pipeline.reader(seed=0)) != list(pipeline.reader(seed=1))
 
 
 def chain(length):
