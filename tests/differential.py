@@ -1,18 +1,24 @@
 """Random pipelines over awkward rows and awkward ways to draw, each read in several ways that must agree.
 
+The ways differ in their workers, ranks and resumes, in the loop's timing, and in what else refers to the rows.
+
 Everything follows from a case's number. tests/core/test_differential.py runs a few, and benchmarks/differential.py
 as many as you like.
 """
 
 import collections
+import contextlib
 import dataclasses
 import decimal
 import functools
 import itertools
 import json
 import logging
+import os
 import random
+import tempfile
 import threading
+import time
 import warnings
 from random import getrandbits
 from random import random as uniform
@@ -23,6 +29,7 @@ from numpy.random import rand
 from PIL import Image
 
 import reprodata as rd
+from reprodata.pipeline.copying import members
 
 SHARED = np.random.default_rng(0)
 Pair = collections.namedtuple("Pair", "x tag")
@@ -164,12 +171,34 @@ class Computed(Reusing):
         return self.make(np.zeros(self.buffer.shape) + index + self.draw())
 
 
-def make_source(pick, make, shape):
+class Seeking(Reusing):
+    """Reads its rows from a file that it opened once."""
+
+    def __init__(self, stored, make, draw, files):
+        super().__init__(len(stored), stored.shape[1:], make, draw)
+        with open(
+            path := os.path.join(files.enter_context(tempfile.TemporaryDirectory()), "rows"), "wb"
+        ) as file:
+            stored.tofile(file)
+        self.file = files.enter_context(open(path, "rb", buffering=0))  # noqa: SIM115
+
+    def row(self, index):
+        self.file.seek(index * self.buffer.nbytes)
+        # This lets another worker seek in between.
+        os.sched_yield()
+        self.file.readinto(self.buffer)
+        return self.make(self.buffer + self.draw())
+
+
+def make_source(pick, make, shape, files):
     size, draw = pick.choice([0, 1, 7, 12, 23]), pick.choice(DRAWS)
     stored = np.arange(size * np.prod(shape), dtype=float).reshape(size, *shape)
     return pick.choice(
         [
             lambda: [make(x) for x in stored],
+            lambda: [make(stored[index // 3]) for index in range(size)] * 2,
+            lambda: list(map(make, list(stored[:3]) * (size // 3))),
+            lambda: Seeking(stored, make, draw, files),
             lambda: pick.choice([stored, np.asfortranarray(stored), stored.astype(">f4"), read_only(stored)]),
             lambda: rd.zip([stored, np.arange(size)]),
             lambda: pd.DataFrame({"x": list(stored), "n": range(size)}),
@@ -185,12 +214,12 @@ def make_source(pick, make, shape):
     )()
 
 
-def make_pipeline(number):
-    """The pipeline of this case, and whether its code may be shared by threads."""
+def make_pipeline(number, files):
+    """The pipeline of this case, and whether its code may be shared by threads. `files` closes what it opens."""
     pick = random.Random(number)
     make, shape = pick.choice(ROWS), pick.choice([(2, 3), (2, 3), (3, 3000)])
-    sources = [make_source(pick, make, shape) for _ in range(pick.choice([1, 1, 2]))]
-    thread_safe = not any(type(each) is Reusing for each in sources)
+    sources = [make_source(pick, make, shape, files) for _ in range(pick.choice([1, 1, 2]))]
+    thread_safe = not any(type(each) in (Reusing, Seeking) for each in sources)
     data = (
         pick.choice([rd.chain, rd.interleave, rd.mix])(sources)
         if len(sources) > 1
@@ -252,9 +281,26 @@ def observe(batches):
     return seen
 
 
+def outside_references(pipeline):
+    """An index, as a program might keep, with many references to everything that the stored rows hold."""
+    rows = [each for node in pipeline.root.walk() if type(code := node.user_code()) is list for each in code]
+    for each in rows:
+        rows += members(each)
+    return rows * 50
+
+
+def unevenly(batches, pick):
+    """A loop that is slow at some steps, so that workers get ahead, and that draws in between."""
+    for batch in batches:
+        time.sleep(pick.choice([0, 0, 0, 0.004]))
+        rand(), uniform()
+        yield batch
+
+
 def compare(number, *, start_methods=("fork",)):
     """Check one case. Returns how many batches it has."""
-    pick, (pipeline, thread_safe) = random.Random(-number), make_pipeline(number)
+    pick, files = random.Random(-number), contextlib.ExitStack()
+    pipeline, thread_safe = make_pipeline(number, files)
 
     def anywhere():
         backend = pick.choice(["process", "thread"] if thread_safe else ["process"])
@@ -267,17 +313,23 @@ def compare(number, *, start_methods=("fork",)):
 
     logging.disable()
     try:
-        with warnings.catch_warnings(), np.errstate(divide="raise"), decimal.localcontext(decimal.Context(5)):
+        with (
+            files,
+            warnings.catch_warnings(),
+            np.errstate(divide="raise"),
+            decimal.localcontext(decimal.Context(5)),
+        ):
             warnings.simplefilter("error", rd.ReproducibilityWarning)
             warnings.filterwarnings(
                 "ignore", ".*(lanes|a whole part)"
             )  # they say that more is read than need be
             reference = pipeline.reader(number)
             first, second = observe(reference), observe(reference)
-            assert observe(reference.epoch(0)) == first, "epoch 0 has changed"
+            files.callback(outside_references(pipeline).clear)
+            assert observe(unevenly(reference.epoch(0), pick)) == first, "epoch 0 has changed"
 
             with pipeline.reader(number, **(options := anywhere())) as reader:
-                assert [observe(reader), observe(reader)] == [first, second], options
+                assert [observe(reader), observe(unevenly(reader, pick))] == [first, second], options
 
             with pipeline.reader(number, **(options := anywhere())) as reader:
                 done = observe(itertools.islice(reader, pick.randint(0, len(first))))

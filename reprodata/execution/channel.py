@@ -5,6 +5,7 @@ and where the message's arrays lie. The descriptors of new segments follow it on
 half sent or half read leaves the channel useless, so the pool closes a worker that was interrupted in one.
 """
 
+import errno
 import io
 import os
 import pickle
@@ -17,9 +18,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reprodata.errors import WorkerError
 from reprodata.execution.memory import SMALL, Borrower, Bytes, Lender, Mapping, Segment
 from reprodata.execution.pickling import cannot_travel, dumps_message
 from reprodata.execution.tasks import Reply
+
+OUT_OF_DESCRIPTORS = "ran out of open files. Raise the limit, as with `ulimit -n 4096`, or use fewer workers"
+
+
+def lacks_descriptors(error: BaseException) -> bool:
+    """Whether `error` says that no further file descriptor can be opened or sent."""
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ETOOMANYREFS)
+
+
+def raise_if_out_of_descriptors(error: BaseException) -> None:
+    """In the consumer, where any other OSError means that a worker is gone. A new one would not help with this."""
+    if lacks_descriptors(error):
+        raise WorkerError(f"This process {OUT_OF_DESCRIPTORS}.") from error
 
 
 def pickled(message: object) -> tuple[bytes, list[Bytes]]:
@@ -67,7 +82,7 @@ class Channel:
         _open.add(self)
 
     def send(self, message: object) -> None:
-        """Pickle and send. An OSError means that the other side is gone."""
+        """Pickle and send. An OSError means that the other side is gone, or that descriptors have run out."""
         data, buffers = pickled(message)
         places = self.lender.lend(buffers) if buffers or self.lender.in_task else []
         new: list[Segment] = list({each: None for each, _, _ in places if each.handle is not None})
@@ -84,16 +99,19 @@ class Channel:
             segment.forget_handle()
 
     def receive(self) -> "Parcel":
-        """Wait for the next message. EOFError or OSError means that the other side is gone."""
+        """Wait for the next message. EOFError means that the other side is gone, and OSError is as in `send`."""
         file = io.BytesIO(self.pipe.recv_bytes())
         returned, new, places = pickle.load(file)
         for number, reusable in returned:
             self.lender.take_back(number, reusable)
         for number, handle, size in new:
             if isinstance(handle, int):
-                descriptors = socket.recv_fds(self.socket, 1, 1)[1]
-                if not descriptors:
+                marker, descriptors, _, _ = socket.recv_fds(self.socket, 1, 1)
+                if not marker:
                     raise EOFError
+                if not descriptors:
+                    # The kernel drops a descriptor that we have no room for.
+                    raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
                 handle = descriptors[0]
             self.borrower.mappings[number] = Mapping(handle, size)
         return Parcel(file, self.borrower.borrow(places) if places else [])

@@ -14,12 +14,14 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
 import numpy as np
 
 from reprodata.execution.backend import Heartbeat
-from reprodata.execution.channel import Channel, Parcel
+from reprodata.execution.channel import Channel, Parcel, lacks_descriptors
+from reprodata.execution.open_files import OpenFile, separate_offsets
 from reprodata.execution.pickling import TravellingError, cannot_travel
 from reprodata.execution.remote import RemoteWorker
 from reprodata.execution.spec import WorkerSpec
@@ -27,6 +29,16 @@ from reprodata.execution.tasks import Reply
 
 GRACE = 1.0  # seconds that a worker gets to finish its task and close its streams
 HEARTBEAT = 0.05  # the least seconds between two
+NO_DESCRIPTORS = 224  # the exit status of a worker that has run out, and may not be able to say so
+
+
+@contextlib.contextmanager
+def _until_the_pipe_ends() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, OSError) as error:
+        if lacks_descriptors(error):
+            os._exit(NO_DESCRIPTORS)
 
 
 class _Child:
@@ -37,7 +49,7 @@ class _Child:
         self.last_heartbeat = 0.0
 
     def listen(self) -> None:
-        with contextlib.suppress(EOFError, OSError):
+        with _until_the_pipe_ends():
             while True:
                 self.inbox.put(self.channel.receive())
         self.worker.cancel()
@@ -46,7 +58,7 @@ class _Child:
         os._exit(0)
 
     def serve(self) -> None:
-        with contextlib.suppress(OSError):
+        with _until_the_pipe_ends():
             while (parcel := self.inbox.get()) is not None:
                 message = parcel.open()
                 self.reply(message if isinstance(message, Reply) else self.worker.answer(message))
@@ -62,9 +74,9 @@ class _Child:
             self.channel.send(
                 reply if reply.error is None else reply._replace(error=TravellingError(reply.error))
             )
-        except ConnectionError:
-            raise
         except Exception as error:
+            if isinstance(error, ConnectionError) or lacks_descriptors(error):
+                raise
             problem = error if isinstance(error, OSError) else cannot_travel(error)
             self.channel.send(Reply([], error=TravellingError(problem)))
 
@@ -80,8 +92,14 @@ def tune() -> None:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
-def main(pipe: Connection, spec: WorkerSpec | bytes, number: int, environment: dict[str, str] | None) -> None:
-    """Serve the parent at the other end of `pipe` until it closes that."""
+def main(
+    pipe: Connection,
+    spec: WorkerSpec | bytes,
+    number: int,
+    environment: dict[str, str] | None,
+    files: list[OpenFile],
+) -> None:
+    """Serve the parent at the other end of `pipe` until it closes that. `files` are those that a fork inherits."""
     # Destroying the parent's garbage here, such as an old Paddle loader, would wait for threads that we lack.
     gc.freeze()
     gc.enable()
@@ -93,5 +111,7 @@ def main(pipe: Connection, spec: WorkerSpec | bytes, number: int, environment: d
         os.environ.update(environment)
     tune()
     child = _Child(pipe, spec, number)
+    if isinstance(spec, WorkerSpec):
+        separate_offsets(files, spec.root)
     threading.Thread(target=child.listen, daemon=True).start()
     child.serve()

@@ -31,6 +31,7 @@ _kept: "weakref.WeakValueDictionary[tuple[Mapping, int], Bytes]" = (
     weakref.WeakValueDictionary()
 )  # and address
 _MAP_FIXED = 0x10  # on Linux and macOS
+_MFD_CLOEXEC = 1
 
 
 def address(array: NDArray[Any]) -> int:
@@ -45,6 +46,19 @@ def attach(handle: int | str, size: int) -> mmap.mmap:
     return mmap.mmap(int(handle), size)
 
 
+def _anonymous_file() -> int:
+    """The descriptor of a new file with no name, which on Linux lies in memory."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("reprodata")
+    # A Python that was built for an older C library, as conda-forge's is, lacks what the running one has.
+    if create := getattr(ctypes.CDLL(None, use_errno=True), "memfd_create", None):
+        if (descriptor := int(create(b"reprodata", _MFD_CLOEXEC))) < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        return descriptor
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
 class Segment:
     """`handle` is a file descriptor, or a name on Windows, until the other side has been sent it."""
 
@@ -54,11 +68,7 @@ class Segment:
         if sys.platform == "win32":
             self.handle = f"reprodata-{uuid.uuid4().hex}"
         else:
-            if hasattr(os, "memfd_create"):
-                self.handle = os.memfd_create("reprodata")
-            else:
-                with tempfile.TemporaryFile() as file:
-                    self.handle = os.dup(file.fileno())
+            self.handle = _anonymous_file()
             os.ftruncate(self.handle, size)
         self.map = attach(self.handle, size)
         self.user: weakref.ref[Bytes] | None = None

@@ -22,6 +22,7 @@ import cloudpickle
 from tblib import pickling_support
 
 from reprodata.errors import UsageError
+from reprodata.execution.open_files import reduce_file
 from reprodata.execution.settings import reduce_variable
 from reprodata.frameworks.tensors import reduce_tensor
 from reprodata.scope import numpy_generators, python_generators
@@ -57,6 +58,37 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         if value is numpy_generators.GLOBAL or value is python_generators.GLOBAL:
             return _global_generator, ("numpy" if value is numpy_generators.GLOBAL else "python",)
         return super().reducer_override(value)
+
+
+class ProgramPickler(CodePickler):
+    """Pickles a pipeline, or a variable that it uses, for a new worker."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        # By id: what to write in place of an object that the worker has already.
+        self.references: dict[int, object] = {}
+        # The classes that have been pickled by value.
+        self.by_value: list[type] = []
+
+    def persistent_id(self, value: object) -> object:
+        return self.references.get(id(value))
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = reduce_file(value) or super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented and value.__module__ != "builtins":
+            self.by_value.append(value)
+        return reduced
+
+
+class ProgramUnpickler(pickle.Unpickler):
+    """Reads what a `ProgramPickler` wrote. `resolve` gives the object for each reference."""
+
+    def __init__(self, file: io.BytesIO, resolve: Callable[[Any], object]) -> None:
+        super().__init__(file)
+        self.resolve = resolve
+
+    def persistent_load(self, reference: Any) -> object:
+        return self.resolve(reference)
 
 
 class _MessagePickler(CodePickler):

@@ -17,8 +17,9 @@ from typing import Any
 
 from reprodata.execution import child
 from reprodata.execution.backend import Died, Event, News
-from reprodata.execution.channel import Channel
+from reprodata.execution.channel import OUT_OF_DESCRIPTORS, Channel, raise_if_out_of_descriptors
 from reprodata.execution.executor import Executor
+from reprodata.execution.open_files import readable_files
 from reprodata.execution.pickling import cannot_travel
 from reprodata.execution.shipping import portable, ship
 from reprodata.execution.spec import EpochSpec, WorkerOptions, WorkerSpec
@@ -27,13 +28,14 @@ from reprodata.execution.tasks import Task
 
 class _ProcessWorker:
     def __init__(self, context: Any, spec: WorkerSpec | bytes, number: int, timeout: float | None) -> None:
+        files = readable_files() if isinstance(spec, WorkerSpec) else []
         ours, theirs = context.Pipe()
         self.channel, self.parent = Channel(ours, timeout), os.getpid()
         # A fork server's children would get the environment that the program had when that was started.
         environment = dict(os.environ) if context.get_start_method() == "forkserver" else None
         self.process = context.Process(
             target=child.main,
-            args=(theirs, spec, number, environment),
+            args=(theirs, spec, number, environment, files),
             name=f"reprodata-worker-{number}",
             daemon=True,
         )
@@ -52,7 +54,8 @@ class _ProcessWorker:
     def send(self, task: Task | EpochSpec) -> None:
         try:
             self.channel.send(task)
-        except OSError:
+        except OSError as error:
+            raise_if_out_of_descriptors(error)
             self.process.kill()  # `receive` reports it, and the pool sends the task again
         except Exception as error:
             raise cannot_travel(error) from error
@@ -60,7 +63,8 @@ class _ProcessWorker:
     def receive(self) -> Event:
         try:
             return self.channel.receive().open()  # type: ignore[no-any-return]
-        except (EOFError, OSError):
+        except (EOFError, OSError) as error:
+            raise_if_out_of_descriptors(error)
             return Died()
 
     def stop(self) -> None:
@@ -78,6 +82,8 @@ class _ProcessWorker:
         code = self.process.exitcode
         with contextlib.suppress(ValueError):
             self.process.close()
+        if code == child.NO_DESCRIPTORS:
+            return OUT_OF_DESCRIPTORS
         with contextlib.suppress(ValueError, TypeError):
             return f"was killed by {signal.Signals(-code).name}"
         return f"exited with status {code}"
@@ -106,7 +112,11 @@ class Processes:
         self.spec = spec if method == "fork" else ship(spec)
 
     def start(self, number: int) -> _ProcessWorker:
-        return _ProcessWorker(self.context, self.spec, number, self.timeout)
+        try:
+            return _ProcessWorker(self.context, self.spec, number, self.timeout)
+        except OSError as error:
+            raise_if_out_of_descriptors(error)
+            raise
 
     def receive(self, workers: Sequence[_ProcessWorker], seconds: float) -> Iterator[News]:
         ready = _readable([worker.channel.pipe for worker in workers], seconds)

@@ -6,7 +6,7 @@ from contextvars import copy_context
 import numpy as np
 
 from reprodata.errors import divert_warnings
-from reprodata.execution import epoch_calls
+from reprodata.execution import epoch_calls, variables
 from reprodata.execution.executor import Executor
 from reprodata.execution.monitor import Monitor
 from reprodata.execution.shipping import unship
@@ -45,6 +45,7 @@ class RemoteWorker:
             if self.server is None
             else self.context.run(self.server.answer, message)
         )
+        variables.warn_of_missing()
         if self.warnings:
             reply, self.warnings[:] = reply._replace(warnings=tuple(self.warnings)), []
         return reply

@@ -14,8 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# numpy's and decimal's are set through their own functions, which work for every version.
-_CARRIED_APART = ("reprodata.", "numpy.", "current_context", "format_options")
 _made_here: dict[int, ContextVar[Any]] = {}
 
 
@@ -32,7 +30,9 @@ class Settings(NamedTuple):
     def of_caller(cls) -> "Settings":
         """The calling thread's."""
         variables = {
-            key: value for key, value in copy_context().items() if not key.name.startswith(_CARRIED_APART)
+            key: value
+            for key, value in copy_context().items()
+            if key not in _carried_apart() and not key.name.startswith("reprodata.")
         }
         return cls(
             {**np.geterr()},
@@ -51,6 +51,18 @@ class Settings(NamedTuple):
         decimal.setcontext(self.decimals.copy())
         for variable, value in self.variables.items():
             variable.set(value)
+
+
+@functools.cache
+def _carried_apart() -> frozenset[ContextVar[Any]]:
+    """The variables behind numpy's and decimal's settings, which `apply` sets through their own functions."""
+
+    def variables_set() -> frozenset[ContextVar[Any]]:
+        decimal.getcontext()
+        with np.errstate(all="ignore"), np.printoptions():
+            return frozenset(copy_context())
+
+    return Context().run(variables_set)
 
 
 class _Home(NamedTuple):

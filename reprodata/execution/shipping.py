@@ -3,18 +3,14 @@
 Such a worker imports the program's modules afresh and unpickles the rest. That alone would give it two generators
 where the program has one (a module's `RNG`, and the dataset's `self.rng = RNG`), and a module's variables as they
 were before the program set them. So the imported code that the pipeline reaches travels first, by name. The worker
-brings that code's generators and plain variables into the consumer's state, and the pipeline then refers to those.
+brings that code's generators and variables into the consumer's state, and the pipeline then refers to those.
 """
 
-import argparse
 import contextlib
 import io
-import pickle
 import random
-import sys
 import types
 import warnings
-from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -22,20 +18,18 @@ import numpy as np
 
 from reprodata import reach
 from reprodata.errors import warn
-from reprodata.execution import epoch_calls
+from reprodata.execution import epoch_calls, variables
 from reprodata.execution.pickling import (
-    CodePickler,
+    ProgramPickler,
+    ProgramUnpickler,
     can_travel,
     cannot_travel,
     has_importable_name,
     meet_class,
 )
 from reprodata.execution.spec import EpochSpec, WorkerSpec
-from reprodata.nested import leaves
+from reprodata.execution.variables import Imported
 from reprodata.scope.held import is_generator, origins_among, restore_origins
-
-Imported = type | types.FunctionType
-_OPAQUE = ...  # in place of a variable's value that is not plain data
 
 
 def ship(spec: WorkerSpec) -> bytes:
@@ -45,11 +39,11 @@ def ship(spec: WorkerSpec) -> bytes:
     _warn_of_context(reached)
     imported = list(dict.fromkeys(thing for thing in reached if _is_imported(thing)))
     generators = _generators_under(imported)
-    pickler = _Shipper(file := io.BytesIO())
+    pickler = ProgramPickler(file := io.BytesIO())
     try:
         pickler.dump((imported, epoch_calls.tick(), [each for each in warnings.filters if can_travel(each)]))
-        pickler.dump((generators, _plain_variables(imported)))
-        pickler.paths = {id(generator): path for path, generator in generators.items()}
+        pickler.dump((generators, variables.collect(imported, generators, pickler.by_value)))
+        pickler.references = {id(generator): path for path, generator in generators.items()}
         pickler.dump(spec)
         pickler.dump(list(origins_among(thing for _, thing in pickler.memo.copy().values())))
         pickler.dump([(cls, id(cls)) for cls in pickler.by_value])
@@ -60,16 +54,17 @@ def ship(spec: WorkerSpec) -> bytes:
 
 def unship(data: bytes) -> WorkerSpec:
     """The spec that `ship` was given."""
-    unpickler = _Receiver(io.BytesIO(data))
+    generators: dict[reach.Path, object] = {}
+    unpickler = ProgramUnpickler(io.BytesIO(data), generators.__getitem__)
     imported, latest_call, filters = unpickler.load()
     epoch_calls.catch_up(latest_call)
     warnings.resetwarnings()
     warnings.filters[:] = filters  # type: ignore[index]
-    generators, variables = unpickler.load()
+    sent, values = unpickler.load()
     ours = _generators_under(imported)
-    unpickler.generators = {path: _merged(ours.get(path), sent, path) for path, sent in generators.items()}
-    for owner, values in variables:
-        _update(sys.modules[owner] if isinstance(owner, str) else owner, values)
+    generators |= {path: _merged(ours.get(path), generator) for path, generator in sent.items()}
+    variables.restore(values, generators)
+    _warn_of_lost_generators(generators, imported)
     spec: WorkerSpec = unpickler.load()
     restore_origins(unpickler.load())
     for cls, token in unpickler.load():
@@ -88,29 +83,6 @@ def portable(epoch: EpochSpec) -> EpochSpec:
     return epoch._replace(settings=settings._replace(variables=variables, float_callback=callback))
 
 
-class _Shipper(CodePickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.paths: dict[int, reach.Path] = {}  # of the generators that the worker has already
-        self.by_value: list[type] = []
-
-    def persistent_id(self, value: object) -> reach.Path | None:
-        return self.paths.get(id(value))
-
-    def reducer_override(self, value: Any) -> Any:
-        reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented and value.__module__ != "builtins":
-            self.by_value.append(value)
-        return reduced
-
-
-class _Receiver(pickle.Unpickler):
-    generators: dict[reach.Path, object]
-
-    def persistent_load(self, path: reach.Path) -> object:
-        return self.generators[path]
-
-
 def _is_imported(thing: object) -> bool:
     if not issubclass(type(thing), Imported):
         return False
@@ -126,8 +98,8 @@ def _generators_under(imported: list[Imported]) -> dict[reach.Path, Any]:
     }
 
 
-def _merged(ours: Any, sent: Any, path: reach.Path) -> object:
-    """The generator that importing has made, in the state of the consumer's."""
+def _merged(ours: Any, sent: Any) -> object:
+    """The generator that importing has made, in the state of the consumer's. If it has made none, the consumer's."""
     if isinstance(sent, random.Random) and isinstance(ours, random.Random):
         ours.setstate(sent.getstate())
         return ours
@@ -137,56 +109,18 @@ def _merged(ours: Any, sent: Any, path: reach.Path) -> object:
         else:
             ours.set_state(sent.get_state(legacy=False))
         return ours
-    warn(
-        f"The generator {path[-1]} that {path[0]} uses was made after its module was imported, so a spawned worker "
-        'lacks it. Make it at the top of the module, or keep it in the dataset, or use start_method="fork".'
-    )
     return sent
 
 
-def _is_plain(value: object) -> bool:
-    """Numbers, strings, paths, and containers and namespaces of those: what a configuration is made of."""
-    if isinstance(value, argparse.Namespace | types.SimpleNamespace):
-        value = vars(value)
-
-    def is_short(each: Any) -> bool:
-        return isinstance(each, tuple | list | dict) and len(each) <= reach.LONG
-
-    with contextlib.suppress(RecursionError):
-        return all(
-            isinstance(leaf, reach.ATOMS) or hasattr(type(leaf), "__fspath__")
-            for leaf in leaves(value, is_short)
-        )
-    return False
-
-
-def _named_variables(imported: list[Imported]) -> Iterator[tuple[str | type, str, object]]:
-    for each in imported:
-        if isinstance(each, type):
-            yield from ((each, name, value) for name, value in vars(each).items() if not name.startswith("_"))
-        else:
-            for _, namespace, name in reach.globals_of(each):
-                if namespace.get("__name__") in sys.modules and not name.startswith("__"):
-                    yield namespace["__name__"], name, namespace[name]
-
-
-def _plain_variables(imported: list[Imported]) -> list[tuple[str | type, dict[str, object]]]:
-    """The variables that the code names, by their module's name or their class."""
-    owners: dict[str | type, dict[str, object]] = {}
-    for owner, name, value in _named_variables(imported):
-        owners.setdefault(owner, {})[name] = value if _is_plain(value) and can_travel(value) else _OPAQUE
-    return list(owners.items())
-
-
-def _update(owner: object, values: dict[str, object]) -> None:
-    present = vars(owner)
-    # Something here is opened on first use. A flag that says so has to stay as the import left it.
-    opens_lazily = any(value is _OPAQUE and present.get(name) is None for name, value in values.items())
-    for name, value in values.items():
-        if value is _OPAQUE or (opens_lazily and isinstance(value, bool)):
-            continue
-        if name not in present or (_is_plain(present[name]) and present[name] != value):
-            setattr(owner, name, value)
+def _warn_of_lost_generators(generators: dict[reach.Path, object], imported: list[Imported]) -> None:
+    present = set(map(id, _generators_under(imported).values()))
+    for path, generator in generators.items():
+        if id(generator) not in present:
+            warn(
+                f"The generator {path[-1]} that {path[0]} uses was made after its module was imported, and what "
+                "holds it cannot be pickled, so a spawned worker lacks it. Make it at the top of the module, or keep "
+                'it in the dataset, or use start_method="fork".'
+            )
 
 
 def _warn_of_context(reached: list[object]) -> None:

@@ -150,10 +150,78 @@ def draw_late(_):
     return LATE and LATE.random()
 
 
+class Locked:
+    def __init__(self):
+        self.lock, self.rng = threading.Lock(), np.random.default_rng(0)
+
+    def random(self):
+        return self.rng.random()
+
+
 def test_a_generator_that_a_spawned_worker_lacks_warns(monkeypatch):
-    monkeypatch.setitem(globals(), "LATE", np.random.default_rng(0))
-    with pytest.warns(rd.ReproducibilityWarning, match="LATE.*after its module was imported"):
+    monkeypatch.setitem(globals(), "LATE", Locked())
+    with pytest.warns(rd.ReproducibilityWarning) as said:
         list(rd.Pipeline([0]).map(draw_late).reader(0, workers=1, start_method="spawn"))
+    generator, variable = (str(each.message) for each in said)
+    assert "generator rng" in generator and "LATE was set after its module was imported" in variable
+
+
+SETTINGS = """
+    import dataclasses, sqlite3, threading
+    import numpy as np
+
+    @dataclasses.dataclass
+    class Config:
+        crop: int = 1
+
+    class Kind:
+        pass
+
+    FLIP, MEAN, NAMES, RNG, CONFIG, UNSET = False, None, [], None, Config(), object()
+    OPTIONS = {"lock": threading.Lock(), "blur": False}
+    OAK, ELM = Kind(), Kind()
+    CODES, WEIGHTS = {OAK: 0}, {ELM: 0.5}
+    _database, FAVOURITE = None, OAK
+
+    class Data:
+        _strength = 0
+        def __len__(self):
+            return 2
+        def __getitem__(self, index, option=UNSET):
+            global _database
+            _database = _database or sqlite3.connect(":memory:")
+            return (
+                *(FLIP, MEAN.tolist(), len(NAMES), RNG.random(), CONFIG.crop, OPTIONS["blur"], self._strength),
+                *(CODES[OAK], WEIGHTS[ELM], ELM.height, option is UNSET),
+                *(FAVOURITE is ELM, FAVOURITE is OAK),
+            )
+"""
+
+
+def test_what_a_program_sets_in_its_modules_reaches_a_spawned_worker(tmp_path):
+    (tmp_path / "data.py").write_text(textwrap.dedent(SETTINGS))
+    script = """
+        import warnings
+        import data, numpy as np, reprodata as rd
+        warnings.simplefilter("error", rd.ReproducibilityWarning)
+        data.FLIP, data.MEAN, data.NAMES, data.RNG = True, np.ones(2), ["name"] * 999, np.random.default_rng(1)
+        data.CONFIG.crop, data.OPTIONS["blur"], data.Data._strength = 2, True, 3
+        data.CODES[data.OAK], data.ELM.height, data.FAVOURITE = 7, 30, data.ELM
+        expected = list(rd.wrap(data.Data(), seed=0))
+        assert list(rd.wrap(data.Data(), seed=0, workers=1, start_method="spawn")) == expected
+    """
+    run_python(script, cwd=tmp_path)
+
+
+NAMED_LIKE_DECIMALS = contextvars.ContextVar("current_context", default="unset")
+
+
+def test_a_context_variable_travels_whatever_its_name():
+    def read():
+        NAMED_LIKE_DECIMALS.set("set")
+        return list(rd.Pipeline([0]).map(lambda _: NAMED_LIKE_DECIMALS.get()).reader(0, **ENGINES[0]))
+
+    assert contextvars.copy_context().run(read) == ["set"]
 
 
 def test_a_workers_warning_is_the_consumers_and_comes_once():
