@@ -48,7 +48,7 @@ def _own_size(value: Any) -> int:
     if isinstance(value, bytearray):
         return len(value)
     if is_tensor(value) or is_subclass(type(value), "pandas", "DataFrame", "Series"):
-        return math.prod(value.shape) * 4  # type: ignore[no-any-return]
+        return math.prod(value.shape) * 4
     return len(members(value)) * _ITEM_BYTES
 
 
@@ -99,7 +99,7 @@ class StoredRows:
     def copy(self, row: Any) -> Any:
         """The sample for `row`. The row itself is always copied, however often the source has it."""
         if type(row) is tuple or type(row) is dict:
-            for field in row if type(row) is tuple else row.values():
+            for field in row.values() if isinstance(row, dict) else row:
                 is_small_array = type(field) is np.ndarray and field.nbytes < LARGE
                 if type(field) not in IMMUTABLE and (not is_small_array or field.dtype.hasobject):
                     break

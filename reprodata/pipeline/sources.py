@@ -83,7 +83,7 @@ class Indexed(Node):
 
     def list_rows(self) -> Iterable[object]:
         """If it stores rows: all of them, or at least all that they hold."""
-        return self.source.values() if isinstance(self.source, dict) else self.source  # type: ignore[no-any-return]
+        return self.source.values() if isinstance(self.source, dict) else self.source
 
     def getter(self) -> Callable[[Any], Any]:
         """The function that reads one row."""
