@@ -25,7 +25,7 @@ from reprodata.pipeline.node import Node
 if sys.platform != "win32":
     import fcntl
 
-_PYTHON_FILES = (io.IOBase, tempfile._TemporaryFileWrapper)  # noqa: SLF001
+_PYTHON_FILES = io.IOBase | tempfile._TemporaryFileWrapper  # noqa: SLF001
 
 
 class OpenFile(NamedTuple):
@@ -61,7 +61,7 @@ def readable_files() -> list[OpenFile]:
 def _held_descriptors(root: Node) -> set[int]:
     held = set()
     for node in root.walk():
-        for _, thing in reach.reachable(node.user_code(), lambda each: issubclass(type(each), _PYTHON_FILES)):
+        for _, thing in reach.search(node.user_code(), _PYTHON_FILES, expected=()):
             if issubclass(type(thing), _PYTHON_FILES):
                 with contextlib.suppress(Exception):
                     held.add(thing.fileno())

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from reprodata.errors import WorkerError
 from reprodata.execution import child
 from reprodata.execution.backend import Died, Event, News
 from reprodata.execution.channel import OUT_OF_DESCRIPTORS, Channel, raise_if_out_of_descriptors
@@ -39,10 +40,16 @@ class _ProcessWorker:
             name=f"reprodata-worker-{number}",
             daemon=True,
         )
+        self.ending: str | None = None  # how the process ended, once it is closed
         collecting = gc.isenabled()
         gc.disable()  # until the child has set aside the garbage that it inherits
         try:
             self.process.start()
+        except (ConnectionError, EOFError) as error:
+            raise WorkerError(
+                "The fork server ended before it could start a worker. With it, the main script needs "
+                '`if __name__ == "__main__":`. Or pass start_method="fork".'
+            ) from error
         finally:
             theirs.close()
             if collecting:
@@ -71,11 +78,17 @@ class _ProcessWorker:
         self.channel.close()
 
     def join(self) -> None:
-        if os.getpid() == self.parent:  # a fork of the consumer holds a copy of this object
+        # A fork of the consumer holds a copy of this object.
+        if os.getpid() == self.parent and self.ending is None:
             self.process.join(child.GRACE)
             self.abandon()
 
     def abandon(self) -> str:
+        if self.ending is None:
+            self.ending = self._kill()
+        return self.ending
+
+    def _kill(self) -> str:
         self.channel.close()
         self.process.kill()
         self.process.join()

@@ -29,13 +29,14 @@ from reprodata.execution.pickling import (
 )
 from reprodata.execution.spec import EpochSpec, WorkerSpec
 from reprodata.execution.variables import Imported
-from reprodata.scope.held import is_generator, origins_among, restore_origins
+from reprodata.scope.held import Generator, is_generator, origins_among, restore_origins
 
 
 def ship(spec: WorkerSpec) -> bytes:
     """What `unship` makes the spec of, in the worker. It is a UsageError if something cannot be pickled."""
     code = [node.user_code() for node in spec.root.walk()]
-    reached = [thing for root in code for _, thing in reach.reachable(root, is_generator)]
+    kinds = Generator | Imported | ContextVar
+    reached = [thing for root in code for _, thing in reach.reachable(root, is_generator, towards=kinds)]
     _warn_of_context(reached)
     imported = list(dict.fromkeys(thing for thing in reached if _is_imported(thing)))
     generators = _generators_under(imported)
@@ -93,7 +94,7 @@ def _generators_under(imported: list[Imported]) -> dict[reach.Path, Any]:
     root = types.SimpleNamespace(**{f"{each.__module__}.{each.__qualname__}": each for each in imported})
     return {
         path: thing
-        for path, thing in reach.reachable(root, is_generator)
+        for path, thing in reach.search(root, Generator)
         if is_generator(thing) and not isinstance(thing, random.SystemRandom)
     }
 

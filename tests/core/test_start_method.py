@@ -29,3 +29,10 @@ def test_a_script_with_no_main_guard_gets_forked_workers_on_every_python(tmp_pat
 
 def test_the_start_method_that_the_program_sets_is_used(tmp_path):
     assert printed(tmp_path, "if __name__ == '__main__': main()", "spawn") == ["SpawnProcess", "spawn"]
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_script_that_needs_a_main_guard_is_told_so(tmp_path, method):
+    (script := tmp_path / "script.py").write_text(SCRIPT + "main()")
+    done = subprocess.run([sys.executable, script, method], capture_output=True, text=True, timeout=100)
+    assert "WorkerError" in (last := done.stderr.splitlines()[-1]) and "__main__" in last
