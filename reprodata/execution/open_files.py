@@ -25,7 +25,7 @@ from reprodata.pipeline.node import Node
 if sys.platform != "win32":
     import fcntl
 
-_PYTHON_FILES = io.IOBase | tempfile._TemporaryFileWrapper  # noqa: SLF001
+_PYTHON_FILES = io.IOBase | tempfile._TemporaryFileWrapper  # type: ignore[type-arg]  # noqa: SLF001
 
 
 class OpenFile(NamedTuple):

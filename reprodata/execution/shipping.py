@@ -35,7 +35,7 @@ from reprodata.scope.held import Generator, is_generator, origins_among, restore
 def ship(spec: WorkerSpec) -> bytes:
     """What `unship` makes the spec of, in the worker. It is a UsageError if something cannot be pickled."""
     code = [node.user_code() for node in spec.root.walk()]
-    kinds = Generator | Imported | ContextVar
+    kinds: Any = Generator | Imported | ContextVar
     reached = [thing for root in code for _, thing in reach.reachable(root, is_generator, towards=kinds)]
     _warn_of_context(reached)
     imported = list(dict.fromkeys(thing for thing in reached if _is_imported(thing)))
