@@ -23,6 +23,17 @@ class Progress:
     reading: Callable[[], float] = float  # more seconds of waiting, where a profile has counted them already
 
 
+class Finding(str):
+    """A warning's text, and what it is about. Two workers may describe one fault in different words."""
+
+    topic: Hashable
+
+    def __new__(cls, text: str, topic: Hashable = None) -> "Finding":
+        finding = super().__new__(cls, text)
+        finding.topic = topic
+        return finding
+
+
 class Monitor:
     """Lives in the consumer. Readers that are views of one another share one."""
 
@@ -60,9 +71,9 @@ class Monitor:
         loops = [self._ended, *self._loops]
         return sum(each.delivered for each in loops), sum(each.waited + each.reading() for each in loops)
 
-    def warn_once(self, message: str, topic: Hashable = None) -> None:
-        """Warn, unless this reader has given the same message before, or one on the same `topic`."""
-        topic = message if topic is None else topic
+    def warn_once(self, message: str) -> None:
+        """Warn, unless this reader has given the same message before, or a `Finding` on the same topic."""
+        topic = message.topic if isinstance(message, Finding) else message
         if topic not in self.warned:
             self.warned.add(topic)
             warn(message)

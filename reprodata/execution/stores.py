@@ -1,8 +1,8 @@
-"""Note what a source's or function's objects hold, tell what has changed since, and put it back.
+"""Note what a source's or function's objects hold, and tell what has changed since.
 
 A *store* is one thing that can be written to: an object's attributes, a closure, a container or an array. Copies
 are shallow and their total size is bounded. Of a large list or array only the rows that are about to be read are
-noted, so a write elsewhere in it goes unseen.
+noted, so a write elsewhere in it goes unseen. Only the audit puts contents back, in processes of its own.
 """
 
 import collections
@@ -39,16 +39,20 @@ class Change(NamedTuple):
     """A variable, container or array that differs from what was noted."""
 
     path: reach.Path
-    reversible: bool
     contents: Any  # as they are now
 
     @property
     def name(self) -> str:
         """As the program would spell it, such as `transforms[2].calls`."""
-        steps = list(itertools.dropwhile(lambda step: step.startswith("__"), self.path))
-        if self.path[:1] == ("__class__",) and len(steps) > 1:
-            steps = self.path[2:]  # type: ignore[assignment]
-        return "".join(step if step.startswith("[") else f".{step}" for step in steps).lstrip(".") or "itself"
+        return spelled(self.path)
+
+
+def spelled(path: reach.Path) -> str:
+    """A path as the program would write it."""
+    steps = list(itertools.dropwhile(lambda step: step.startswith("__"), path))
+    if path[:1] == ("__class__",) and len(steps) > 1:
+        steps = list(path[2:])
+    return "".join(step if step.startswith("[") else f".{step}" for step in steps).lstrip(".") or "itself"
 
 
 class Stores:
@@ -60,7 +64,10 @@ class Stores:
     def __init__(self, root: object, rows: Sequence[object] = (), *, light: bool = False) -> None:
         self._rows, self._bytes = rows, 0
         self._most_items, self._whole_bytes = (reach.LONG, 4096) if light else (_MOST_ITEMS, _WHOLE_BYTES)
-        self.holds_resources = False  # files, iterators, queues: their state can be neither seen nor put back
+        self.is_partial = (
+            False  # whether something could change unseen, such as a large array or a file's offset
+        )
+        self.has_iterator = False
         self._stores = list(self._find(root, (), _MOST_OBJECTS))
         self.note()
 
@@ -73,9 +80,7 @@ class Stores:
         changes = []
         for store, then in zip(self._stores, self._noted, strict=True):
             now = store.read()
-            if not _same(then, now) and (
-                store.write or now
-            ):  # an iterator that has run out decides nothing more
+            if not _same(then, now):
                 names = (
                     [
                         name
@@ -86,7 +91,7 @@ class Stores:
                     else []
                 )
                 written = {(*store.path, str(name)): now.get(name) for name in names} or {store.path: now}
-                changes += [Change(path, store.write is not None, value) for path, value in written.items()]
+                changes += [Change(path, value) for path, value in written.items()]
         return changes
 
     def restore(self) -> None:
@@ -96,7 +101,7 @@ class Stores:
                 store.write(then)
 
     def _find(self, root: object, above: reach.Path, most: int) -> Iterator[Store]:
-        for below, thing in itertools.islice(reach.reachable(root, is_generator), most):
+        for below, thing in itertools.islice(reach.reachable(root, _is_opaque), most):
             path, kind = above + below, type(thing)
             if is_generator(thing) or issubclass(kind, types.ModuleType):
                 continue
@@ -109,12 +114,10 @@ class Stores:
                 yield _of_container(path, thing)
             elif issubclass(kind, np.random.BitGenerator):
                 yield _variable(path, thing, "state")
-            elif hasattr(kind, "__next__") or (
-                reach.is_machinery(thing) and reach.package_of(kind) != "logging"
-            ):
-                self.holds_resources = True
-                if hasattr(kind, "__next__"):
-                    yield Store(path, functools.partial(_progress, thing), None)
+            elif hasattr(kind, "__next__"):
+                self.is_partial = self.has_iterator = True
+                yield Store(path, functools.partial(_progress, thing), None)
+            self.is_partial |= _is_long(thing) and _has_mutable_items(thing)
             if _is_long(thing) and not above:
                 for row, item in self._items(thing):
                     yield from self._find(item, (*path, f"[{row}]"), reach.LONG)
@@ -132,6 +135,7 @@ class Stores:
             return
         size = array.nbytes
         if size > self._whole_bytes:
+            self.is_partial = True
             rows = [row for row in self._rows if isinstance(row, int | np.integer) and 0 <= row < len(array)]
             where, size = np.array(rows, np.intp), len(rows) * size // len(array)  # type: ignore[assignment]
         if size and self._bytes + size <= _MOST_BYTES:
@@ -139,10 +143,26 @@ class Stores:
             yield Store(path, lambda: np.array(array[where]), lambda values: array.__setitem__(where, values))
 
 
+def _is_opaque(thing: object) -> bool:
+    """Random generators follow scopes by themselves, and a Python generator's frame is not looked into."""
+    return is_generator(thing) or type(thing) is types.GeneratorType
+
+
 def _is_long(thing: Any) -> bool:
     if type(thing) is np.ndarray:
         return bool(thing.dtype.hasobject and thing.ndim)
     return issubclass(type(thing), list | tuple | dict) and len(thing) > reach.LONG
+
+
+def _has_mutable_items(container: Any) -> bool:
+    """Whether the first item is more than a plain value or a tuple of them. The others are taken to be alike."""
+    if isinstance(container, np.ndarray):
+        return True
+    stock: Any = next(kind for kind in (dict, list, tuple) if isinstance(container, kind))
+    first = next(iter(dict.values(container)) if stock is dict else stock.__iter__(container), None)
+    return not all(
+        issubclass(type(each), reach.ATOMS) for each in (first if type(first) is tuple else [first])
+    )
 
 
 def _of_container(path: reach.Path, container: Any) -> Store:
@@ -203,12 +223,9 @@ def _attributes(path: reach.Path, holder: Any, read: Callable[[Any], dict[str, A
 
 
 def _progress(iterator: Any) -> object:
-    """Something that changes when a built-in iterator advances. Files are left out: a reader may seek."""
+    """Something that changes when a counter or an iterator over a built-in container advances."""
     if type(iterator) is itertools.count:
         return repr(iterator)
-    if type(iterator) is types.GeneratorType:
-        frame = iterator.gi_frame
-        return frame and [frame.f_lasti, *(each for each in frame.f_locals.values() if isinstance(each, int))]
     return operator.length_hint(iterator) if type(iterator).__module__ == "builtins" else None
 
 

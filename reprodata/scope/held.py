@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reprodata import keys
-from reprodata.reach import search
+from reprodata.reach import Reached, search
 from reprodata.scope import numpy_generators, private, python_generators, twins
-from reprodata.scope.context import Scope, current
+from reprodata.scope.context import Scope, StageContext, current
 from reprodata.scope.switch import Switch
 from reprodata.seed import tag
 
@@ -93,6 +93,21 @@ def _adopt(root: object) -> Adopted:
         labels[id(handle)] = by_origin[origin] = by_state[state] = label
         handles.append(handle)
     return Adopted(labels, tuple(handles))
+
+
+def unfollowed(root: object, stage: StageContext) -> list[Reached]:
+    """The generators under `root` that `stage` has not adopted, other than those in long containers."""
+
+    def is_followed(generator: Generator) -> bool:
+        handle = generator if isinstance(generator, random.Random) else private.bits_of(generator).lock
+        return (
+            id(handle) in stage.held
+            or handle is python_generators.GLOBAL
+            or bool(isinstance(handle, Switch) and handle.label)
+        )
+
+    found = search(root, Generator, expected=())
+    return [each for each in found if _is_seedable(each.thing) and not is_followed(each.thing)]
 
 
 def carry_over(old: Scope, new: Scope) -> None:

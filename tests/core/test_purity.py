@@ -2,8 +2,11 @@
 
 import collections
 import functools
+import io
 import itertools
+import os
 import random
+import threading
 import warnings
 
 import numpy as np
@@ -227,3 +230,96 @@ def test_ranks_that_would_draw_alike_are_warned(engine, monkeypatch):
     assert warnings_of(rd.Pipeline(range(9)).shuffle(), **engine) == []
     for sign in ({"name": "train-1"}, {"shard": rd.Shard.from_env()}, {"fixed_epoch": 0}):
         assert warnings_of(rd.Pipeline(Noisy()), **engine, **sign) == []
+
+
+class Reading:
+    """A dataset whose `__getitem__` is `function(self, index)`."""
+
+    def __init__(self, function, size=24, **attributes):
+        self.function, self.size = function, size
+        vars(self).update(attributes)
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        return self.function(self, index)
+
+
+def test_a_dataset_that_keeps_one_file_open_at_a_time_is_read_like_any_other(tmp_path):
+    def read(data, index):
+        if data.number != index // 5:
+            data.file.close()
+            data.number, data.file = index // 5, (tmp_path / str(index // 5)).open("rb")
+        data.file.seek(index % 5)
+        return data.file.read(1)[0]
+
+    for number in range(5):
+        (tmp_path / str(number)).write_bytes(bytes(range(5 * number, 5 * number + 5)))
+    data = Reading(read, number=None, file=io.BytesIO())
+    assert np.concatenate(list(rd.Pipeline(data).batch(6).reader(0))).tolist() == list(range(24))
+    data.file.close()
+
+
+@pytest.mark.parametrize("source", ["file", "generator"])
+def test_a_dataset_that_takes_the_next_item_of_something_is_warned_of_and_loses_none(source, tmp_path):
+    (tmp_path / "bytes").write_bytes(bytes(range(99)))
+    with (tmp_path / "bytes").open("rb", buffering=0) as file, pytest.warns(match="changes something as"):
+        take = {"file": lambda data, _: data.file.read(1)[0], "generator": lambda data, _: next(data.numbers)}
+        data = Reading(take[source], file=file, numbers=(number for number in range(99)))
+        assert list(rd.wrap(data, seed=0)) == list(range(24))
+
+
+def test_what_the_loop_writes_during_a_check_stays():
+    losses, checking, written, parent = [], threading.Event(), threading.Event(), os.getpid()
+
+    def read(data, index):
+        data.last = index, len(losses) >= 0
+        if index == 2 and os.getpid() == parent:
+            checking.set()
+            written.wait(30)
+        return index
+
+    for index in rd.wrap(Reading(read), seed=0, workers=1, backend="thread"):
+        checking.wait(30)
+        losses.append(index)
+        written.set()
+    assert losses == list(range(24))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_write_to_a_record_that_is_looked_up_by_id_is_found(workers):
+    def scale(data, index):
+        box = data.records[f"image {index}"]
+        box += 1
+        return box
+
+    records = {f"image {index}": np.zeros(4) for index in range(400)}
+    (message,) = warnings_of(rd.Pipeline(Reading(scale, 400, records=records)).batch(20), workers=workers)
+    assert "Pipeline(Reading) changes something" in message
+
+
+@pytest.mark.parametrize("engine", ENGINES[:1])
+@pytest.mark.parametrize("make", [np.random.default_rng, random.Random])
+def test_a_generator_that_appears_during_an_epoch_is_reported_at_its_end(make, engine):
+    def rarely(data, index):
+        if index in (13, 14):
+            data.rng = data.rng or make(1)
+            return data.rng.random()
+        return 0.0
+
+    batches = iter(rd.Pipeline(Reading(rarely, rng=None)).batch(1).reader(0, **engine))
+    assert len(list(itertools.islice(batches, 24))) == 24
+    with pytest.warns(rd.ReproducibilityWarning, match="made the generator `rng` during epoch 0") as said:
+        assert next(batches, None) is None
+    assert sum(each.category is rd.ReproducibilityWarning for each in said) == 1
+
+
+@pytest.mark.parametrize("engine", [{}, {"workers": 2}])
+@pytest.mark.parametrize("make", [np.random.default_rng, lambda _: rd.current_rng()])
+def test_a_generator_that_each_sample_sets_anew_is_not_reported(make, engine):
+    def afresh(data, index):
+        data.rng = make(index)
+        return data.rng.random()
+
+    assert warnings_of(rd.Pipeline(Reading(afresh)).batch(4), **engine) == []

@@ -88,3 +88,11 @@ def test_a_mosaic_that_is_not_pure_repeats_on_the_same_workers_and_warns(train):
     first, again = (train("mindyolo", RUN, 2) for _ in range(2))
     assert first.shown == again.shown and len(first.shown) == 13
     assert "buffer" in first.stderr.partition("Not covered: ")[2]
+
+
+@pytest.mark.timeout(400)
+def test_with_logical_workers_the_mosaic_is_the_same_on_any_workers_and_resumes(train):
+    start, (checkpoint, steps, _) = [*RUN, "--strict", "--logical-workers", 2], SUITES["mindyolo"]
+    first = train("mindyolo", start, 1)
+    assert len(first.shown) == 13 and train("mindyolo", start, 2).shown == first.shown
+    assert train("mindyolo", [*start, "--resume"], 2, "--checkpoint", checkpoint).shown == first.shown[steps:]

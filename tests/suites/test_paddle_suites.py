@@ -78,3 +78,22 @@ def test_an_unedited_suite_repeats_and_resumes(name, data, tmp_path):
     else:
         assert "Not covered" not in first.stderr + resumed.stderr
         call(tmp_path, *diff, "a.jsonl", "b.jsonl")
+
+
+@pytest.mark.timeout(400)
+def test_with_logical_workers_paddledetections_counter_is_the_same_on_any_workers(data, tmp_path):
+    for workers in (0, 3):
+        start = [*RUN, "--strict", "--logical-workers", 2, "--record", f"{workers}.jsonl"]
+        line = [
+            *offline(),
+            *start,
+            SCRIPTS / SUITES["paddledet"].script,
+            "--data",
+            data,
+            "--workers",
+            workers,
+        ]
+        done = call(tmp_path, *line, env={"HOME": str(tmp_path), "OMP_NUM_THREADS": "1"})
+        assert len(done.shown) == 13
+    # A recording has every field of a batch, `curr_iter` among them.
+    call(tmp_path, sys.executable, "-m", "reprodata", "diff", "0.jsonl", "3.jsonl")
