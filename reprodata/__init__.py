@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from reprodata.record import Recorder
     from reprodata.scope.blocks import current_rng, scope
     from reprodata.seed import Seed
-    from reprodata.shards.formats import read_jsonl, read_parquet, read_tar
+    from reprodata.shards.jsonl import read_jsonl
+    from reprodata.shards.parquet import read_parquet
+    from reprodata.shards.tar import read_tar
 else:
     # Importing the package `scope` sets this attribute, once. Get that over with, so that the name is the function's.
     importlib.import_module("reprodata.scope")
@@ -64,7 +66,9 @@ _HOMES = {
     **dict.fromkeys(["current_rng", "scope"], "scope.blocks"),
     **dict.fromkeys(["activate", "load_position", "save_position"], "launch.public"),
     **dict.fromkeys(["blocks", "pack"], "large"),
-    **dict.fromkeys(["read_jsonl", "read_parquet", "read_tar"], "shards.formats"),
+    "read_jsonl": "shards.jsonl",
+    "read_parquet": "shards.parquet",
+    "read_tar": "shards.tar",
 }
 
 

@@ -19,7 +19,7 @@ from reprodata.reading.options import Options
 from reprodata.reading.reader import Reader
 from reprodata.reading.shard import Shard
 from reprodata.seed import Seed, SeedLike
-from reprodata.shards import storage
+from reprodata.shards import patterns
 
 # Ray's other options restart, name or reorder actors, which is the reader's business.
 _RAY_OPTIONS = (
@@ -256,4 +256,4 @@ def files(pattern: str | os.PathLike[str]) -> Pipeline:
     Example:
         >>> images = rd.files("data/**/*.jpg").shuffle().map(decode)  # doctest: +SKIP
     """
-    return Pipeline(Indexed((), storage.matching(pattern)))
+    return Pipeline(Indexed((), patterns.matching(pattern)))

@@ -20,11 +20,11 @@ def test_the_examples_in_docstrings_hold(name):
 
 
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
-@pytest.mark.parametrize("name", ["large", "shards.formats", "record.recorder"])
+@pytest.mark.parametrize("name", ["large", "shards.jsonl", "shards.parquet", "shards.tar", "record.recorder"])
 def test_the_examples_that_read_files_hold(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "pets.tar").write_bytes(tar_bytes({"cat.jpg": b"JPEG data", "cat.cls": b"3"}))
     (tmp_path / "talk.jsonl.gz").write_bytes(gzip.compress(b'{"text": "hello"}\n{"text": "goodbye"}\n'))
-    if name == "shards.formats":
+    if name == "shards.parquet":
         write_parquet("table.parquet", [{"label": 3, "image": b""}])
     test_the_examples_in_docstrings_hold(name)

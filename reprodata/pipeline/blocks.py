@@ -1,14 +1,14 @@
-"""A source whose samples lie in parts, each of which can only be read whole.
+"""A source whose samples lie in shard files, each of which can only be read whole.
 
-The parts' counts say where each sample is, so it is indexed like any sequence. A sample's index is its place in
-all the parts laid end to end, whichever order it is read in.
+The files' counts say where each sample is, so it is indexed like any sequence. A sample's index is its place in
+all the files laid end to end, whichever order it is read in.
 """
 
 import contextlib
 import functools
 import itertools
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -27,13 +27,18 @@ from reprodata.pipeline.split import Part
 from reprodata.pipeline.tables import table_node
 from reprodata.pipeline.working_set import WINDOWS_KEPT, WorkingSet
 from reprodata.seed import tag
-from reprodata.shards.fingerprint import with_fingerprint
-from reprodata.shards.formats import Rows, from_footer
-from reprodata.shards.index import Entry, split_names
-from reprodata.shards.storage import without_query
+from reprodata.shards import faults, urls
+from reprodata.shards.access import Access
+from reprodata.shards.decoding import Rows
+from reprodata.shards.fingerprint import Fingerprint, with_fingerprint
+from reprodata.shards.index import Entry, former_names, split_names
+from reprodata.shards.parquet import count_from_footer, read_parquet
 
 Read = Callable[[Any], Any]
-Edges = NDArray[np.int64]  # where each of several runs begins, and then where the last one ends
+# Where each of several runs begins, and then where the last one ends.
+Edges = NDArray[np.int64]
+# How many shard files are fetched ahead when they are read in order.
+FILES_AHEAD = 2
 
 
 def edges_of(counts: Sequence[int] | NDArray[np.integer[Any]]) -> Edges:
@@ -52,8 +57,8 @@ def stages_after(node: Node, root: Node) -> list[Node]:
     return [] if child is None else [*stages_after(node, child), root]
 
 
-def _samples_of(read: Read, part: object) -> Sequence[Any]:
-    samples = read(part)
+def _samples_of(read: Read, file: object) -> Sequence[Any]:
+    samples = read(file)
     if (table := table_node(samples)) is not None:
         return Rows(len(samples), table.getter())
     if isinstance(samples, set | frozenset | Mapping | str | bytes | None):
@@ -74,24 +79,37 @@ def _tokens_in(samples: Sequence[Any]) -> int | None:
     return None
 
 
-def survey(read: Read, part: object) -> Entry:
-    """Read a part to make its entry of the index."""
-    if known := from_footer(read, part):
-        return Entry(known[0], None, str(known[1]))
-    samples, fingerprint = with_fingerprint(functools.partial(_samples_of, read), part)
-    return Entry(len(samples), _tokens_in(samples), str(fingerprint) if fingerprint else None)
+def _reads_parquet(read: object) -> bool:
+    while isinstance(read, functools.partial):
+        read = read.func
+    return read is read_parquet
+
+
+def survey(access: Access, read: Read, shard: Any) -> Entry:
+    """Read a shard file to make its entry of the index."""
+    if _reads_parquet(read):
+        count, of_tail = attrs.evolve(access, cache=None).read(shard, None, count_from_footer)
+        return Entry(count, None, str(of_tail))
+
+    def entry_of(file: object) -> Entry:
+        samples, fingerprint = with_fingerprint(functools.partial(_samples_of, read), file)
+        return Entry(len(samples), _tokens_in(samples), str(fingerprint) if fingerprint else None)
+
+    return access.read(shard, None, entry_of)
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Blocks(Node):
-    """The samples that `read` gives for each part. Each reading of a part has a scope of its own."""
+    """The samples that `read` gives for each shard file. Each reading of a file has a scope of its own."""
 
-    parts: Sequence[Any]
+    shards: Sequence[Any]
     entries: Sequence[Entry]
     read: Read
     read_name: str
     skip_errors: bool
-    copies: bool = True  # whether a later stage may write to a sample, which the worker keeps
+    access: Access
+    # Whether a later stage may write to a sample, which the worker keeps.
+    copies: bool = True
     word = Stage.BLOCKS
 
     def __str__(self) -> str:
@@ -106,17 +124,23 @@ class Blocks(Node):
 
     @cached_property
     def edges(self) -> Edges:
-        """The index of each part's first sample."""
+        """The index of each shard file's first sample."""
         return edges_of([entry.samples for entry in self.entries])
 
     @cached_property
     def _digest(self) -> str:
+        return self._digest_of(split_names(self.shards)[1])
+
+    def _digest_of(self, names: list[str]) -> str:
         # The bytes are left out, so that a run can go on after a bad sample has been mended.
-        listing = [split_names(self.parts)[1], [entry.samples for entry in self.entries]]
+        listing = [names, [entry.samples for entry in self.entries]]
         return xxhash.xxh3_64_hexdigest(json.dumps(listing).encode())
 
     def contents(self) -> str:
         return self._digest
+
+    def has_contents(self, saved: str) -> bool:
+        return saved == self._digest or saved == self._digest_of(former_names(self.shards))
 
     def measure(self, sizes: Sequence[int]) -> int:
         return int(self.edges[-1])
@@ -125,13 +149,13 @@ class Blocks(Node):
         later = stages_after(self, root)
         for stage in itertools.takewhile(lambda stage: stage.defers, later):
             scatters = isinstance(stage, Shuffle) or (isinstance(stage, Part) and stage.seed is not None)
-            if scatters and len(self.parts) > WINDOWS_KEPT:
+            if scatters and len(self.shards) > WINDOWS_KEPT:
                 fix = "shuffle(window=4)" if isinstance(stage, Shuffle) else "split(..., shuffle=False)"
-                warn(f"After {stage.word}(), {self} may read a whole part for each sample. Use {fix}.")
+                warn(f"After {stage.word}(), {self} may read a whole shard file for each sample. Use {fix}.")
                 return
-        if 1 < ranks < len(self.parts) and all(stage.word != Stage.LANES for stage in later):
+        if 1 < ranks < len(self.shards) and all(stage.word != Stage.LANES for stage in later):
             warn(
-                f"Each of the {ranks} ranks reads all the parts of {self}. For each to read its share, put "
+                f"Each of the {ranks} ranks reads all the shard files of {self}. For each to read its share, put "
                 f"lanes({ranks * max(workers, 1)}, run=batch_size) before batch()."
             )
 
@@ -145,45 +169,63 @@ class Blocks(Node):
         for index in positions:
             number = run_at(self.edges, index)
             samples = self.load(evaluator, path, number)
-            try:
-                if isinstance(samples, Exception):
-                    raise samples.with_traceback(None) if self.skip_errors else samples
-                open_scope(key, index)  # a sequence may make its samples only now
-                value = samples[index - int(self.edges[number])]
-            except Exception as error:
-                self.fail(evaluator, number, index, error)
-                value = SKIPPED
+            value, problem = SKIPPED, samples if isinstance(samples, Exception) else None
+            if not isinstance(samples, Exception):
+                try:
+                    # A sequence may make its samples only now.
+                    open_scope(key, index)
+                    value = samples[index - int(self.edges[number])]
+                except Exception as error:
+                    problem = self.access.redacted(error, self.shards[number])
+            if problem is not None:
+                self.fail(evaluator, number, index, problem)
             yield key, index, snapshot(value) if self.copies else value
 
     def load(self, evaluator: Evaluator, path: StreamPath, number: int) -> Sequence[Any] | Exception:
-        """The samples of a part, or what went wrong. A bad part is not tried again for each of its samples."""
+        """The samples of a shard file, or what went wrong. A bad file is not tried again for each of its samples."""
+        kept, entry = WorkingSet.of(evaluator), self.entries[number]
+
+        def attempt(file: object) -> Sequence[Any]:
+            # Each attempt starts the file's streams again.
+            evaluator.scope_opener(self)(path.key() + tag(Step.PART), number)
+            return self._checked(file, entry)
 
         def read() -> Sequence[Any] | Exception:
-            evaluator.scope_opener(self)(path.key() + tag(Step.PART), number)
+            if not kept.has_window(self):
+                self.prefetch(evaluator, range(number + 1, min(number + 1 + FILES_AHEAD, len(self.shards))))
             try:
-                return self._checked(self.parts[number], self.entries[number])
+                return self.access.read(self.shards[number], entry.fingerprint, attempt)
             except FrameworkError:
-                raise  # no fault of the part's, and so never skipped
+                raise
             except Exception as error:
                 return error
 
-        return WorkingSet.of(evaluator).get(self, (path, number), read)
+        return kept.get(self, (path, number), read)
+
+    def prefetch(self, evaluator: Evaluator, numbers: Iterable[int]) -> None:
+        """Start to fetch these shard files into the cache, if there is one."""
+        for number in numbers:
+            if (entry := self.entries[number]).samples:
+                WorkingSet.of(evaluator).prefetcher.request(
+                    self.access, self.shards[number], entry.fingerprint
+                )
 
     def fail(self, evaluator: Evaluator, number: int, index: int, error: Exception) -> None:
-        """Raise, or report as skipped, a sample of part `number` that could not be read."""
-        part = without_query(str(self.parts[number]))
-        failure = SampleError(str(self), index, f"part {part!r}: {type(error).__name__}: {error}", self.word)
-        if not self.skip_errors:
+        """Raise, or report as skipped, a sample of shard file `number` that could not be read."""
+        reason = f"shard file {urls.public(self.shards[number])!r}: {faults.describe(error)}"
+        skippable = faults.blames_file(error)
+        failure = SampleError(str(self), index, reason, self.word if skippable else "")
+        if not (skippable and self.skip_errors):
             raise failure from error
         evaluator.skip(str(failure))
 
-    def _checked(self, part: object, entry: Entry) -> Sequence[Any]:
+    def _checked(self, file: object, entry: Entry) -> Sequence[Any]:
         read, change = functools.partial(_samples_of, self.read), None
         if entry.fingerprint is None:
-            samples = read(part)
+            samples = read(file)
         else:
-            samples, found = with_fingerprint(read, part)
-            change = found.change_since(entry.fingerprint) if found else "it is missing"
+            samples, found = with_fingerprint(read, file)
+            change = found.change_since(Fingerprint.parse(entry.fingerprint)) if found else "it is missing"
         if change:
             raise UsageError(
                 f"it has changed since it was indexed: {change}. Restore it, or delete the index to count again."

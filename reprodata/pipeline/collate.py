@@ -13,6 +13,9 @@ from reprodata.pipeline.copying import snapshot
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 _ndarray = np.ndarray
 _NUMBERS = (int, float, complex, np.number, np.bool_, np.datetime64)
+_MAY_HOLD_INTEGERS = (int, np.integer, list, tuple, np.ndarray)
+# float64 holds every integer up to this, and a little beyond.
+_EXACT_IN_FLOAT = 2**52
 
 
 def is_array(value: object) -> bool:
@@ -40,6 +43,45 @@ def _ragged(field: str, first: str, other: Any) -> NoReturn:
     )
 
 
+def exact_array(values: Any) -> NDArray[Any]:
+    """`np.asarray`, but no integer in a list becomes another number."""
+    array = np.asarray(values)
+    # numpy makes float64 of integers that lie on both sides of 2**63, and of uint64 beside any signed type.
+    if array.dtype.kind not in "fc" or not isinstance(values, list | tuple) or not values:
+        return array
+    if not any(issubclass(kind, _MAY_HOLD_INTEGERS) for kind in set(map(type, values))):
+        return array
+    # With a float among them the type is right, and numbers this small are exact.
+    if isinstance(values[0], float) and np.abs(array).max() <= _EXACT_IN_FLOAT:
+        return array
+    members = list(map(exact_array, values))
+    return np.array(members, _common_dtype(members))
+
+
+def _common_dtype(arrays: Sequence[NDArray[Any]]) -> np.dtype[Any]:
+    """numpy's common type of these arrays, unless that would round an integer."""
+    filled = [array for array in arrays if array.size] or arrays[:1]
+    common = np.result_type(*dict.fromkeys(array.dtype for array in filled))
+    integers = [array for array in filled if array.dtype.kind in "iu" and array.size]
+    if common.kind not in "fc" or not integers:
+        return common
+    if all(array.dtype.kind in "biu" for array in filled):
+        least, most = min(int(each.min()) for each in integers), max(int(each.max()) for each in integers)
+        if least < 0 and most >= 2**63:
+            raise UsageError(
+                f"no type of integer holds both {least} and {most}. Convert them to one type in map()."
+            )
+        return np.dtype(np.int64 if least < 0 else np.uint64)
+    for array in integers:
+        for value in array[(array > _EXACT_IN_FLOAT) | (array < -_EXACT_IN_FLOAT)].tolist():
+            if float(value) != value:
+                raise UsageError(
+                    f"the integer {value} is batched with floats, and would be rounded. Convert them to one type "
+                    "in map()."
+                )
+    return common
+
+
 class _Arrays:
     """A field of arrays of one shape. Its dtype widens as the rows need."""
 
@@ -53,12 +95,12 @@ class _Arrays:
 
     def put(self, row: int, value: Any) -> None:
         if type(value) is not _ndarray or value.shape != self.shape or value.dtype is not self.dtype:
-            if value is None or (array := np.asarray(value)).shape != self.shape:
+            if value is None or (array := exact_array(value)).shape != self.shape:
                 _ragged(self.field, f"shape {self.shape}", value)
             value = array
             if value.dtype != self.dtype:
                 self._flush()
-                if (wider := np.promote_types(self.dtype, value.dtype)) != self.dtype:
+                if (wider := self._widened(row, value)) != self.dtype:
                     narrow, self.out, self.dtype = self.out, np.empty(self.out.shape, wider), wider
                     self.out[:row] = narrow[:row]
         if self.pending is not None:
@@ -66,6 +108,12 @@ class _Arrays:
         else:
             value = snapshot(value) if self.dtype.hasobject else value
             self.out[row] = value if self.shape else value[()]
+
+    def _widened(self, row: int, value: NDArray[Any]) -> np.dtype[Any]:
+        wider = np.promote_types(self.dtype, value.dtype)
+        if wider.kind not in "fc" or not value.size:
+            return wider
+        return _common_dtype([self.out[:row], value])
 
     def _flush(self) -> None:
         if self.pending:
@@ -98,7 +146,7 @@ class _Values:
 
     def done(self, count: int) -> Any:
         numbers = all(issubclass(kind, (*_NUMBERS, np.void)) for kind in set(map(type, self.values)))
-        return np.array(self.values) if numbers else self.values
+        return exact_array(self.values) if numbers else self.values
 
 
 class _Fields:
@@ -168,15 +216,14 @@ def pad(samples: Sequence[Any], fill: object, field: str = "") -> Any:
     """Stack the samples, filling each array at its end up to the largest size on every axis."""
     first = samples[0]
     if is_sequence(first):
-        arrays = [np.asarray(sample) for sample in samples]
+        arrays = [exact_array(sample) for sample in samples]
         for array in arrays:
             if array.ndim != arrays[0].ndim:
                 raise UsageError(
                     f"sample{field} has shapes {arrays[0].shape} and {array.shape}. Reshape one."
                 )
-        dtypes = dict.fromkeys(array.dtype for array in arrays if array.size) or [arrays[0].dtype]
         shape = map(max, zip(*(array.shape for array in arrays), strict=True))
-        out = np.full((len(arrays), *shape), fill, np.result_type(*dtypes))
+        out = np.full((len(arrays), *shape), fill, _common_dtype(arrays))
         if out.dtype.kind in "biu" and np.full((), fill, out.dtype) != fill:
             raise UsageError(
                 f"sample{field} is {out.dtype}, which cannot hold {fill!r}. Choose another pad_value."

@@ -1,4 +1,4 @@
-"""Orders in which a worker needs only a few parts at a time, and each rank needs parts of its own.
+"""Orders in which a worker needs only a few shard files at a time, and each rank needs files of its own.
 
 Both stages only map positions to positions, so no sample's draws depend on them. docs/large-datasets.md gives their
 arithmetic, which is a stored format.
@@ -28,11 +28,11 @@ from reprodata.pipeline.working_set import WorkingSet
 from reprodata.seed import raw_bits, tag
 
 
-def part_edges(node: Node) -> Edges | None:
-    """Where each part's elements begin among `node`'s, or None unless they lie together, part after part."""
+def shard_edges(node: Node) -> Edges | None:
+    """Where each shard file's elements begin among `node`'s, or None unless they lie together, file after file."""
     if isinstance(node, Blocks):
         return node.edges
-    below = [edges for child in node.inputs if (edges := part_edges(child)) is not None]
+    below = [edges for child in node.inputs if (edges := shard_edges(child)) is not None]
     if not below or len(below) < len(node.inputs):
         return None
     match node:
@@ -50,27 +50,27 @@ def part_edges(node: Node) -> Edges | None:
     return None
 
 
-class _PartOrder(NamedTuple):
-    """The parts in the order of one pass, and their edges in that order."""
+class _FileOrder(NamedTuple):
+    """The shard files in the order of one pass, and their edges in that order."""
 
-    parts: NDArray[np.intp]
+    files: NDArray[np.intp]
     edges: Edges
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Window(Reorder):
-    """The parts in a random order, and then the elements of each `width` of them shuffled together."""
+    """The shard files in a random order, and then the elements of each `width` of them shuffled together."""
 
     width: int
     word = Stage.SHUFFLE
     keeps_order = False
 
     def __attrs_post_init__(self) -> None:
-        if part_edges(self.inputs[0]) is None:
+        if shard_edges(self.inputs[0]) is None:
             raise UsageError(
-                "shuffle(window=) needs the samples of rd.blocks() in the order of their parts. Put it before any "
+                "shuffle(window=) needs the samples of rd.blocks() in the order of their files. Put it before any "
                 "other shuffle, lanes, batch, repeat or mix, and pass shuffle=False to split(). For a source "
-                "that has no parts, use shuffle() or shuffle(buffer=)."
+                "that has no shard files, use shuffle() or shuffle(buffer=)."
             )
 
     def arguments(self) -> list[str]:
@@ -78,35 +78,61 @@ class Window(Reorder):
 
     @cached_property
     def edges(self) -> Edges:
-        """Those of the input's parts. An empty part takes no place in a window."""
-        edges = part_edges(self.inputs[0])
+        """The edges of the input's shard files. An empty file takes no place in a window."""
+        edges = shard_edges(self.inputs[0])
         assert edges is not None
         return np.unique(edges)
 
-    def _order(self, key: bytes) -> _PartOrder:
-        parts = np.argsort(raw_bits(key).random_raw(len(self.edges) - 1), kind="stable")
-        return _PartOrder(parts, edges_of(np.diff(self.edges)[parts]))
+    def _order(self, key: bytes) -> _FileOrder:
+        files = np.argsort(raw_bits(key).random_raw(len(self.edges) - 1), kind="stable")
+        return _FileOrder(files, edges_of(np.diff(self.edges)[files]))
+
+    @cached_property
+    def _sources(self) -> list[Blocks]:
+        return [node for node in self.inputs[0].walk() if isinstance(node, Blocks)]
+
+    @cached_property
+    def _has_cache(self) -> bool:
+        return any(source.access.cache for source in self._sources)
+
+    @cached_property
+    def _numbers(self) -> NDArray[np.intp]:
+        """For each file that has a place in a window, its number among the files of all sources."""
+        edges = shard_edges(self.inputs[0])
+        assert edges is not None
+        return np.flatnonzero(np.diff(edges))
+
+    def _prefetch(self, evaluator: Evaluator, key: bytes, files: NDArray[np.intp], window: int) -> None:
+        """When a worker enters a window, start to fetch that window's shard files and the next one's."""
+        if not WorkingSet.of(evaluator).enters_window(self, (key, window)):
+            return
+        firsts = edges_of([len(source.shards) for source in self._sources])
+        for number in self._numbers[files[window * self.width : (window + 2) * self.width]].tolist():
+            source = run_at(firsts, number)
+            self._sources[source].prefetch(evaluator, [number - int(firsts[source])])
 
     def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
         key, kept = path.key() + self.label, WorkingSet.of(evaluator)
         kept.note_window(self, self.width)
-        parts, edges = kept.get(self, key, lambda: self._order(key))
+        files, edges = kept.get(self, key, lambda: self._order(key))
         scattered: list[int] = []
         for window, same in itertools.groupby(
             positions, lambda position: run_at(edges, position) // self.width
         ):
-            start, end = (int(edges[min(each * self.width, len(parts))]) for each in (window, window + 1))
+            if evaluator.named_samples is None and self._has_cache:
+                self._prefetch(evaluator, key, files, window)
+            start, end = (int(edges[min(each * self.width, len(files))]) for each in (window, window + 1))
             inside = permute(key + tag(Step.WINDOW, window), end - start, [each - start for each in same])
             scattered += [start + each for each in inside]
         ranks = edges.searchsorted(scattered, "right") - 1
-        return (self.edges[parts[ranks]] - edges[ranks] + scattered).tolist()  # type: ignore[no-any-return]
+        return (self.edges[files[ranks]] - edges[ranks] + scattered).tolist()  # type: ignore[no-any-return]
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Lanes(Reorder):
     """The input cut into `count` stretches, which take turns to give `run` elements.
 
-    What does not fill a round of turns lengthens the first lanes. If it came last, every rank would read its parts.
+    What does not fill a round of turns lengthens the first lanes. If it came last, every rank would read its files.
     """
 
     count: int
@@ -132,7 +158,7 @@ class Lanes(Reorder):
             for fix in itertools.islice(self._fixes(root, ranks, workers), 1):
                 warn(
                     f"{self} does not give each of {ranks} ranks with workers={workers} lanes of its own, so "
-                    f"parts are read several times. The data is the same. {fix}"
+                    f"shard files are read several times. The data is the same. {fix}"
                 )
 
     def _fixes(self, root: Node, ranks: int, workers: int) -> Iterator[str]:
@@ -144,7 +170,7 @@ class Lanes(Reorder):
             elif isinstance(stage, Repeat) and not batched and (size_of(self) or 0) % self.run:
                 yield "Put repeat() after batch(), so that each pass begins with a batch."
             elif not isinstance(stage, Map | Take | Repeat):
-                yield f"Put {stage.word}() before lanes(), or do its work in the function that reads a part."
+                yield f"Put {stage.word}() before lanes(), or do its work in the function that reads a shard file."
         if batch_size % self.run or self.count * self.run % (batch_size * readers):
             yield (
                 "The batch size has to be a multiple of run, and count * run a multiple of the batch size times "

@@ -187,8 +187,12 @@ class Node:
         return None
 
     def contents(self) -> str | None:
-        """For a source of files or parts: a digest of which they are. A position means nothing with others."""
+        """For a source of files or shard files: a digest of which they are. A position means nothing with others."""
         return None
+
+    def has_contents(self, saved: str) -> bool:
+        """Return True unless the `contents` that a state holds are of other files than this source has."""
+        return self.contents() in (None, saved)
 
     def review(self, root: Node, ranks: int, workers: int) -> None:
         """Called in the consumer when an epoch of `root` begins, to warn of a way of reading that suits it badly."""

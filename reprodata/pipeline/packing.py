@@ -16,12 +16,35 @@ from numpy.typing import NDArray
 from reprodata.errors import UsageError
 from reprodata.keys import Stage
 from reprodata.pipeline.blocks import Blocks, Edges, edges_of, run_at
+from reprodata.pipeline.collate import exact_array
 from reprodata.pipeline.node import READY, SKIPPED, Element, Evaluator, Job, Node, StreamPath, size_of
 from reprodata.pipeline.sources import Indexed
 from reprodata.pipeline.working_set import WorkingSet
+from reprodata.shards import urls
 
-CHUNK = 1024  # documents, where they do not lie in parts
+# Documents in a chunk, where they do not lie in shard files.
+CHUNK = 1024
 Lengths = NDArray[np.integer[Any]]
+
+
+def _as_tokens(document: Any) -> NDArray[np.integer[Any]]:
+    tokens = exact_array(document)
+    if tokens.ndim != 1 or tokens.dtype.kind not in "iu":
+        raise TypeError(
+            f"a document has to be a list or 1-D array of integers, not {tokens.ndim}-D {tokens.dtype}. "
+            "Tokenize it first."
+        )
+    if tokens.dtype == np.uint64 and tokens.max() > np.iinfo(np.int64).max:
+        raise UsageError(
+            f"a row is int64, which cannot hold the token {tokens.max()}. Number the tokens anew."
+        )
+    return tokens
+
+
+def _compact(document: Any) -> NDArray[np.integer[Any]]:
+    """A copy of a document's tokens, in the smallest type that holds them."""
+    tokens = _as_tokens(document)
+    return tokens.astype(np.min_scalar_type(tokens.max()) if tokens.min() >= 0 else tokens.dtype)
 
 
 class _Row:
@@ -32,12 +55,7 @@ class _Row:
         self.pieces = 0
 
     def put(self, start: int, piece: Any) -> None:
-        tokens = np.asarray(piece)
-        if tokens.ndim != 1 or tokens.dtype.kind not in "iu":
-            raise TypeError(
-                f"a document has to be a list or 1-D array of integers, not {tokens.ndim}-D {tokens.dtype}. "
-                "Tokenize it first."
-            )
+        tokens = _as_tokens(piece)
         self.pieces += 1
         self.tokens[start : start + len(tokens)] = tokens
         self.segments[start : start + len(tokens)] = self.pieces
@@ -99,6 +117,7 @@ class Packing(Node):
 class _Span(NamedTuple):
     """Where a document's tokens lie among all tokens."""
 
+    chunk: int
     document: int
     start: int
     end: int
@@ -112,11 +131,13 @@ def _runs_within(edges: Edges, start: int, end: int) -> range:
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Pack(Packing):
-    """The same rows, by position. With no `lengths`, the input is Blocks and each part is asked for its own."""
+    """The same rows, by position. With no `lengths`, the input is Blocks and each shard file is asked for its own."""
 
     chunks: Edges  # in documents
     tokens: Edges  # the same edges, in tokens
     lengths: Lengths | None
+    # Whether each chunk is a shard file.
+    in_shards: bool
     indexed = True
     defers = True
 
@@ -142,8 +163,13 @@ class Pack(Packing):
     def _row(self, evaluator: Evaluator, path: StreamPath, position: int) -> _Row:
         row, start = _Row(self.length), position * self.length
         spans = list(self._spans(evaluator, path, start))
-        documents = evaluator.fetch(self.inputs[0], path, [span.document for span in spans])
-        for span, (_, index, document) in zip(spans, documents, strict=True):
+        stores = [self._store_for(evaluator, path, span) for span in spans]
+        wanted = [
+            span.document for span, store in zip(spans, stores, strict=True) if span.document not in store
+        ]
+        fetched = evaluator.fetch(self.inputs[0], path, wanted) if wanted else iter(())
+        for span, store in zip(spans, stores, strict=True):
+            index, document = store.get(span.document) or next(fetched)[1:]
             if document is SKIPPED:
                 continue
             try:
@@ -152,12 +178,28 @@ class Pack(Packing):
                         f"it has {size} tokens, and its length was given as {span.end - span.start}. Pass the "
                         "lengths of the documents as they reach pack()."
                     )
+                if size > self.length and span.document not in store and self._is_worth_keeping(document):
+                    store[span.document] = index, _compact(document)
                 if size:
                     first = max(start - span.start, 0)
                     row.put(span.start + first - start, document[first : start + self.length - span.start])
             except Exception as error:
                 raise self.failure(index, error) from error
         return row
+
+    def _is_worth_keeping(self, document: Any) -> bool:
+        """Return False for a document that lies in memory anyway. Any other would be made again for each row."""
+        source = self.inputs[0]
+        if isinstance(document, np.ndarray):
+            return document.flags.owndata and (source.owns_memory or bool(source.inputs))
+        return not isinstance(source, _Uncopied)
+
+    def _store_for(self, evaluator: Evaluator, path: StreamPath, span: _Span) -> dict[int, tuple[int, Any]]:
+        """Where this worker keeps a long document's index and tokens, for as long as it keeps its shard file."""
+        if span.end - span.start <= self.length:
+            return {}
+        owner = span.chunk if self.in_shards else span.document
+        return WorkingSet.of(evaluator).get(self, (path, owner), dict, shelf="documents")
 
     def _spans(self, evaluator: Evaluator, path: StreamPath, start: int) -> Iterator[_Span]:
         """The documents of the row that begins at token `start`."""
@@ -166,10 +208,12 @@ class Pack(Packing):
         for chunk in _runs_within(self.tokens, start, end):
             if (offsets := self._offsets(evaluator, path, chunk)) is not None:
                 for each in _runs_within(offsets, start, end):
-                    yield _Span(int(self.chunks[chunk]) + each, int(offsets[each]), int(offsets[each + 1]))
+                    yield _Span(
+                        chunk, int(self.chunks[chunk]) + each, int(offsets[each]), int(offsets[each + 1])
+                    )
 
     def _offsets(self, evaluator: Evaluator, path: StreamPath, chunk: int) -> Edges | None:
-        """The edges of a chunk's documents among all tokens. None for a part that is skipped."""
+        """The edges of a chunk's documents among all tokens. None for a shard file that is skipped."""
         first, source = int(self.chunks[chunk]), self.inputs[0]
         if self.lengths is not None:
             return edges_of(self.lengths[first : self.chunks[chunk + 1]]) + int(self.tokens[chunk])
@@ -183,7 +227,9 @@ class Pack(Packing):
             offsets = edges_of([len(document) for document in documents]) + int(self.tokens[chunk])
             if offsets[-1] != self.tokens[chunk + 1]:
                 problem = "it has other tokens than were indexed. Delete the index to count again."
-                raise self.failure(first, UsageError(f"part {str(source.parts[chunk])!r}: {problem}"))
+                raise self.failure(
+                    first, UsageError(f"shard file {urls.public(source.shards[chunk])!r}: {problem}")
+                )
             return offsets
 
         return WorkingSet.of(evaluator).get(self, (path, chunk), measure)
@@ -195,20 +241,25 @@ class _Uncopied(Indexed):
     stores_rows = False
 
 
-def pack(documents: Node, length: int, lengths: object, parts: Edges | None) -> Packing:
-    """The node that packs `documents`, indexed if it can be. `parts` are their edges, if they lie in parts."""
+def pack(documents: Node, length: int, lengths: object, shards: Edges | None) -> Packing:
+    """The node that packs `documents`, indexed if it can be. `shards` are the edges of their shard files, if any."""
     if lengths is not None:
         if not documents.indexed or not all(node.keeps_order for node in documents.walk()):
             raise UsageError(
                 "lengths= needs documents that can be indexed, in a fixed order. Shuffle the rows that pack() "
                 "gives, or leave lengths out."
             )
-        return _measured(documents, length, np.asarray(lengths), parts)
+        return _measured(documents, length, np.asarray(lengths), shards)
     if isinstance(documents, Blocks):
         tokens = [entry.tokens for entry in documents.entries if entry.tokens is not None]
         if len(tokens) == len(documents.entries):
             return Pack(
-                (attrs.evolve(documents, copies=False),), length, documents.edges, edges_of(tokens), None
+                (attrs.evolve(documents, copies=False),),
+                length,
+                documents.edges,
+                edges_of(tokens),
+                None,
+                True,
             )
     if type(documents) is Indexed and isinstance(documents.source, list | tuple | np.ndarray):
         try:
@@ -219,14 +270,14 @@ def pack(documents: Node, length: int, lengths: object, parts: Edges | None) -> 
     return Packing((documents,), length)
 
 
-def _measured(documents: Node, length: int, lengths: NDArray[Any], parts: Edges | None) -> Pack:
+def _measured(documents: Node, length: int, lengths: NDArray[Any], shards: Edges | None) -> Pack:
     if lengths.ndim != 1 or (lengths.size and (lengths.dtype.kind not in "iu" or lengths.min() < 0)):
         raise UsageError("lengths must be a list or 1-D array with each document's number of tokens.")
     count = len(lengths)
-    chunks = np.append(np.arange(0, count, CHUNK), count) if parts is None else np.minimum(parts, count)
+    chunks = np.append(np.arange(0, count, CHUNK), count) if shards is None else np.minimum(shards, count)
     chunks[-1] = count
     # Chunk by chunk, since `lengths` may be a memmap that is larger than memory.
     sums = [int(lengths[start:end].sum(dtype=np.int64)) for start, end in itertools.pairwise(chunks)]
-    node = Pack((documents,), length, chunks, edges_of(sums), lengths)
+    node = Pack((documents,), length, chunks, edges_of(sums), lengths, shards is not None)
     size_of(node)  # refuses another number of lengths now
     return node

@@ -1,4 +1,4 @@
-"""What one worker keeps between jobs: the few parts that it is using, and what it has worked out about them.
+"""What one worker keeps between jobs: the few shard files that it is using, and what it has worked out about them.
 
 A source cannot see the stages above it, and a worker is not told which lanes are its own. So those stages report
 here what passes through them, and the room grows to fit: two windows for each lane that the worker has been asked
@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 from reprodata.pipeline.node import Evaluator, Node, StreamPath
+from reprodata.shards.access import Prefetcher
 
 T = TypeVar("T")
 WINDOWS_KEPT = 2
@@ -22,11 +23,13 @@ class WorkingSet:
     def __init__(self) -> None:
         self._lanes: dict[Node, tuple[StreamPath, set[int]]] = {}
         self._windows: defaultdict[Node, dict[Node, int]] = defaultdict(dict)
-        self._kept: defaultdict[Node, OrderedDict[Hashable, Any]] = defaultdict(OrderedDict)
+        self._kept: defaultdict[tuple[Node, str], OrderedDict[Hashable, Any]] = defaultdict(OrderedDict)
+        self._entered: set[Hashable] = set()
+        self.prefetcher = Prefetcher()
 
     @classmethod
     def of(cls, evaluator: Evaluator) -> "WorkingSet":
-        """That of this worker and epoch."""
+        """The working set of this worker and epoch."""
         if cls not in evaluator.memo:
             evaluator.memo[cls] = cls()
         return evaluator.memo[cls]  # type: ignore[no-any-return]
@@ -37,14 +40,24 @@ class WorkingSet:
             self._lanes[stage] = path, set()
         self._lanes[stage][1].update(lanes)
 
-    def note_window(self, stage: Node, parts: int) -> None:
-        """The nodes beneath `stage` are asked for the samples of this many parts at once."""
+    def note_window(self, stage: Node, width: int) -> None:
+        """The nodes beneath `stage` are asked for the samples of this many shard files at once."""
         for node in stage.inputs[0].walk():
-            self._windows[node][stage] = parts
+            self._windows[node][stage] = width
 
-    def get(self, node: Node, key: Hashable, make: Callable[[], T]) -> T:
-        """What `node` keeps under `key`, made now if it is not there."""
-        kept = self._kept[node]
+    def enters_window(self, stage: Node, window: Hashable) -> bool:
+        """Return True the first time that this worker is asked for a sample of this window of `stage`."""
+        is_new = (stage, window) not in self._entered
+        self._entered.add((stage, window))
+        return is_new
+
+    def has_window(self, node: Node) -> bool:
+        """Return True if a stage above `node` chooses the order of its shard files."""
+        return bool(self._windows[node])
+
+    def get(self, node: Node, key: Hashable, make: Callable[[], T], shelf: str = "") -> T:
+        """What `node` keeps under `key`, made now if it is not there. Each `shelf` has room of its own."""
+        kept = self._kept[node, shelf]
         if key in kept:
             kept.move_to_end(key)
         else:

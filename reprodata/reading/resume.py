@@ -26,7 +26,7 @@ def translate(saved: Fingerprint, position: Position, ours: Fingerprint, root: N
     if not position.batches:  # between epochs there is nothing to lose
         return Start(position)
     _require_same("dataset length", saved.lengths, ours.lengths)
-    _require_same_files(saved, ours)
+    _require_same_files(saved, root)
     _require_same_samplers(saved, ours)
     # Where passes are counted as epochs, another count gives every later epoch other data.
     renumbered = position.epoch and any(isinstance(node, Repeat) and node.as_epochs for node in counts)
@@ -60,8 +60,9 @@ def _require_same_logical_workers(then: int | None, now: int | None, position: P
     )
 
 
-def _require_same_files(saved: Fingerprint, ours: Fingerprint) -> None:
-    if any(then and now and then != now for then, now in zip(saved.contents, ours.contents, strict=False)):
+def _require_same_files(saved: Fingerprint, root: Node) -> None:
+    sources = (node for node in root.walk() if not node.inputs)
+    if any(then and not node.has_contents(then) for then, node in zip(saved.contents, sources, strict=False)):
         raise StateError(
             "The state is from another list of files or parts: one has been added, removed, renamed or moved in "
             "the list, so some would be read twice and some never. Restore it, or start an epoch with set_epoch()."

@@ -1,87 +1,117 @@
-"""Tell whether a part is still the file that was indexed, without fetching it a second time.
+"""Tell whether a shard file is still the one that was indexed, without fetching it a second time.
 
 Only the bytes count, so a copy on another disk or in a bucket has the same fingerprint. The built-in readers get
 their bytes from `fetch`, which notes the fingerprint for whoever called them, even through a user's function. The
 notes lie in a context variable, so each thread has its own.
 """
 
+import contextlib
+import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 import xxhash
 
-from reprodata.shards import storage
-from reprodata.shards.storage import Location
+from reprodata.shards import remote, storage
+from reprodata.shards.urls import Location, is_url
 
 T = TypeVar("T")
-TAIL = 1 << 16  # bytes; a stored format
+# In bytes. It is part of the index's format.
+TAIL = 1 << 16
 
 
 class Fingerprint(NamedTuple):
-    """A file's size, and the XXH3-64 digests of its tail and of all of it."""
+    """A file's size, and the XXH3-64 digests of its tail and of all of it. `whole` is empty if it was not read."""
 
     size: int
     tail: str
-    whole: str  # empty where only the tail was read
+    whole: str
 
     @classmethod
     def of_tail(cls, tail: storage.Tail) -> "Fingerprint":
-        """That of a file of which at least the last TAIL bytes were read."""
+        """The fingerprint of a file of which at least the last TAIL bytes were read."""
         return cls(tail.size, xxhash.xxh3_64_hexdigest(tail.data[-TAIL:]), "")
+
+    @classmethod
+    def parse(cls, text: str) -> "Fingerprint":
+        """The fingerprint that an index holds as this text."""
+        size, tail, whole = text.split(":")
+        return cls(int(size), tail, whole)
 
     def __str__(self) -> str:
         """As an index holds it. A million strings load much faster than a million tuples."""
         return f"{self.size}:{self.tail}:{self.whole}"
 
-    def change_since(self, indexed: str) -> str | None:
-        """How the file differs from the one whose fingerprint is in the index, if it does."""
-        size, tail, whole = indexed.split(":")
-        if self.size != int(size):
-            return f"it has {self.size} bytes, and had {size}"
-        if self.tail != tail or (self.whole and whole and self.whole != whole):
-            return "it has other bytes"
+    def change_since(self, indexed: "Fingerprint") -> str | None:
+        """How the file differs from the one that was indexed, or None if it does not."""
+        if self.size != indexed.size:
+            return f"it has {self.size} bytes, and had {indexed.size}"
+        if self.tail != indexed.tail or (self.whole and indexed.whole and self.whole != indexed.whole):
+            return f"it has other bytes, with the digest {self.whole or self.tail}"
         return None
+
+
+class Fetch(io.RawIOBase):
+    """A shard file's bytes from start to end, which are digested as they pass. `size` is None if it is unknown."""
+
+    def __init__(self, location: Location) -> None:
+        self.source, self.size = storage.open_stream(location)
+        self._digest, self._count, self._tail = xxhash.xxh3_64(), 0, b""
+
+    def readable(self) -> bool:
+        """Return True."""
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        """Fill the start of `buffer`, and return how many bytes that took. 0 is the end of the file."""
+        data = memoryview(buffer)[: self.source.readinto(buffer)]
+        self._digest.update(data)
+        self._count += len(data)
+        self._tail = (self._tail + data[-TAIL:])[-TAIL:]
+        return len(data)
+
+    def finish(self) -> Fingerprint:
+        """Read whatever is left, and return the fingerprint of the whole file."""
+        buffer = bytearray(TAIL if self._count == self.size else storage.CHUNK)
+        while self.readinto(buffer):
+            pass
+        return Fingerprint(self._count, xxhash.xxh3_64_hexdigest(self._tail), self._digest.hexdigest())
 
 
 _fetched: ContextVar[dict[str, Fingerprint]] = ContextVar("reprodata.fetched")
 
 
-def fetch(location: Location) -> bytes:
-    """The bytes of a part."""
-    data = storage.read_bytes(location)
-    if (notes := _fetched.get(None)) is not None:
-        of_tail = Fingerprint.of_tail(storage.Tail(len(data), data))
-        notes[os.fspath(location)] = of_tail._replace(whole=xxhash.xxh3_64_hexdigest(data))
-    return data
+@contextlib.contextmanager
+def fetch(location: Location) -> Iterator[Fetch]:
+    """Open a shard file, and note its fingerprint when the block ends."""
+    stream = Fetch(location)
+    with stream.source:
+        yield stream
+        _fetched.get({})[os.fspath(location)] = stream.finish()
 
 
-def with_fingerprint(read: Callable[[Any], T], part: object) -> tuple[T, Fingerprint | None]:
-    """`read(part)`, and the part's fingerprint. A folder, or a name that only `read` understands, has none."""
+def with_fingerprint(read: Callable[[Any], T], shard: object) -> tuple[T, Fingerprint | None]:
+    """`read(shard)`, and the file's fingerprint. A folder, or a name that only `read` understands, has none."""
     notes: dict[str, Fingerprint] = {}
     token = _fetched.set(notes)
     try:
-        result = read(part)
+        result = read(shard)
     finally:
         _fetched.reset(token)
-    if not isinstance(part, str | os.PathLike):
+    if not isinstance(shard, str | os.PathLike):
         return result, None
-    return result, notes.get(os.fspath(part)) or _look_at(part)
+    return result, notes.get(os.fspath(shard)) or _look_at(shard)
 
 
 def _look_at(location: Location) -> Fingerprint | None:
-    """The fingerprint of a part that the user's own code has just read."""
-    try:
-        if not storage.is_file(location):
-            return None
-    except ValueError:  # a protocol of the user's own
-        return None
-    fingerprint = Fingerprint.of_tail(storage.read_tail(location, TAIL))
-    if storage.is_url(location):
-        return fingerprint
-    whole = xxhash.xxh3_64()
-    with open(location, "rb") as file:  # from the system's cache
-        while chunk := file.read(1 << 20):
-            whole.update(chunk)
-    return fingerprint._replace(whole=whole.hexdigest())
+    """The fingerprint of a shard file that the user's own code has just read."""
+    if is_url(location):
+        if remote.knows_protocol(os.fspath(location)) and storage.is_file(location):
+            return Fingerprint.of_tail(storage.read_tail(location, TAIL))
+    elif storage.is_file(location):
+        # The system's cache still has it.
+        with fetch(location) as stream:
+            return stream.finish()
+    return None

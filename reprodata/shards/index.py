@@ -1,9 +1,10 @@
-"""The index of a list of parts: a stored format, described in docs/large-datasets.md.
+"""The index of a list of shard files: a stored format, described in docs/large-datasets.md.
 
 Ranks start together. Whoever finds the index lacking takes a lock and looks again, so one rank counts and the others
 read what it wrote. Safety does not rest on the lock: the file is replaced whole, and every rank would write the same.
 """
 
+import collections
 import contextlib
 import json
 import os
@@ -12,15 +13,15 @@ from typing import Any, Final, NamedTuple
 
 import xxhash
 
-from reprodata.errors import ReprodataError, UsageError
-from reprodata.shards import storage
-from reprodata.shards.storage import Location
+from reprodata.errors import UsageError
+from reprodata.shards import storage, urls
+from reprodata.shards.urls import Location
 
 FORMAT = 1
 
 
 class Field:
-    """The words of an index file."""
+    """The keys of an index file."""
 
     FORMAT: Final = "reprodata_index"
     CHECKSUM: Final = "checksum"
@@ -28,50 +29,87 @@ class Field:
 
 
 class Entry(NamedTuple):
-    """What is known of one part without reading it."""
+    """What is known of one shard file without reading it."""
 
     samples: int
-    tokens: int | None = None  # the sum of the samples' lengths, if each is a list or 1-D array
+    # The sum of the samples' lengths, if each is a list or 1-D array.
+    tokens: int | None = None
     fingerprint: str | None = None
 
 
 Count = Callable[[Sequence[Any]], list[Entry]]
 
 
-def split_names(parts: Sequence[object]) -> tuple[str, list[str]]:
-    """The folder that all the parts lie in, and their names below it. The names survive a move of the folder."""
-    texts = [storage.without_query(str(part)).replace(os.sep, "/") for part in parts]
-    shared = os.path.commonprefix(texts)  # noqa: RUF071 (commonpath would fold the slashes of a URL)
+def split_names(shards: Sequence[object]) -> tuple[str, list[str]]:
+    """The folder that all the files lie in, and their names below it.
+
+    The names survive a move of the folder, and hold no secret. URLs that differ only in their query, as in
+    `download?id=7`, are told apart by a digest of it.
+    """
+    folder, names = _below_common_folder(list(map(urls.public, shards)))
+    if len(set(names)) < len(names):
+        identities = [urls.identity(str(shard)) for shard in shards]
+        meanings = collections.Counter(name for name, _ in set(zip(names, identities, strict=True)))
+        names = [
+            f"{name}#{identity}" if meanings[name] > 1 else name
+            for name, identity in zip(names, identities, strict=True)
+        ]
+    return folder, names
+
+
+def former_names(shards: Sequence[object]) -> list[str]:
+    """The names as release 0.2.0 stored them in indexes and states. It took only the query off a web address."""
+    texts = (text.partition("?")[0] if urls.is_web(text) else text for text in map(str, shards))
+    return _below_common_folder(list(texts))[1]
+
+
+def _below_common_folder(paths: list[str]) -> tuple[str, list[str]]:
+    texts = [path.replace(os.sep, "/") for path in paths]
+    # commonpath would fold the slashes of a URL.
+    shared = os.path.commonprefix(texts)  # noqa: RUF071
     folder = shared[: shared.rfind("/") + 1]
     return folder, [text[len(folder) :] for text in texts]
 
 
 def entries_of(
-    index: Location, parts: Sequence[Any], count: Count, *, keep_missing: bool
+    index: Location, shards: Sequence[Any], count: Count, *, keep_missing: bool
 ) -> tuple[Sequence[Any], list[Entry]]:
-    """The parts and the entry of each. Those that the index lacks are counted, and added to it.
+    """The shard files and the entry of each. Those that the index lacks are counted, and added to it.
 
-    With `keep_missing`, a part that has vanished, and so no longer matches a pattern, keeps its place in the list.
+    With `keep_missing`, a file that has vanished, and so no longer matches a pattern, keeps its place in the list.
     """
-    stored = _load(index)
-    folder, names = split_names(parts)
+    folder, names = split_names(shards)
+
+    def load() -> dict[str, Entry]:
+        stored = _load(index)
+        if stored.keys() <= set(names):
+            return stored
+        renamed = dict(zip(former_names(shards), names, strict=True))
+        return {renamed.get(name, name): entry for name, entry in stored.items()}
+
+    def location_of(name: str) -> str:
+        """Where a file that is not among `shards` would lie. It takes the login and query of the first that is."""
+        address, query = urls.split_query(str(shards[0]))
+        return address.removesuffix(names[0]) + name + query if address.endswith(names[0]) else folder + name
+
+    stored = load()
     if gone := stored.keys() - names:
-        name = min(gone)
-        missing = stored.keys() >= set(names) and not any(storage.is_file(folder + each) for each in gone)
+        missing = stored.keys() >= set(names) and not any(storage.is_file(location_of(name)) for name in gone)
         if not (missing and keep_missing):
+            name = urls.public(folder + min(gone)).removeprefix(folder)
             raise UsageError(
-                f"The index {str(index)!r} lists {name!r}, which is not among these parts. Restore that part, "
-                "or delete the index to count again. Each list of parts needs an index of its own."
+                f"The index {urls.public(index)!r} lists {name!r}, which is not among these shard files. Restore "
+                "that file, or delete the index to count again. Each list of files needs an index of its own."
             )
-        given = dict(zip(names, parts, strict=True))
-        return [given.get(name, folder + name) for name in stored], list(stored.values())
+        given = dict(zip(names, shards, strict=True))
+        return [given[name] if name in given else location_of(name) for name in stored], list(stored.values())
     if stored.keys() != set(names):
         with _writing(index):
-            stored = _load(index)
-            if new := {name: part for name, part in zip(names, parts, strict=True) if name not in stored}:
+            stored = load()
+            if new := {name: shard for name, shard in zip(names, shards, strict=True) if name not in stored}:
                 stored |= zip(new, count(list(new.values())), strict=True)
                 storage.write_whole(index, _dump({name: stored[name] for name in names}))
-    return parts, [stored[name] for name in names]
+    return shards, [stored[name] for name in names]
 
 
 @contextlib.contextmanager
@@ -79,11 +117,9 @@ def _writing(index: Location) -> Iterator[None]:
     try:
         with storage.only_writer(index):
             yield
-    except ReprodataError:
-        raise  # from counting
-    except Exception as error:  # each of fsspec's stores has errors of its own
+    except OSError as error:
         raise UsageError(
-            f"The index {str(index)!r} cannot be written ({error}). Pass as index= a file that you may write."
+            f"The index {urls.public(index)!r} cannot be written ({error}). Pass as index= a file that you may write."
         ) from error
 
 
@@ -119,4 +155,4 @@ def _load(index: Location) -> dict[str, Entry]:
             f"is damaged, or is another file ({type(error).__name__}: {error}). Delete it, and it is built again; "
             "or pass another name as index=."
         )
-    raise UsageError(f"The index {str(index)!r} {problem}")
+    raise UsageError(f"The index {urls.public(index)!r} {problem}")

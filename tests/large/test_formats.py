@@ -15,7 +15,7 @@ from tests.large.shards import served, tar_bytes, write_jsonl, write_parquet
 from tests.support import installed, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
-ROWS = [{"n": number, "text": f"línea {number}\u2028", "ids": [number] * number} for number in range(5)]
+ROWS = [{"n": number, "text": f"línea {number}\u2028", "words": ["a"] * number} for number in range(5)]
 LINES = [json.dumps(row, ensure_ascii=False).encode() for row in ROWS]
 
 
@@ -93,7 +93,7 @@ def test_parquet_gives_its_rows_and_the_columns_asked_for(tmp_path):
     ]
     assert list(rd.blocks(parts, rd.read_parquet).reader(seed=0, workers=2)) == ROWS
     assert rd.read_parquet(parts[0], ["n"])[-2:] == [{"n": 3}, {"n": 4}]
-    with pytest.raises(rd.UsageError, match="'n', 'text', 'ids'"):
+    with pytest.raises(rd.UsageError, match="'n', 'text', 'words'"):
         rd.read_parquet(parts[0], ["label"])
     data = rd.blocks(parts, rd.read_parquet)
     write_parquet(parts[0], ROWS[::-1], row_group_size=2)
@@ -162,7 +162,7 @@ def test_a_bad_part_on_a_web_server_is_named_whoever_reads_it(tmp_path):
         for spoil in (lambda: parts[1].write_text("6\n5\n4\n3\n"), parts[1].unlink):
             spoil()
             for source in sources:
-                with pytest.raises(rd.SampleError, match=rf"part '{address}/001\.jsonl'"):
+                with pytest.raises(rd.SampleError, match=rf"shard file '{address}/001\.jsonl'"):
                     list(source.reader(seed=0))
 
 

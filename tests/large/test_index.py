@@ -92,7 +92,7 @@ def test_progress_shows_on_a_terminal_and_nowhere_else(capfd):
         [sys.executable, "-c", code], stderr=theirs, check=True, env=os.environ | {"TERM": "xterm"}
     )
     os.close(theirs)
-    assert b"Indexing parts" in os.read(ours, 10_000)
+    assert b"Indexing shard files" in os.read(ours, 10_000)
     os.close(ours)
     rd.blocks(range(3), range)
     assert capfd.readouterr() == ("", "")

@@ -131,7 +131,7 @@ def test_lanes_that_do_not_fit_give_the_same_data_and_name_the_fix(finish, worke
     "scatter", [rd.Pipeline.shuffle, lambda data: data.shuffle(20), lambda data: data.split([0.5, 0.5])[0]]
 )
 def test_an_order_that_would_read_a_part_for_each_sample_warns(scatter):
-    with pytest.warns(rd.ReproducibilityWarning, match="whole part for each sample"):
+    with pytest.warns(rd.ReproducibilityWarning, match="whole shard file for each sample"):
         flat(scatter(Numbers([5] * 9).blocks()).reader(seed=0))
 
 
@@ -197,7 +197,7 @@ def test_ten_billion_samples_start_at_once_at_any_step():
 @pytest.mark.parametrize(
     ("build", "fix"),
     [
-        (lambda data: rd.Pipeline(range(9)).shuffle(window=2), "no parts, use shuffle"),
+        (lambda data: rd.Pipeline(range(9)).shuffle(window=2), "no shard files, use shuffle"),
         (lambda data: data.batch(2).shuffle(window=2), "before any other"),
         (lambda data: data.shuffle(window=2).split([0.5, 0.5]), "shuffle=False"),
         (lambda data: data.shuffle(4, window=2), "not both"),
