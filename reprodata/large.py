@@ -186,12 +186,13 @@ def _count(access: Access, read: Read, shards: Sequence[Any]) -> list[Entry]:
 
 def _with_progress(entries: Iterable[Entry], total: int) -> Iterable[Entry]:
     if not (sys.stderr and sys.stderr.isatty()):
-        return entries
-    from rich import console, progress
+        yield from entries
+        return
+    # Importing rich would draw from the program's `random`, and only on a terminal.
+    import click
 
-    # With no thread to refresh it, as the workers are forked while it shows.
-    terminal = console.Console(stderr=True)
-    return progress.track(entries, "Indexing shard files", total, auto_refresh=False, console=terminal)
+    with click.progressbar(entries, total, "Indexing shard files", file=sys.stderr) as bar:
+        yield from bar
 
 
 def pack(documents: object, length: int, *, lengths: Sequence[int] | None = None) -> Pipeline:

@@ -86,7 +86,10 @@ def test_a_write_that_fails_leaves_the_old_index(parts, index, monkeypatch):
 
 
 def test_progress_shows_on_a_terminal_and_nowhere_else(capfd):
-    code = "import reprodata as rd; rd.blocks(range(3), range)"
+    code = (
+        "import random, reprodata as rd; random.seed(0); rd.blocks(range(3), range);"
+        "assert random.random() == random.Random(0).random()"
+    )
     ours, theirs = pty.openpty()
     subprocess.run(
         [sys.executable, "-c", code], stderr=theirs, check=True, env=os.environ | {"TERM": "xterm"}
