@@ -26,12 +26,33 @@ from reprodata.pipeline.copying import IMMUTABLE, Memo, is_record, is_subclass, 
 # 1,000 entries of a dict or 20,000 items of a list are large.
 LARGE = 1_000_000
 _ENTRY_BYTES, _ITEM_BYTES = 1000, 50
+_ndarray = np.ndarray
 
 
-def _mutable_members(value: object) -> list[Any]:
-    if IMMUTABLE.issuperset(map(type, inside := members(value))):
+def _mutable_members(value: Any) -> list[Any]:
+    kind = type(value)
+    if kind is _ndarray and not value.dtype.hasobject:
+        return []
+    inside = value if kind is tuple or kind is list else value.values() if kind is dict else members(value)
+    if len(inside) > 16 and IMMUTABLE.issuperset(map(type, inside)):
         return []
     return [member for member in inside if type(member) not in IMMUTABLE]
+
+
+def _are_small_builtins(values: list[Any]) -> bool:
+    """A quick test for most rows: together, these are a small nest of tuples, lists, dicts and plain arrays."""
+    size, unvisited = 0, values[:]
+    for each in unvisited:
+        kind = type(each)
+        if kind is _ndarray and not each.dtype.hasobject:
+            size += each.nbytes
+        elif kind is list or kind is tuple or kind is dict:
+            size += len(each) * (_ENTRY_BYTES if kind is dict else _ITEM_BYTES)
+            if size < LARGE:
+                unvisited += _mutable_members(each)
+        else:
+            return False
+    return size < LARGE
 
 
 def _has_identity(value: object) -> bool:
@@ -64,7 +85,7 @@ def _is_large(value: object) -> bool:
 
 def _is_always_copied(value: object) -> bool:
     """Whether each sample gets a copy of `value` even if other rows have it too."""
-    if is_record(value) and members(value) and (_has_identity(value) or not _mutable_members(value)):
+    if is_record(value) and (_has_identity(value) or not _mutable_members(value)):
         return False
     return not _is_large(value)
 
@@ -92,27 +113,25 @@ class StoredRows:
 
     def __init__(self, list_rows: Callable[[], Iterable[object]]) -> None:
         self._common: set[int] = set()
-        self._survey = self._visit_rows(list_rows)
+        self._survey, self._surveyed = self._visit_rows(list_rows), False
         # By the id of a common object that is not copied: that object, and what samples get for it.
         self._stand_ins: dict[int, tuple[object, object]] = {}
 
     def copy(self, row: Any) -> Any:
         """The sample for `row`. The row itself is always copied, however often the source has it."""
-        if type(row) is tuple or type(row) is dict:
-            for field in row.values() if isinstance(row, dict) else row:
-                is_small_array = type(field) is np.ndarray and field.nbytes < LARGE
-                if type(field) not in IMMUTABLE and (not is_small_array or field.dtype.hasobject):
-                    break
-            else:
-                return snapshot(row, {})
+        if type(row) in IMMUTABLE:
+            return row
+        if not (unvisited := _mutable_members(row)) or _are_small_builtins(unvisited):
+            return snapshot(row, {})
         memo: Memo = {}
-        seen, unvisited = {id(row)}, _mutable_members(row)
+        seen = {id(row)}
         for each in unvisited:
             if id(each) in seen:
                 continue
             seen.add(id(each))
             if id(each) not in self._stand_ins:
-                if _is_always_copied(each) or not self._is_common(each):
+                is_own = self._surveyed and id(each) not in self._common
+                if is_own or _is_always_copied(each) or not self._is_common(each):
                     unvisited += _mutable_members(each)
                     continue
                 self._stand_ins[id(each)] = each, _with_read_only_arrays(each)
@@ -141,3 +160,4 @@ class StoredRows:
                 if key not in rows:
                     unvisited += _mutable_members(each)
             yield
+        self._surveyed = True
