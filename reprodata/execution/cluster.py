@@ -14,6 +14,8 @@ Most of Ray's functions start a new cluster if there is none. None is called her
 import contextlib
 import os
 import random
+import signal
+import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,7 +25,7 @@ from typing import Any
 from reprodata.errors import UsageError
 from reprodata.execution.actor import Actor, Origin, define, ray, script_classes
 from reprodata.execution.backend import Died, Event, Heartbeat, News
-from reprodata.execution.channel import pickled
+from reprodata.execution.channel import pickled, raise_if_out_of_descriptors
 from reprodata.execution.child import GRACE
 from reprodata.execution.executor import Executor
 from reprodata.execution.packets import Inbox, Packet
@@ -43,10 +45,15 @@ def _connect() -> None:
     if not os.environ.get("RAY_ADDRESS"):
         raise UsageError('backend="ray" needs a cluster to join. Call ray.init() first, or set RAY_ADDRESS.')
     state = random.getstate()  # Ray picks its ports with the program's generator
+    # Ray replaces the handler with which a trainer saves a checkpoint on pre-emption.
+    termination = signal.SIGBREAK if sys.platform == "win32" else signal.SIGTERM
+    handler = signal.getsignal(termination)
     try:
         ray.init()
     finally:
         random.setstate(state)
+        if handler is not None and signal.getsignal(termination) is not handler:
+            signal.signal(termination, handler)
 
 
 def _require_connection() -> None:
@@ -59,7 +66,9 @@ def _bundle(options: Mapping[str, Any]) -> dict[str, float]:
     amounts = {"CPU": options["num_cpus"], "GPU": options.get("num_gpus"), "memory": options.get("memory")}
     if accelerator := options.get("accelerator_type"):
         amounts[f"accelerator_type:{accelerator}"] = 0.001  # as Ray spells this option
-    return {name: amount for name, amount in (amounts | (options.get("resources") or {})).items() if amount}
+    bundle = {name: amount for name, amount in (amounts | (options.get("resources") or {})).items() if amount}
+    # Ray refuses an empty bundle, and an actor with no placement group would wait for a missing label for ever.
+    return bundle or {"memory": 1}
 
 
 class _ActorWorker:
@@ -72,15 +81,15 @@ class _ActorWorker:
         self.beats = 0  # its last count of heartbeats
         self.asked: futures.Future[int] | None = None  # the next
         self.ending = "was given up"
-        self.room = None
-        if bundle := _bundle(options):
-            options = dict(options)
-            labels = options.pop("label_selector", None)
-            self.room = ray.util.placement_group([bundle], bundle_label_selector=labels and [labels])
-            options["scheduling_strategy"] = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(
-                self.room
-            )
-        self.placed = self.room is None
+        options = dict(options)
+        labels = options.pop("label_selector", None)
+        self.room = ray.util.placement_group(
+            [_bundle(options)], bundle_label_selector=[labels] if labels else None
+        )
+        options["scheduling_strategy"] = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(
+            self.room
+        )
+        self.placed = False
         self.actor = _RemoteActor.options(**options).remote(*arguments)
 
     def begin(self, executor: Executor) -> None:
@@ -108,6 +117,7 @@ class _ActorWorker:
             ray.exceptions.RayError,
             OSError,
         ) as error:  # the actor is gone, or the node that held its answer
+            raise_if_out_of_descriptors(error)
             last_line = str(error).strip().rpartition("\n")[2]
             self.ending = f"was lost ({type(error).__name__}: {last_line[:300].rstrip('.')})"
             return Died()
@@ -146,8 +156,7 @@ class _ActorWorker:
 
     def abandon(self) -> str:
         ray.kill(self.actor)
-        if self.room is not None:
-            ray.util.remove_placement_group(self.room)
+        ray.util.remove_placement_group(self.room)
         self.answers.clear()
         return self.ending
 
@@ -185,6 +194,12 @@ class Cluster:
                 yield News(worker, Heartbeat())
 
     def _no_room(self) -> UsageError:
+        if labels := self.actor_options.get("label_selector"):
+            return UsageError(
+                f"No node of the Ray cluster with the labels {labels} has room for another worker that takes "
+                f"{_bundle(self.actor_options)}. Correct label_selector in ray_options, or pass fewer workers. To "
+                "wait for a cluster that grows, pass timeout=600."
+            )
         each, resources = _bundle(self.actor_options), ray.cluster_resources()
         total = {name: resources.get(name, 0) for name in each}
         return UsageError(

@@ -131,9 +131,9 @@ def test_an_actor_has_the_callers_settings_and_sends_back_its_errors_and_warning
     assert type(caught.value.__cause__) is Unreadable and reader.skipped == 1
 
 
-def test_a_script_joins_by_ray_address_and_gets_its_own_classes_back(nodes):
+def test_a_script_that_joins_by_ray_address_keeps_its_classes_and_signal_handlers(nodes):
     script = """
-        import collections, random
+        import collections, random, signal
         import reprodata as rd
 
         Given = collections.namedtuple("Given", "number")  # the pipeline does not refer to it
@@ -145,10 +145,14 @@ def test_a_script_joins_by_ray_address_and_gets_its_own_classes_back(nodes):
         def read(**options):
             return list(rd.Pipeline(map(Given, range(9))).map(Made).reader(seed=0, **options))
 
+        saved = []
+        signal.signal(signal.SIGTERM, lambda *_: saved.append("checkpoint"))
         before, method = random.getstate(), Made.__init__
         made = read(workers=1, backend="ray", ray_options={"num_cpus": 0.5, "resources": {"other": 1}})
         assert {(type(each), type(each.given)) for each in made} == {(Made, Given)} and Made.__init__ is method
         assert list(map(vars, made)) == list(map(vars, read())) and random.getstate() == before
+        signal.raise_signal(signal.SIGTERM)
+        assert saved == ["checkpoint"]
     """
     run_python(script, env=os.environ | {"RAY_ADDRESS": nodes.address})
 
@@ -200,6 +204,13 @@ def test_more_workers_than_the_cluster_can_hold_is_an_error(ray, monkeypatch, wo
     with pytest.raises(rd.UsageError, match=r"no room.*'CPU': 4.*fewer workers"):
         list(on_ray(NOISY.batch(4), workers, ray_options=options))
     assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
+
+
+@pytest.mark.parametrize("cpus", [0, 1])
+def test_a_label_that_no_node_has_is_an_error(monkeypatch, cpus):
+    monkeypatch.setattr("reprodata.execution.cluster.PATIENCE", 1.0)
+    with pytest.raises(rd.UsageError, match=r"labels \{'zone': 'moon'\}.*label_selector"):
+        list(on_ray(NOISY, ray_options={"num_cpus": cpus, "label_selector": {"zone": "moon"}}))
 
 
 def test_a_lost_node_changes_no_byte(nodes, ray):
