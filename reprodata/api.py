@@ -61,6 +61,7 @@ class Pipeline(Builder):
         name: str = "",
         *,
         workers: int = 0,
+        logical_workers: int | None = None,
         backend: Literal["process", "thread", "ray"] = "process",
         prefetch: int = 2,
         start_method: Literal["fork", "spawn", "forkserver"] | None = None,
@@ -78,6 +79,8 @@ class Pipeline(Builder):
             seed: Required. An integer from 0, or a Seed.
             name: Readers that differ in their seed or their name have unrelated streams.
             workers: How many workers make the batches. With 0 the caller does.
+            logical_workers: For code that remembers what it has read. Batch k comes from process k % this number,
+                which has its own copy of the pipeline, and `workers` only limits how many run at once.
             backend: What the workers are. "ray" joins the cluster of `ray.init()` or `RAY_ADDRESS`.
             prefetch: How many tasks each worker may be ahead.
             start_method: How processes start. None is the platform's default.
@@ -106,6 +109,7 @@ class Pipeline(Builder):
             fixed_epoch=fixed_epoch,
             shard=Shard(0, 1) if shard is None else shard,
             workers=workers,
+            logical_workers=logical_workers,
             backend=backend,
             prefetch=prefetch,
             start_method=start_method,
@@ -117,7 +121,7 @@ class Pipeline(Builder):
                 'Threads share the generators that reseed= seeds, so processes are used. Pass backend="process".'
             )
             options = attrs.evolve(options, backend="process")
-        if timeout and not workers:
+        if timeout and not workers and not logical_workers:
             warn(
                 "timeout= cannot interrupt the caller's own thread. Pass workers=1 or more, or leave it out."
             )
