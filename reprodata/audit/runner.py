@@ -21,6 +21,12 @@ from reprodata.errors import UsageError
 
 _QUIET = {"NO_ALBUMENTATIONS_UPDATE": "1"}  # it would ask PyPI for its latest version in each process
 _LAST_LINES = 15
+_SUPERVISOR = "reprodata.audit.supervisor"
+# The supervisor imports numpy, which starts threads. After that it could not prepare for private views.
+_PREPARED = (
+    "import runpy; from reprodata.launch import private_view; private_view.prepare(); "
+    f"runpy.run_module({_SUPERVISOR!r}, run_name='__main__', alter_sys=True)"
+)
 # What a write fails with where a private view cannot take it.
 _VIEW_ERRORS = (errno.EROFS, errno.EXDEV, errno.EBUSY, errno.EOVERFLOW)
 
@@ -33,7 +39,7 @@ class TrialRunner:
     """Carries out one trial at a time. Close it to end its supervisors."""
 
     def __init__(self) -> None:
-        self._supervisors: dict[tuple[int, int], subprocess.Popen[str]] = {}
+        self._supervisors: dict[tuple[int, int, bool], subprocess.Popen[str]] = {}
         self.loaded: tuple[Import, ...] = ()  # what its supervisors have imported
         self.runs = 0
         self._busy: subprocess.Popen[str] | None = None
@@ -61,10 +67,11 @@ class TrialRunner:
         return outcome
 
     def _send(self, spec: TrialSpec, folder: str | None) -> "subprocess.Popen[str]":
-        key = spec.conditions.hash_seed, spec.conditions.process
+        forks_views = spec.fork and spec.view is not None
+        key = spec.conditions.hash_seed, spec.conditions.process, forks_views
         if key not in self._supervisors:
             self._supervisors[key] = subprocess.Popen(
-                [sys.executable, "-m", "reprodata.audit.supervisor"],
+                [sys.executable, *(("-c", _PREPARED) if forks_views else ("-m", _SUPERVISOR))],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -3,7 +3,7 @@
 A target may hang, start workers of its own, or be running when the audit is killed. So each trial is a process group
 below a supervisor, which has a session of its own and on Linux adopts the trial's orphans. The supervisor never
 touches the target. It does the slow imports once, so that each forked trial is spared that. It sees the real files,
-and each trial enters a fresh private view before it runs any of the user's code.
+and each trial starts in a fresh private view.
 
 The invariant: when it answers an order, no process of that trial is left. When its standard input closes, however the
 audit ended, it stops the current trial and leaves.
@@ -62,7 +62,11 @@ def _serve() -> None:
         preloading.preload(Import(*each) for each in imports)
         if folder is not None:
             spec = _spec_in(folder)
-            trial = _start(spec, (orders.fileno(), answers.fileno()))
+            try:
+                trial = _start(spec, (orders.fileno(), answers.fileno()))
+            except OSError as error:
+                (spec.folder / "log").write_text(f"{error}\n")
+                raise
             try:
                 ending = _wait(trial, spec.timeout, orders.fileno())
             finally:
@@ -77,17 +81,13 @@ def _start(spec: TrialSpec, private: tuple[int, int]) -> _Running:
             spec.view.command(command) if spec.view else command, start_new_session=True
         )
         return _Running(started.pid, started.poll)
-    pid = os.fork()
+    pid = spec.view.fork() if spec.view else os.fork()
     if pid == 0:
         try:
             os.setsid()
             for descriptor in private:
                 os.close(descriptor)
-            if spec.view is not None:
-                spec.view.enter()
             _run_trial(spec)
-        except OSError as error:
-            (spec.folder / "log").write_text(f"{error}\n")
         finally:
             os._exit(1)
 

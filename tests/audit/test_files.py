@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pathlib
+import shutil
 import signal
 import socket
 import sqlite3
@@ -63,6 +64,16 @@ def test_each_trial_finds_the_files_as_they_were_and_leaves_them_so(project, mon
     result = CliRunner().invoke(main, ["audit", target])
     assert (result.exit_code, contents(project)) == (0, before), result.output
     assert "an earlier run shows" in CliRunner().invoke(main, ["audit", "--in-place", target]).output
+
+
+def test_an_ordinary_user_gets_a_view_although_numpy_starts_threads(project):
+    require_private_view()
+    ordinary = ["unshare", "--map-user=4141", "--map-group=4141"]
+    if not shutil.which("unshare") or subprocess.run([*ordinary, "true"]).returncode:
+        pytest.skip("no user namespace can be made here")
+    before = contents(project)
+    call(project, *ordinary, *AUDIT, "train.py", env={"OPENBLAS_NUM_THREADS": "2"})
+    assert contents(project) == before
 
 
 def test_a_trial_that_cannot_enter_its_view_does_not_run(project, monkeypatch):

@@ -13,6 +13,7 @@ import traceback
 
 import pytest
 
+from reprodata.launch import private_view
 from reprodata.launch.private_view import PrivateView, mounts
 from tests.launch.namespaces import refuse_namespaces, require_private_view
 
@@ -31,8 +32,8 @@ def contents(top):
     return found
 
 
-def in_fork(function):
-    if (pid := os.fork()) == 0:
+def in_fork(function, fork=os.fork):
+    if (pid := fork()) == 0:
         try:
             function()
             os._exit(0)
@@ -81,8 +82,9 @@ class Machine:
 
         def inside():
             self.become_user()
-            PrivateView.for_command(arguments, self.results).enter()
-            subprocess.run(["sh", "-exc", shell], check=True, timeout=60)
+            private_view.prepare()
+            view = PrivateView.for_command(arguments, self.results)
+            in_fork(lambda: subprocess.run(["sh", "-exc", shell], check=True, timeout=60), view.fork)
 
         in_fork(outside)
 
@@ -98,7 +100,7 @@ def machine(request):
 
 
 def test_the_comparison_notices_a_write_outside_a_view(machine, monkeypatch):
-    monkeypatch.setattr(PrivateView, "enter", lambda view: None)
+    monkeypatch.setattr(PrivateView, "fork", lambda view: os.fork())
     with pytest.raises(AssertionError):
         machine.run("echo new >> log")
 
@@ -219,10 +221,22 @@ def test_a_system_that_refuses_says_why_and_runs_nothing(view, tmp_path):
     assert (tmp_path / "log").exists()
 
 
-def test_a_process_with_threads_is_refused(view):
-    def threaded():
-        threading.Thread(target=threading.Event().wait, daemon=True).start()
-        with pytest.raises(OSError, match="several threads"):
-            view.enter()
+def test_a_thread_that_a_fork_handler_starts_is_in_the_view_and_the_parent_is_not(view, tmp_path):
+    def write_on_a_thread():
+        thread = threading.Thread(target=pathlib.Path("log").write_text, args=["new"])
+        thread.start()
+        thread.join()
 
-    in_fork(threaded)
+    def child():
+        assert pathlib.Path("log").read_text() == "new"
+
+    def parent():
+        private_view.prepare()
+        waiting = lambda: threading.Thread(target=threading.Event().wait, daemon=True).start()  # noqa: E731
+        os.register_at_fork(after_in_child=write_on_a_thread, after_in_parent=waiting)
+        for _ in range(2):
+            in_fork(child, view.fork)
+        pathlib.Path("real").touch()
+
+    in_fork(parent)
+    assert (tmp_path / "log").read_text() == OLD and (tmp_path / "real").exists()

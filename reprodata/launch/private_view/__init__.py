@@ -23,6 +23,9 @@ from pathlib import Path
 import attrs
 
 from reprodata.launch.private_view import mounts
+from reprodata.launch.private_view.mounts import prepare
+
+__all__ = ["PrivateView", "prepare"]
 
 # How many entries below each folder are searched for links that lead out, and for other owners' files.
 _SEARCHED_ENTRIES = 2000
@@ -30,7 +33,7 @@ _SEARCHED_ENTRIES = 2000
 
 @attrs.frozen
 class PrivateView:
-    """A plan for a view. Each process that enters it gets a fresh one, which its children share."""
+    """A plan for a view. Each `command` or `fork` gets a fresh one, which its subprocesses share."""
 
     # The real paths that take writes which are thrown away.
     writable: tuple[str, ...]
@@ -69,13 +72,13 @@ class PrivateView:
             json.dump([self.writable, self.results], file)
         return [sys.executable, "-I", "-S", mounts.__file__, plan, *program]
 
-    def enter(self) -> None:
-        """Move this process into the view for good. It must have one thread, as it does right after a fork.
+    def fork(self) -> int:
+        """Like `os.fork`, with the child in the view. This process must have called `prepare`.
 
         Raises:
-            OSError: If the view could not be built. The process must then exit.
+            OSError: If the view could not be built. There is no child then.
         """
-        mounts.enter(self.writable, self.results)
+        return mounts.fork(self.writable, self.results)
 
 
 def _paths_in(argument: str) -> Iterator[str]:

@@ -19,7 +19,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
+_CLONE_FS, _CLONE_NEWNS, _CLONE_NEWUSER = 0x200, 0x20000, 0x10000000
 _MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
 _SYS_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _MOUNT_ATTR_RDONLY = 442, -100, 0x8000, 1
 # The most bytes that are copied ahead, of one file and of all.
@@ -31,13 +31,50 @@ def is_foreign(status: os.stat_result) -> bool:
     return sys.platform == "linux" and (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid())
 
 
-def enter(writable: Sequence[str], results: str) -> None:
-    """Move this process into a view in which writes to `writable` are thrown away, and those to `results` kept."""
-    # Other threads would stay behind, with the real files.
-    if len(os.listdir("/proc/self/task")) > 1:
-        raise OSError("a process with several threads cannot enter a private view")
+def prepare() -> None:
+    """Gain the right to mount. The kernel grants it only to a process with one thread, so call this first of all."""
+    try:
+        # Root does without a user namespace, in which it could not read other users' files.
+        _call("unshare", _CLONE_NEWNS)
+    except PermissionError:
+        user, group = os.geteuid(), os.getegid()
+        _call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+
+
+def fork(writable: Sequence[str], results: str) -> int:
+    """Fork a child into a new view.
+
+    This thread enters the view for the fork and then goes back. If the child entered by itself, the threads that
+    libraries start in their fork handlers would stay outside.
+    """
+    paths = "/proc/thread-self/ns/mnt", "/", "."
+    namespace, root, working_folder = descriptors = [
+        os.open(path, os.O_PATH if os.path.isdir(path) else os.O_RDONLY) for path in paths
+    ]
+    pid = None
+    try:
+        _enter(writable, results)
+        pid = os.fork()
+        return pid
+    finally:
+        if pid != 0:
+            _call("unshare", _CLONE_FS)
+            # This also resets the root and the working folder.
+            _call("setns", namespace, _CLONE_NEWNS)
+            os.fchdir(root)
+            os.chroot(".")
+            os.fchdir(working_folder)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _enter(writable: Sequence[str], results: str) -> None:
+    """Move this thread into a view in which writes to `writable` are thrown away, and those to `results` kept."""
     working_folder = os.getcwd()
-    _unshare()
+    _call("unshare", _CLONE_NEWNS)
     _mount("none", "/", flags=_MS_REC | _MS_PRIVATE)
     mount_points = _mount_points()
     _set_read_only("/", True, _AT_RECURSIVE)
@@ -184,7 +221,7 @@ def _is_below(path: str, folder: str) -> bool:
 
 
 def _mount_points() -> set[str]:
-    lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    lines = Path("/proc/thread-self/mountinfo").read_bytes().splitlines()
     # Spaces and backslashes are written in octal.
     points = (
         re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), line.split(b" ")[4]) for line in lines
@@ -198,18 +235,6 @@ def _takes_attribute(folder: str, name: str) -> bool:
     except OSError:
         return False
     return True
-
-
-def _unshare() -> None:
-    """Take a mount namespace. Root does without a user namespace, in which it could not read other users' files."""
-    try:
-        _call("unshare", _CLONE_NEWNS)
-    except PermissionError:
-        user, group = os.geteuid(), os.getegid()
-        _call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
-        Path("/proc/self/setgroups").write_text("deny")
-        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
-        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
 
 
 def _mount(source: str, place: str, kind: str = "", flags: int = 0, options: str = "") -> None:
@@ -233,7 +258,8 @@ def _call(function: str, *arguments: object, what: str = "") -> None:
 if __name__ == "__main__":
     plan, *program = sys.argv[1:]
     try:
-        enter(*json.loads(Path(plan).read_text()))
+        prepare()
+        _enter(*json.loads(Path(plan).read_text()))
         if program:
             os.execvp(program[0], program)
     except OSError as failure:
