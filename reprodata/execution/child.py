@@ -26,6 +26,7 @@ from reprodata.execution.pickling import TravellingError, cannot_travel
 from reprodata.execution.remote import RemoteWorker
 from reprodata.execution.spec import WorkerSpec
 from reprodata.execution.tasks import Reply
+from reprodata.scope.held import inherit_searches
 
 GRACE = 1.0  # seconds that a worker gets to finish its task and close its streams
 HEARTBEAT = 0.05  # the least seconds between two
@@ -113,5 +114,6 @@ def main(
     child = _Child(pipe, spec, number)
     if isinstance(spec, WorkerSpec):
         separate_offsets(files, spec.root)
+        inherit_searches(node.user_code() for node in spec.root.walk())
     threading.Thread(target=child.listen, daemon=True).start()
     child.serve()

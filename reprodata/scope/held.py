@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reprodata import keys
-from reprodata.reach import Reached, search
+from reprodata.reach import Path, Reached, search
 from reprodata.scope import numpy_generators, private, python_generators, twins
 from reprodata.scope.context import Scope, StageContext, current
 from reprodata.scope.switch import Switch
@@ -19,6 +19,10 @@ from reprodata.seed import tag
 Generator = np.random.Generator | np.random.RandomState | random.Random
 # What a scope knows a generator by. Generators that share their bits have one.
 Handle = Switch | random.Random
+
+# The paths that the latest search of each root gave, by the root's id: in this process, and in a worker's parent.
+_latest_paths: dict[int, list[Path]] = {}
+_inherited_paths: dict[int, list[Path]] = {}
 
 
 class Adopted(NamedTuple):
@@ -74,12 +78,18 @@ def adopt(root: object) -> Adopted:
     return Context().run(_adopt, root)  # outside any scope, where each has the program's own state
 
 
+def inherit_searches(roots: Iterable[object]) -> None:
+    """In a forked worker, which keeps `roots` for life: search their long containers only if the parent had to."""
+    _inherited_paths.update((key, _latest_paths[key]) for key in map(id, roots) if key in _latest_paths)
+
+
 def _adopt(root: object) -> Adopted:
     labels: dict[int, bytes] = {}
     by_origin: dict[bytes, bytes] = {}
     by_state: dict[bytes, bytes] = {}
     handles = []
-    found = search(root, Generator)
+    found = search(root, Generator, _inherited_paths.get(id(root)))
+    _latest_paths[id(root)] = [path for path, _ in found]
     _follow_together(thing for _, thing in found)
     for path, thing in found:
         python_generators.follow_method(thing)

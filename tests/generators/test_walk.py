@@ -4,7 +4,9 @@ import collections
 import dataclasses
 import functools
 import gc
+import os
 import random
+import sys
 import types
 
 import numpy as np
@@ -184,3 +186,15 @@ def test_a_worker_finds_what_was_added_in_it_and_leaves_the_records_unread(monke
     assert sum(steps_taken(root, monkeypatch, expected=())) < 200
     parts[1].rng = random.Random(0)
     assert [path for path, _ in reach.search(root, KINDS, expected=())] == [("value", "[1]", "rng")]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_worker_does_not_search_the_records_again(monkeypatch):
+    searches, stock, data = [], walk._search, records(2000)
+    monkeypatch.setattr(
+        walk, "_search", lambda *args, thorough: searches.append(thorough) or stock(*args, thorough=thorough)
+    )
+    os.register_at_fork(after_in_child=searches.clear)
+    pipeline = rd.Pipeline([0]).map(lambda _: (len(data), list(searches)))
+    ((_, in_worker),) = pipeline.reader(seed=0, workers=1, start_method="fork")
+    assert any(searches) and in_worker and not any(in_worker)

@@ -184,6 +184,8 @@ def test_a_pattern_and_an_index_may_be_any_url_of_fsspecs(tmp_path):
     ],
 )
 def test_a_missing_library_names_its_extra_and_is_never_skipped(tmp_path, monkeypatch, module, extra, use):
+    if extra == "zstd" and sys.version_info >= (3, 14):
+        pytest.skip("Python has zstd built in")
     monkeypatch.setitem(sys.modules, module, None)
     (tmp_path / "0.zst").write_bytes(b"data")
     with pytest.raises(ImportError, match=rf'pip install "\.\[{extra}\]"'):
