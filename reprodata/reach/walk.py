@@ -9,7 +9,7 @@ stored format.
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from reprodata.keys import Member
@@ -63,13 +63,12 @@ class _Walk:
     def remaining_places(self) -> Iterator[_Place]:
         """What `places` has passed over."""
         for place in self.passed_over:
-            yield from self._descend(
-                self._below(place, 0, self._stored_items(place, place.thing)), self._stored_items
-            )
+            items = self._below(place, 0, self._stored_items(place, place.thing))
+            yield from self._descend(list(items), self._stored_items)
 
     def _descend(self, level: list[_Place], items_of: Callable[[_Place, Any], Members]) -> Iterator[_Place]:
         while level:
-            below: list[_Place] = []
+            below: list[Iterable[_Place]] = []
             by_order = operator.attrgetter("order")
             for rank, (_, equals) in enumerate(itertools.groupby(sorted(level, key=by_order), by_order)):
                 for order, holder, wrapped in equals:
@@ -79,17 +78,20 @@ class _Walk:
                     self.seen[id(thing)] = thing
                     yield (place := _Place(order, holder, thing))
                     if not self.wanted(thing):
-                        below += self._below(
+                        members = self._below(
                             place, rank, members_of(thing, functools.partial(items_of, place))
                         )
-            level = below
+                        # A caller may stop within this level. But what has been seen by now decides a long container.
+                        is_short = type(thing) in (list, tuple, dict) and len(thing) <= LONG  # type: ignore[arg-type]
+                        below.append(members if is_short else list(members))
+            level = list(itertools.chain.from_iterable(below))
 
-    def _below(self, place: _Place, rank: int, members: Members) -> list[_Place]:
-        return [
+    def _below(self, place: _Place, rank: int, members: Members) -> Iterator[_Place]:
+        return (
             _Place((rank, str(step)), place, each)
             for step, each in members
             if id(each) not in self.seen and not issubclass(type(each), ATOMS)
-        ]
+        )
 
     def _items_unless_long(self, place: _Place, container: Any) -> Members:
         items = dict.values(container) if isinstance(container, dict) else container
