@@ -1,9 +1,21 @@
-"""Tell who asks for an unseeded generator. This file does not need numpy."""
+"""Tell who is using a generator. This file does not need numpy."""
 
 import inspect
-from typing import NamedTuple
+from collections.abc import Callable
+from contextvars import Context, ContextVar
+from typing import NamedTuple, TypeVar
 
+T = TypeVar("T")
 _KEEP_REAL_ENTROPY = ("tempfile", "uuid", "secrets")
+
+is_internal: ContextVar[bool] = ContextVar("reprodata.internal", default=False)
+
+
+def internally(function: Callable[..., T], /, *args: object, **kwargs: object) -> T:
+    """Call `function` outside any scope, and so that no hook takes what it does for the program's doing."""
+    context = Context()
+    context.run(is_internal.set, True)
+    return context.run(function, *args, **kwargs)
 
 
 class Caller(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 import attrs
 
-from reprodata.frameworks.launchers import Rank
 from reprodata.launch.private_view import PrivateView
+from reprodata.reading.shard import Shard
 
 TRIAL_FOLDER = "REPRODATA_AUDIT_TRIAL"  # the variable that leads a trial's processes to its folder
 
@@ -35,7 +35,7 @@ class Conditions:
     seed: int | None = None  # None takes the usual one
     true_zero: bool = False  # the seed is a 0 that passes `if seed:`
     workers: int | None = None
-    rank: Rank | None = None
+    rank: Shard | None = None
     disturb: bool = False  # other code draws from the global generators
     nudge: Literal["reading", "building"] | None = None  # generators skip ahead before each draw
     sets: Literal["sorted", "reversed"] | None = (

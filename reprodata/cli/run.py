@@ -2,14 +2,15 @@
 
 import os
 import signal
+import sys
 
 import click
 
 from reprodata.errors import UsageError, whole
-from reprodata.frameworks.launchers import launched_or_alone
 from reprodata.launch import command as commands
-from reprodata.launch import recording
+from reprodata.launch import program, recording
 from reprodata.launch.options import Options
+from reprodata.topology import Topology
 
 
 class _Run(click.Command):
@@ -51,15 +52,17 @@ def command(
     SCRIPT is a Python file, or a program that starts Python, such as msrun. All that follows it is its own.
     """
     line = commands.of(script, arguments, module=module)
-    record = None if record is None else recording.checked(record, launched_or_alone())
+    record = None if record is None else recording.checked(record, Topology.from_env())
     options = Options(whole("--seed", seed), record, resume, strict, first_pid=os.getpid())
     if logical_workers is not None:
         options = options._replace(logical_workers=whole("--logical-workers", logical_workers, 1))
+    # Python ignores this signal, and a shell script would inherit that.
     if hasattr(signal, "SIGPIPE"):
-        signal.signal(
-            signal.SIGPIPE, signal.SIG_DFL
-        )  # Python ignores it, and a shell script would inherit that
-    try:  # replacing this process leaves signals, streams and the exit status to the script
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        if line[0] != sys.executable or os.name == "nt":
+            sys.exit(program.run(line, options))
+        # Replacing this process leaves signals, streams and the exit status to the script.
         os.execve(line[0], line, commands.environment(options))
     except OSError as error:
         raise UsageError(f"Cannot run {line[0]}: {error.strerror}.") from None

@@ -19,6 +19,7 @@ from reprodata.execution.pool import Pool, Ticket
 from reprodata.execution.tasks import Do, Forget, Read, Reply
 from reprodata.pipeline.node import Element, Job, Node, StreamPath
 from reprodata.pipeline.sources import Local
+from reprodata.scope.loop_keys import LoopKeys
 
 
 class Parallel(Inline):
@@ -127,6 +128,13 @@ class Parallel(Inline):
             yield reply.elements.pop()  # keeps no batch alive longer than the consumer does
         if reply.error is not None:
             raise reply.error
+
+    def follow_initializer(self, rekey: Callable[[Any], LoopKeys | None]) -> None:
+        """Wait for the first worker to start. If `rekey` makes new keys of its initializer's result, start again."""
+        result = self.pool.initialized()
+        if result is not None and (keys := rekey(result)) is not None:
+            self.executor.rekey(keys._replace(worker_seed=self.executor.epoch.keys.worker_seed))  # type: ignore[union-attr]
+            self.pool.begin(self.executor)
 
     def close(self) -> None:
         self.release(self.pool)

@@ -83,6 +83,7 @@ class Pool:
         self.logical = options.logical_workers is not None
         self.size, self.at_once = options.logical_workers or options.workers, max(options.workers, 1)
         self.slots: list[WorkerSlot] = []
+        self._opening = Ticket(None)  # that tells the first worker of the present epoch
         self.reusable = True  # False while a message may be half sent or half read
 
     def begin(self, executor: Executor) -> None:
@@ -94,7 +95,9 @@ class Pool:
             slot.history = History()
             for ticket in (*slot.tickets, *slot.unsent):
                 ticket.reply = Reply([])  # left over from a loop that was broken off
-            self._post(slot, Ticket(None))
+        self._opening = Ticket(None)
+        for slot in self.slots:
+            self._post(slot, Ticket(None) if slot.number else self._opening)
 
     def _start(self, number: int) -> Worker:
         context = copy_context()  # a fork inherits it
@@ -132,17 +135,27 @@ class Pool:
         slot.tickets.append(ticket)
         self.reusable = True
 
+    def initialized(self) -> object:
+        """Wait for the first worker to begin the epoch, and return what its initializer gave, if that ran."""
+        # A worker that dies is replaced, and so is its ticket.
+        while (reply := self._opening.reply) is None:
+            self._attend()
+        return next((value for _, _, value in reply.elements), None)
+
     def wait(self, ticket: Ticket) -> Reply:
         """Look after all workers until `ticket` has its reply."""
         if ticket.reply is not None and self.at_once < self.size:
             self._listen(0)  # lets the next workers start
         while ticket.reply is None:
-            if self.executor.cancelled:
-                raise Cancelled
-            self._listen(POLL)
-            if self.timeout:
-                self._replace_silent(self.timeout)
+            self._attend()
         return ticket.reply
+
+    def _attend(self) -> None:
+        if self.executor.cancelled:
+            raise Cancelled
+        self._listen(POLL)
+        if self.timeout:
+            self._replace_silent(self.timeout)
 
     def _listen(self, seconds: float) -> None:
         slots = {slot.worker: slot for slot in self.slots}
@@ -197,6 +210,8 @@ class Pool:
                 self._give_up(slot, self._verdict(blamed.task, reason))
         replay = [Ticket(pickle.loads(task), replayed=True) for task in slot.history.tasks]
         slot.worker = self._start(slot.number)
+        if not slot.number:
+            self._opening = opening
         slot.tickets, slot.unsent, slot.history = deque(), deque(), History()
         for ticket in (opening, *replay, *again):
             self._post(slot, ticket)

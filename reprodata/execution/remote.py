@@ -29,17 +29,18 @@ class RemoteWorker:
         self.server: Server | None = None
         self.failure: BaseException | None = None  # of the set-up, and so the answer to every task
         self.initialized = False
+        self.initializer_result: object = None  # goes to the consumer as the one element of a reply
         self.context, self.monitor, self.warnings = copy_context(), Monitor(), divert_warnings()
 
     def answer(self, message: EpochSpec | Task) -> Reply:
         """The one reply to a message. It never raises."""
         if isinstance(message, EpochSpec):
-            self.server = self.failure = None
+            self.server = self.failure = self.initializer_result = None
             try:
                 self.server = self._begin(message)
             except Exception as error:
                 self.failure = error
-            return Reply([])
+            return Reply([] if self.initializer_result is None else [(b"", 0, self.initializer_result)])
         reply = (
             Reply([], error=self.failure)
             if self.server is None
@@ -55,7 +56,8 @@ class RemoteWorker:
         if epoch.settings is not None:
             self.context.run(epoch.settings.apply)
         if spec.initializer is not None and not self.initialized:
-            self.context.run(spec.initializer, self.number)
+            seed = epoch.keys and epoch.keys.worker_seed
+            self.initializer_result = self.context.run(spec.initializer, self.number, seed)
         self.initialized = True
         epoch_calls.repeat(spec.root, epoch.source_calls)
         executor = Executor(spec, epoch, self.monitor)

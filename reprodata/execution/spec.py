@@ -9,6 +9,7 @@ from reprodata.errors import UsageError, one_of, whole
 from reprodata.execution.epoch_calls import Call
 from reprodata.execution.settings import Settings
 from reprodata.pipeline.node import Node, measure
+from reprodata.scope.loop_keys import LoopKeys
 
 
 @attrs.frozen
@@ -19,10 +20,17 @@ class WorkerSpec:
     adopt: bool = True
     reseed: tuple[Callable[[int], object], ...] = ()
     persistent: bool = False
-    initializer: Callable[[int], object] | None = None  # called in each new worker process, with its number
+    # Called in each new worker process, with its number and `LoopKeys.worker_seed`. The consumer gets its result.
+    initializer: Callable[[int, int | None], Any] | None = None
     drop_in: str | None = None  # the framework whose loader this reader stands in for
-    # Added to the path of each draw, but not where ranks may split an order: in shuffles, mixes, samplers and streams.
-    salt: bytes = b""
+    follows_script: bool = (
+        False  # under `reprodata run`: seeds, ranks and set_epoch are the script's to decide
+    )
+
+    @property
+    def tells_sources(self) -> bool:
+        """Whether we call `set_epoch` on the sources for which the program does not. Kept workers need that."""
+        return self.persistent and not self.follows_script
 
 
 class EpochSpec(NamedTuple):
@@ -34,6 +42,7 @@ class EpochSpec(NamedTuple):
     settings: Settings | None = None  # for workers
     source_calls: Mapping[int, Call] = {}  # for kept workers: see epoch_calls.for_workers
     sampler_epoch: int | None = None  # what the program has told its sampler, if anything
+    keys: LoopKeys | None = None
 
     @classmethod
     def of(cls, root: Node, epoch: int, shifts: Mapping[Node, int]) -> "EpochSpec":

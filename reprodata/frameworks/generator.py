@@ -20,6 +20,7 @@ class ProcessGenerator(abc.ABC):
     word: str  # from keys.Stream: in the key of a sample's stream, and in a saved state
     framework: str  # the name of the package
     title: str  # for messages
+    is_shared_by_ranks = False  # whether unseeded ranks have it alike under `python`
 
     def seed_of(self, path: bytes) -> int:
         """The seed that stands for `path`."""

@@ -18,18 +18,27 @@ def precede(owner: object, name: str, report: Callable[[], object]) -> None:
     setattr(owner, name, call)
 
 
-def _trampoline(*args: Any, _report: Any, _stock: Any, **kwargs: Any) -> Any:
-    _report()
-    return _stock(*args, **kwargs)
+def _trampoline(*args: Any, _wrapper: Any, _stock: Any, **kwargs: Any) -> Any:
+    return _wrapper(_stock, *args, **kwargs)
 
 
-def precede_everywhere(function: types.FunctionType, report: Callable[[], object]) -> None:
-    """Call `report()` before each call of a Python function with no closure, under whatever name it was imported.
+def surround_everywhere(function: types.FunctionType, wrapper: Callable[..., Any]) -> None:
+    """Make `function(...)` do `wrapper(stock, ...)`, under whatever name it was imported. It may have no closure.
 
     The function keeps its identity, signature and source, by which the frameworks' compilers know it.
     """
     stock = types.FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
     stock.__kwdefaults__, stock.__annotations__ = function.__kwdefaults__, function.__annotations__
-    function.__wrapped__ = stock  # type: ignore[attr-defined]
-    function.__kwdefaults__ = {"_report": report, "_stock": stock}
+    function.__wrapped__ = getattr(function, "__wrapped__", stock)  # type: ignore[attr-defined]
+    function.__kwdefaults__ = {"_wrapper": wrapper, "_stock": stock}
     function.__code__ = _trampoline.__code__.replace(co_name=function.__name__)
+
+
+def precede_everywhere(function: types.FunctionType, report: Callable[[], object]) -> None:
+    """Call `report()` before each call of such a function."""
+
+    def call(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        report()
+        return stock(*args, **kwargs)
+
+    surround_everywhere(function, call)

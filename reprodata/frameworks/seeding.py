@@ -22,6 +22,7 @@ from typing import Any, NamedTuple, TypeVar
 import attrs
 
 from reprodata import keys
+from reprodata.callers import internally
 from reprodata.errors import warn
 from reprodata.frameworks import tables
 from reprodata.frameworks.generator import ProcessGenerator, small_seed
@@ -77,7 +78,7 @@ class FrameworkSeeder:
         traces = {_loan(each, self): each.last_seed() for each in _leaving_traces}
         with _apart(sample):  # MindSpore's set_seed also seeds numpy and `random`
             for number, function in enumerate(self.functions):
-                function(small_seed(scope.path() + tag(keys.Stream.RESEED, number)))
+                function(small_seed(scope.keyed(scope.path()) + tag(keys.Stream.RESEED, number)))
         for loan, before in traces.items():
             if loan.generator.last_seed() != before:
                 _hand_to(loan, sample, self_seeded=True)
@@ -96,11 +97,10 @@ class FrameworkSeeder:
     def _end_loans(self) -> None:
         for loan in [loan for loan in _loans if loan.seeder is self and loan.thread == get_ident()]:
             generator, sample = loan.generator, loan.sample
-            # A stream that seeded the generator goes on from there with its next sample. Behind the framework's
-            # own drop-in it never has, and what a seed gives is fixed.
-            if sample and sample.index is None and loan.self_seeded and self.drop_in != generator.framework:
-                sample.streams[generator] = _unwatched(generator.get_state)
-            _unwatched(generator.set_state, loan.saved)
+            # A stream that seeded the generator goes on from there with its next sample.
+            if sample and sample.index is None and loan.self_seeded and obeys_seeding(generator, sample):
+                sample.streams[generator] = internally(generator.get_state)
+            internally(generator.set_state, loan.saved)
             _loans.remove(loan)
 
 
@@ -114,9 +114,9 @@ def before_draw(generator: ProcessGenerator) -> None:
     loan, sample = _loan(generator, scope.stage.seeder), scope.sample
     if loan.sample is not sample:
         if self_seeded := generator in sample.streams:
-            _unwatched(generator.set_state, sample.streams[generator])
+            internally(generator.set_state, sample.streams[generator])
         else:
-            _unwatched(generator.seed, generator.seed_of(scope.next_path(generator.word)))
+            internally(generator.seed, generator.seed_of(scope.next_path(generator.word)))
         _hand_to(loan, sample, self_seeded=self_seeded)
 
 
@@ -139,6 +139,11 @@ def has_seeded(generator: ProcessGenerator, scope: Scope) -> bool:
     return generator in sample.streams or any(
         loan.generator is generator and loan.sample is sample and loan.self_seeded for loan in _loans
     )
+
+
+def obeys_seeding(generator: ProcessGenerator, scope: Scope) -> bool:
+    """Whether a seeding by the sample's own code lasts. Behind a drop-in with its own seed, fixed data says no."""
+    return scope.stage.keys is not None or drop_in_of(scope) != generator.framework
 
 
 def drop_in_of(scope: Scope) -> str | None:
@@ -177,18 +182,13 @@ def _loan(generator: ProcessGenerator, seeder: object) -> _Loan:
     for loan in tuple(_loans):
         if loan.generator is generator and loan.seeder is seeder:
             return loan
-    _loans.append(loan := _Loan(generator, seeder, get_ident(), _unwatched(generator.get_state)))
+    _loans.append(loan := _Loan(generator, seeder, get_ident(), internally(generator.get_state)))
     return loan
 
 
 def _hand_to(loan: _Loan, sample: Scope, *, self_seeded: bool) -> None:
     sample.used = True
     loan.sample, loan.self_seeded = sample, self_seeded
-
-
-def _unwatched(function: Callable[..., T], *args: object) -> T:
-    """Our own use of a generator is reported like any other, and has to count as no sample's."""
-    return Context().run(function, *args)
 
 
 @contextlib.contextmanager

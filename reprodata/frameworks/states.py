@@ -1,10 +1,11 @@
 """Seed, save and restore the generators of the imported frameworks, as the program itself would."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
+from reprodata.callers import internally
 from reprodata.frameworks import tables
 from reprodata.frameworks.generator import NO_SEED
 from reprodata.frameworks.imports import when_imported
@@ -12,10 +13,14 @@ from reprodata.frameworks.imports import when_imported
 Saved = dict[str, dict[str, Any]]  # by framework, and then by the generator's word
 
 
-def seed(framework: str, value: int) -> None:
-    """Seed each generator of an imported framework with a `value` below 2**31. numpy's and Python's stay."""
+def seed(framework: str, value: int, is_unseeded: Callable[[str], bool] | None = None) -> None:
+    """Seed each generator of an imported framework with a `value` below 2**31. numpy's and Python's stay.
+
+    With `is_unseeded`, the value is one rank's own, and goes to the generators for whose words that holds.
+    """
     for generator in tables.table(framework).GENERATORS:
-        generator.seed(value + (value == NO_SEED))
+        if is_unseeded is None or (is_unseeded(generator.word) and not generator.is_shared_by_ranks):
+            generator.seed(value + (value == NO_SEED))
 
 
 def save() -> Saved:
@@ -23,7 +28,7 @@ def save() -> Saved:
     saved: Saved = {}
     for name, table in tables.imported().items():
         for generator in table.GENERATORS:
-            if (state := generator.get_state()) is not None:
+            if (state := internally(generator.get_state)) is not None:
                 saved.setdefault(name, {})[generator.word] = generator.to_json(state)
     return saved
 
@@ -38,4 +43,4 @@ def restore(saved: Mapping[str, Mapping[str, Any]]) -> None:
 def _restore(states: Mapping[str, Any], framework: ModuleType) -> None:
     for generator in tables.table(framework.__name__).GENERATORS:
         if generator.word in states:
-            generator.set_state(generator.from_json(states[generator.word]))
+            internally(generator.set_state, generator.from_json(states[generator.word]))

@@ -16,6 +16,7 @@ from reprodata.keys import State
 from reprodata.launch import generators, positions, saving
 from reprodata.launch.loader import Loader
 from reprodata.launch.positions import Field, Saved, SavedLoader
+from reprodata.launch.seeding.streams import Streams
 from reprodata.launch.words import Name
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Checkpoints:
 
     def take(self) -> Callable[[Path], None]:
         """A function that writes the present position beside a checkpoint. A failure is a warning, given then."""
-        rank, taken, problems = self.session.rank().rank, None, []
+        rank, taken, problems = self.session.topology().process_rank, None, []
         try:
             taken = self._present()
         except (OSError, ReprodataError) as error:  # the checkpoint comes first
@@ -72,13 +73,14 @@ class Checkpoints:
         return Saved(
             None,
             session.options.seed,
-            *session.rank(),
+            *session.topology()[:2],
             sum(loader.batches for loader in session.loaders) + (before.batches if before else 0),
             loaders + self._awaited,
             dict(session.made),
             (before.lifetimes if before else {}) | lifetimes,
             generators.save(session.counts) | self._generators_due,
             before.first_generators if before else self._first_generators,
+            session.keying.memory.to_json(generators.digests()),
         )
 
     def offer(self, checkpoint: Path) -> None:
@@ -101,7 +103,7 @@ class Checkpoints:
 
     def _choose(self, checkpoint: Path, *, furthest: bool) -> bool:
         session = self.session
-        if (found := positions.find(checkpoint, session.rank().rank)) is None:
+        if (found := positions.find(checkpoint, session.topology().process_rank)) is None:
             return False
         path, saved = found
         if furthest and self._saved is not None and saved.batches <= self._saved.batches:
@@ -111,16 +113,22 @@ class Checkpoints:
                 f"{path} is from a run with seed {saved.seed}. Pass --seed {saved.seed}, {_OR_START_AFRESH}"
             )
         self.source, self._saved, self._awaited, self._final = path, saved, list(saved.loaders), False
+        if saved.seedings is not None:
+            session.keying.memory.load(saved.seedings, of_another_rank=not self.is_own())
         for loader in session.loaders:
             self.claim(loader)
         for chain, count in saved.made.items():
             session.made[chain] = max(session.made[chain], count)
         self._generators_due = saved.generators
         # A program that has loaders left to make is still setting up, and must draw what it drew the first time.
-        if not self._awaited and saved.rank == session.rank().rank:
+        if not self._awaited and self.is_own():
             generators.restore(saved.generators, session.counts)
             self._generators_due = generators.of_frameworks(saved.generators)  # the model may be built later
         return True
+
+    def is_own(self) -> bool:
+        """Whether a position has been loaded that this rank saved."""
+        return self._saved is not None and self._saved.rank == self.session.topology().process_rank
 
     def number_for(self, chain: str) -> int | None:
         """The number of the saved loader that this chain is to make next, if there is one."""
@@ -134,6 +142,11 @@ class Checkpoints:
             self._awaited.remove(loader.saved)
             loader.loops, loader.left_at = loader.saved.loops, loader.saved.left_at
             loader.lifetime, loader.at_saved = loader.saved.lifetime, False
+            if loader.saved.state is not None:
+                loader.resumed = loader.saved
+                loader.streams = (
+                    Streams.from_json(loader.saved.streams) if loader.saved.streams else Streams()
+                )
             loader.go_to_saved()
         elif self._saved is not None:
             loader.lifetime = self._saved.lifetimes.get(loader.origin.chain)
@@ -214,7 +227,7 @@ class Checkpoints:
                     reader.load_state_dict(entry.state)  # by its set_epoch, the program wants the rest of it
             except StateError as error:
                 ranks = f" It was saved on {saved.world_size} rank(s)."
-                ranks *= saved.world_size != self.session.rank().world_size
+                ranks *= saved.world_size != self.session.topology().process_count
                 raise StateError(f"{self.source} does not fit {loader.name}.{ranks} {error}") from None
             start = reader.next_start().position
             if entry.loops:
@@ -224,15 +237,15 @@ class Checkpoints:
 
     def _restore_generators(self, saved: Saved) -> None:
         due, self._generators_due = self._generators_due, {}
-        if saved.rank != self.session.rank().rank:
+        if not self.is_own():
             # Rank 0's generators are ours too if they stood where ours do when training began.
             ours = self._first_generators
             apart = {name for name in due if saved.first_generators.get(name) != ours.get(name)}
             due = {name: due[name] for name in due.keys() - apart}
             if apart := apart - {Field.COUNTS}:
                 warn(
-                    f"Only rank 0 saved {self.source}, and this rank seeds {' and '.join(sorted(apart))} in its own "
-                    "way. Its data resumes exactly, but not what the model and the loop draw. Call "
-                    "reprodata.save_position on every rank."
+                    f"Only rank 0 saved {self.source}, and this rank has a seed of its own for "
+                    f"{' and '.join(sorted(apart))}. Its data resumes exactly, but not what the model and the loop "
+                    "draw. Call reprodata.save_position on every rank."
                 )
         generators.restore(due, self.session.counts)

@@ -42,6 +42,28 @@ def origin() -> Origin:
     return Origin(Name.THEN.join(reversed(names)) or Name.TOP_LEVEL, tuple(site))
 
 
+def _outside(*packages: str) -> Iterator[FrameType]:
+    """The frames that belong neither to the standard library nor to these packages, the innermost first."""
+    known = sys.stdlib_module_names
+    return (
+        each
+        for each in _stack()
+        if (name := _module(each).partition(".")[0]) not in known and name not in packages
+    )
+
+
+def line() -> str:
+    """The file and line of the program's innermost call."""
+    frame = next(_outside(*Name.LIBRARIES, "numpy"), None)
+    return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def in_framework() -> bool:
+    """Whether the innermost code outside reprodata and the standard library is a framework's."""
+    frame = next(_outside("reprodata"), None)
+    return frame is None or _module(frame).partition(".")[0] in Name.LIBRARIES
+
+
 def caller() -> str:
     """The package that has called the innermost `swap.wrapped` function."""
     calls = itertools.pairwise(map(_module, _stack()))

@@ -4,18 +4,20 @@ import json
 import random
 from collections import Counter
 from collections.abc import Mapping
-from contextvars import Context
 from typing import Any
 
 import numpy as np
 
+from reprodata.callers import internally
 from reprodata.frameworks import states
+from reprodata.keys import Stream
 from reprodata.launch.positions import Field
+from reprodata.launch.seeding.ledger import State
 
 
 def save(counts: Counter[str]) -> dict[str, Any]:
     """Where they stand. `counts` decides what the next unseeded generator gets."""
-    return Context().run(_save, counts)  # a scope of the program's would show us its own streams
+    return internally(_save, counts)
 
 
 def _save(counts: Counter[str]) -> dict[str, Any]:
@@ -25,13 +27,20 @@ def _save(counts: Counter[str]) -> dict[str, Any]:
     return {**ours, Field.COUNTS: dict(counts), **states.save()}
 
 
+def digests() -> dict[str, str]:
+    """What the ledger knows numpy's and Python's present states by."""
+    numpy: Any = internally(np.random.get_state, legacy=False)
+    values = {Stream.LEGACY: numpy["state"], Stream.PYTHON: internally(random.getstate)[1]}
+    return {name: State(None, each).digest() for name, each in values.items()}
+
+
 def restore(saved: Mapping[str, Any], counts: Counter[str]) -> None:
     """Put back those that `saved` has."""
     if Field.PYTHON in saved:
         version, words, gauss = saved[Field.PYTHON]
-        Context().run(random.setstate, (version, tuple(words), gauss))
+        internally(random.setstate, (version, tuple(words), gauss))
     if Field.NUMPY in saved:
-        Context().run(np.random.set_state, saved[Field.NUMPY])
+        internally(np.random.set_state, saved[Field.NUMPY])
     if Field.COUNTS in saved:
         counts.clear()
         counts.update(saved[Field.COUNTS])

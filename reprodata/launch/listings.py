@@ -16,6 +16,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from reprodata.launch import swap
 from reprodata.launch.words import PositionFile
 
 # Takes the names in a directory, and returns those to show, in the order to show them.
@@ -104,9 +105,7 @@ def arrange(order: Order) -> None:
 
 def _replace(name: str, function: Callable[..., Any], *arguments: object) -> None:
     stock = getattr(os, name)
-    # Like the built-in, a partial can be pickled and does not become a method when a class holds it.
-    ours = functools.wraps(stock)(functools.partial(function, *arguments, stock))
-    setattr(os, name, ours)
+    ours = swap.replace_builtin(os, name, functools.partial(function, *arguments))
     # shutil.rmtree looks its functions up in these sets.
     for supported in (os.supports_fd, os.supports_dir_fd):
         if stock in supported:

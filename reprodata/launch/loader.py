@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Callable, Generator, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Generator, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from reprodata.errors import StateError, UsageError, warn
 from reprodata.launch import frames
+from reprodata.launch.seeding.history import StreamKey
+from reprodata.launch.seeding.streams import SHUFFLE, Streams
 from reprodata.launch.words import Name
 
 if TYPE_CHECKING:
@@ -20,21 +22,26 @@ if TYPE_CHECKING:
 Epoch = Callable[[], Iterable[Any]]
 
 
-class Identity(NamedTuple):
-    """What a loader's data derives from, besides its name."""
-
-    seed: Seed
-    salt: bytes  # for `Reader.view`: what may differ by rank, and so must not reach an order that ranks share
-
-
 class Loader:
     """`Session.new_loader` makes one for each stand-in. It outlives that, and does not keep it alive."""
 
     def __init__(
-        self, session: Session, kind: str, origin: frames.Origin, number: int, identity: Identity
+        self, session: Session, kind: str, origin: frames.Origin, number: int, seed: Seed, lead: str
     ) -> None:
         self.session, self.kind, self.origin, self.number = session, kind, origin, number
-        self.seed, self.salt = identity
+        self.seed = seed  # of its Reader. What it draws follows the script's seeds, unless it has its own.
+        self.lead, self.serial = lead, session.ledger.tick()
+        self.follows_script = session.options.protect
+        self.named_after = self  # a part of a split is keyed by the name of the whole
+        self.own_name = ""  # that the program gave it
+        self.can_nest = False  # whether it may be read inside another loader
+        self.has_worker_init = False  # whether a worker_init_fn may pin its draws
+        self.streams, self.previous_keys = Streams(), dict[str, StreamKey]()
+        self.resumed: SavedLoader | None = None  # the position that its next loop is the first to go on from
+        self.repeated_at = ""  # the line that made its latest loop repeat the order of the one before
+        self.repeats = 0  # how many of its loops have
+        self._order: StreamKey | None = None  # of its latest loop
+        self._batches_before = 0
         self.name = Name.NUMBERED.format(origin.chain, number)
         self.covered = session.options.protect
         self.loops = self.batches = 0  # in all
@@ -49,14 +56,39 @@ class Loader:
         self.saved: SavedLoader | None = None  # a restored position that no loop has begun from yet
         self.at_saved = False  # whether the Reader has been given that position
         self._reader: Callable[[], Callable[[], Reader | None] | None] = lambda: None
+        self._was_held = False
+
+    def name_since(self, made: Mapping[str, int]) -> str:
+        """Its name, with loaders counted from the moment at which the chains had made so many."""
+        whole = self.named_after
+        number = max(whole.number - made.get(whole.origin.chain, 0), 0)
+        return whole.own_name or Name.NUMBERED.format(whole.origin.chain, number)
+
+    def head(self) -> bytes:
+        """The start of its Reader's paths."""
+        from reprodata.reading.reader import head_of
+
+        return head_of(self.seed, self.name_since({}))
+
+    def note_order(self, line: str) -> None:
+        """Its loop that begins is shuffled. If it repeats the one before, `line` is what made it."""
+        order = self.streams.keys[SHUFFLE]
+        # A loop of one batch was a peek.
+        self.repeated_at = line if order == self._order and self.batches > self._batches_before + 1 else ""
+        self.repeats += bool(self.repeated_at)
+        self._order, self._batches_before = order, self.batches
+
+    def is_dropped(self) -> bool:
+        """Whether the program has let go of it, or it never had a Reader."""
+        return self._reader() is None if self._was_held else not self.covered
 
     def keep_own(self, seed: Seed) -> None:
         """The program has made one of our loaders itself, with this seed. There is no stock loader behind it."""
-        self.seed, self.salt, self.covered = seed, b"", True
+        self.seed, self.follows_script, self.covered = seed, False, True
 
     def hold(self, get_reader: Callable[[], Reader | None]) -> None:
         """Let checkpoints reach the position. `get_reader` is a method of the stand-in, which is held weakly."""
-        self._reader = weakref.WeakMethod(get_reader)
+        self._reader, self._was_held = weakref.WeakMethod(get_reader), True
         self.go_to_saved()
 
     def reader(self) -> Reader | None:

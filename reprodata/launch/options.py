@@ -18,7 +18,8 @@ class Options(NamedTuple):
     observer: str | None = None  # "module:function". It is given the Session, and returns an Observer.
     first_pid: int = 0  # of the process that the user started
     logical_workers: int | None = None  # for each loader that has no seed of its own
-    process: str = ""  # which of multiprocessing's children this is
+    process: str = ""  # which child of the run this is: see seeding/children.py
+    registry: str | None = None  # the folder in which the Pythons that a program starts make themselves known
 
     def encoded(self) -> str:
         """The value of the variable."""

@@ -34,6 +34,7 @@ class Field:
     LIFETIMES: Final = "lifetimes"
     GENERATORS: Final = "generators"
     FIRST_GENERATORS: Final = "first_generators"
+    SEEDINGS: Final = "seedings"
     # Of each loader:
     CHAIN: Final = "chain"
     NUMBER: Final = "number"
@@ -42,6 +43,8 @@ class Field:
     LOOPS: Final = "loops"
     LEFT_AT: Final = "left_at"
     LIFETIME: Final = "lifetime"
+    STREAMS: Final = "streams"
+    SAMPLERS_AT_SAVE: Final = "samplers_at_save"
     # Of the generators, beside the frameworks' names:
     PYTHON: Final = "python"
     NUMPY: Final = "numpy"
@@ -58,6 +61,11 @@ class SavedLoader(NamedTuple):
     loops: int
     left_at: list[int]
     lifetime: int | None
+    streams: dict[str, Any] | None = None  # see seeding/streams.py, and the samplers' epochs at the save
+
+    def sampler_epochs(self, *, inside: bool) -> list[int | None] | None:
+        """The public `epoch` of each sampler, for a loop that goes on `inside` an epoch or begins the next."""
+        return self.streams and self.streams["sampler_epochs" if inside else Field.SAMPLERS_AT_SAVE]  # type: ignore[return-value]
 
     def apply(self, reader: Reader) -> None:
         """Make the reader's next loop the one that the saved program would have had."""
@@ -80,12 +88,13 @@ class Saved(NamedTuple):
     lifetimes: dict[str, int]  # for a chain that keeps replacing its loader: after how many loops
     generators: dict[str, Any]
     first_generators: dict[str, str]  # their digests at the run's first batch
+    seedings: dict[str, Any] | None = None  # see seeding/resuming.py
 
 
 # In the order of the two classes' fields.
 _FIELDS = (
     Field.CHECKPOINT, Field.SEED, Field.RANK, Field.WORLD_SIZE, Field.BATCHES, Field.LOADERS, Field.MADE,
-    Field.LIFETIMES, Field.GENERATORS, Field.FIRST_GENERATORS,
+    Field.LIFETIMES, Field.GENERATORS, Field.FIRST_GENERATORS, Field.SEEDINGS,
 )  # fmt: skip
 _LOADER_FIELDS = (
     Field.CHAIN,
@@ -95,6 +104,7 @@ _LOADER_FIELDS = (
     Field.LOOPS,
     Field.LEFT_AT,
     Field.LIFETIME,
+    Field.STREAMS,
 )
 
 
@@ -156,7 +166,8 @@ def read(path: Path) -> Saved:
         )
     if content.pop(Field.CHECKSUM, None) != digest_of_json(content):
         raise StateError(f"{path} is damaged: its content does not match its checksum. {advice}")
-    loaders = [SavedLoader(*(each[field] for field in _LOADER_FIELDS)) for each in content[Field.LOADERS]]
+    content.setdefault(Field.SEEDINGS, None)
+    loaders = [SavedLoader(*(each.get(field) for field in _LOADER_FIELDS)) for each in content[Field.LOADERS]]
     return Saved(*(content[field] for field in _FIELDS))._replace(loaders=loaders)
 
 

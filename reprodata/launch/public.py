@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from reprodata.errors import UsageError, whole
-from reprodata.frameworks.launchers import launched_or_alone
 from reprodata.launch import command, recording, session
 from reprodata.launch.options import Options, inherited
+from reprodata.topology import Topology
 
 StrPath = str | os.PathLike[str]
 
@@ -43,7 +43,7 @@ def activate(
         raise UsageError(f"record must be the path of a file, not {record!r}.")
     # A spawned child, or a rank that the program starts, comes here again while the first process is recording.
     if record is not None and os.path.abspath(record) != outer.record:
-        outer = outer._replace(record=recording.checked(record, launched_or_alone()))
+        outer = outer._replace(record=recording.checked(record, Topology.from_env()))
     options = outer._replace(
         seed=outer.seed if seed is None else whole("seed", seed),
         resume=bool(resume) or outer.resume,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reprodata.errors import UsageError, warn
-from reprodata.frameworks.launchers import Rank
+from reprodata.topology import Topology
 
 if TYPE_CHECKING:
     from reprodata.launch.loader import Loader
@@ -21,22 +21,17 @@ def _marked(path: Path, mark: str) -> Path:
     return path.with_name(f"{path.stem}.{mark}{path.suffix}")
 
 
-def _of_rank(path: Path, rank: Rank) -> Path:
-    return _marked(path, f"rank{rank.rank}") if rank.world_size > 1 else path
+def _of_rank(path: Path, topology: Topology) -> Path:
+    return _marked(path, f"rank{topology.process_rank}") if topology.process_count > 1 else path
 
 
-def is_scheduler() -> bool:
-    """Whether this is msrun's scheduler. It runs the script as rank 0, and must not take that rank's file."""
-    return os.environ.get("MS_ROLE") == "MS_SCHED"
-
-
-def checked(path: str | os.PathLike[str], rank: Rank) -> str:
+def checked(path: str | os.PathLike[str], topology: Topology) -> str:
     """The absolute path, if a run can record there and lose nothing. Otherwise a UsageError, before it starts."""
     full = Path(path).absolute()
     # A launcher's ranks are not known yet. A rank asks only about itself, since the others may have begun.
     for taken in (
-        _of_rank(full, rank),
-        *[_marked(full, "rank0")] * (rank.world_size == 1 and bool(full.name)),
+        _of_rank(full, topology),
+        *[_marked(full, "rank0")] * (topology.process_count == 1 and bool(full.name)),
     ):
         if taken.is_dir() or (taken.exists() and taken.stat().st_size):
             raise UsageError(f"{taken} exists. Remove it, or record to another file.")
@@ -58,7 +53,7 @@ class Recording:
         from reprodata.record import Recorder
 
         if os.getpid() not in self._recorders:
-            own = _of_rank(self.wanted, self.session.rank())
+            own = _of_rank(self.wanted, self.session.topology())
             own.parent.mkdir(parents=True, exist_ok=True)
             # Several processes of one rank may read. Each takes the first name that is free.
             for path in itertools.chain([own], (_marked(own, str(number)) for number in itertools.count(2))):

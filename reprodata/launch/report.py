@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from reprodata.frameworks.launchers import Rank
+from reprodata.launch.seeding.streams import SHUFFLE
+from reprodata.topology import Topology
 
 if TYPE_CHECKING:
     from reprodata.launch.loader import Loader
@@ -17,32 +18,12 @@ if TYPE_CHECKING:
 _MOST_GAPS = 10
 
 
-def write(lines: Iterable[str], rank: Rank) -> None:
+def write(lines: Iterable[str], topology: Topology) -> None:
     """Print them, unless the program has closed its standard error."""
-    prefix = f"reprodata, rank {rank.rank}" if rank.world_size > 1 else "reprodata"
+    prefix = f"reprodata, rank {topology.process_rank}" if topology.process_count > 1 else "reprodata"
     with contextlib.suppress(OSError, ValueError, AttributeError):
         sys.stderr.write("".join(f"{prefix}: {line}\n" for line in lines))
         sys.stderr.flush()
-
-
-def of_ranks(loader: Loader, rank: Rank) -> str | None:
-    """What to say of a loader whose order all ranks share, if we cannot see them split it."""
-    reader = loader.reader()
-    if rank.world_size == 1 or reader is None or not reader.spec.salt or reader.options.shard.world_size > 1:
-        return None
-    from reprodata.pipeline.order import Shuffle, Stride
-    from reprodata.pipeline.samplers import Sampled
-    from reprodata.pipeline.sources import Stream
-
-    nodes = list(reader.spec.root.walk())
-    if any(isinstance(node, Sampled | Stride) for node in nodes):
-        return None
-    if not any(isinstance(node, Shuffle | Stream) for node in nodes):
-        return None
-    return (
-        f"{loader.name} shuffles alike on every rank, so that your code can split the data. If it does not, all "
-        "ranks get the same samples: use a distributed sampler."
-    )
 
 
 def _count(number: int, one: str, several: str) -> str:
@@ -55,8 +36,23 @@ def _describe(loaders: list[Loader]) -> str:
     batches = _count(sum(loader.batches for loader in loaders), "batch", "batches")
     if last.joined and not any(loader.batches for loader in loaders):
         batches = f"read with {last.joined.name}"
-    how = last.seed if all(loader.covered for loader in loaders) else "not covered"
+    how = _seed_of(last) if all(loader.covered for loader in loaders) else "not covered"
     return f"{first.kind} {names}: {batches}, {how}."
+
+
+def _seed_of(loader: Loader) -> object:
+    """The seed of its latest loop's order."""
+    key = loader.streams.keys.get(SHUFFLE)
+    return loader.seed if key is None else loader.session.keying.seed_of(key)
+
+
+def _repeats(loaders: list[Loader]) -> list[str]:
+    return [
+        f"{loader.name} repeated its order in {_count(loader.repeats, 'loop', 'loops')}, as it does under `python`, "
+        f"since its shuffle starts again at {loader.repeated_at}."
+        for loader in loaders
+        if loader.repeated_at
+    ]
 
 
 def closing_lines(session: Session) -> list[str]:
@@ -66,6 +62,7 @@ def closing_lines(session: Session) -> list[str]:
         if loader.loops:
             groups.setdefault((loader.kind, loader.origin), []).append(loader)
     lines = [_describe(loaders) for loaders in groups.values()]
+    lines += _repeats(session.loaders)[:_MOST_GAPS]
     if not lines and session.options.first_pid == os.getpid():
         lines.append("This process read no loader that reprodata knows. Its global generators were seeded.")
     if session.recording and lines:

@@ -8,9 +8,11 @@ such as one for each evaluation, and their successors must get the next names.
 from collections import Counter
 from collections.abc import Sequence
 
+from reprodata.execution import epoch_calls
 from reprodata.keys import State
 from reprodata.launch.loader import Loader
-from reprodata.launch.positions import SavedLoader
+from reprodata.launch.positions import Field, SavedLoader
+from reprodata.pipeline.samplers import Sampler
 from reprodata.pipeline.sources import length_of
 from reprodata.reading.reader import Reader
 
@@ -38,10 +40,20 @@ def expected(loaders: Sequence[Loader]) -> tuple[list[SavedLoader], dict[str, in
             position = state[State.POSITION]
             ended = position > 0 and _has_ended(loader, reader, position, trains=loader is busiest)
             if loader.loops != lifetime or (position and not ended):
-                saved.append(entry._replace(state=state, ended=ended))
+                streams = loader.streams.to_json() | {Field.SAMPLERS_AT_SAVE: _sampler_epochs(loader, reader)}
+                saved.append(entry._replace(state=state, ended=ended, streams=streams))
     while saved and saved[-1].state is None:  # made after all that are in use, and so no part of the set-up
         saved.pop()
     return saved, {origin.chain: loops for origin, loops in lifetime_at.items()}
+
+
+def _sampler_epochs(loader: Loader, reader: Reader) -> list[int | None] | None:
+    """Where its samplers will stand when its next loop begins."""
+    if loader.resumed is not None:
+        return loader.resumed.sampler_epochs(inside=False)
+    return epoch_calls.epochs_of(
+        [node.source for node in reader.spec.root.walk() if isinstance(node, Sampler)]
+    )
 
 
 def _has_ended(loader: Loader, reader: Reader, position: int, *, trains: bool) -> bool:

@@ -1,10 +1,12 @@
 """Give a framework's public names to our stand-ins, or wrap what is behind them."""
 
 import abc
+import copyreg
 import functools
+import pkgutil
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from types import ModuleType
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType, ModuleType
 from typing import Any
 
 from reprodata.launch.words import Name
@@ -21,7 +23,16 @@ class StandIn(abc.ABCMeta):
         return issubclass(subclass, stock) if stock else super().__subclasscheck__(subclass)
 
 
-def rebind(stand_ins: Mapping[object, object], public: Iterable[ModuleType]) -> None:
+def _reduce_class(cls: type) -> Any:
+    """A stand-in is pickled by the public name that it has taken, which is the stock class's in a plain Python."""
+    name = vars(cls).get("public_name")
+    return cls.__qualname__ if name is None else (pkgutil.resolve_name, (name,))
+
+
+copyreg.pickle(StandIn, _reduce_class)
+
+
+def rebind(stand_ins: Mapping[object, object], public: Sequence[ModuleType]) -> None:
     """Replace each key by its value in the framework's `public` modules, and where the program has imported it."""
     by_id = {id(stock): ours for stock, ours in stand_ins.items()}
     others = (
@@ -31,6 +42,13 @@ def rebind(stand_ins: Mapping[object, object], public: Iterable[ModuleType]) -> 
         if type(module) is ModuleType:  # looking into a lazy module would import it
             names = vars(module)
             names.update({name: by_id[id(value)] for name, value in names.items() if id(value) in by_id})
+    for stock, ours in stand_ins.items():
+        if (
+            isinstance(ours, FunctionType)
+            and getattr(sys.modules.get(ours.__module__), ours.__name__, None) is stock
+        ):
+            # Pickle looks a function up by its module, which has to be one where the name is ours.
+            ours.__module__ = next(each.__name__ for each in public if vars(each).get(ours.__name__) is ours)
 
 
 def wrapped(stock: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,3 +64,21 @@ def wrapped(stock: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[
 def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     """Replace a class's method or a module's function by the `wrapped` one."""
     setattr(owner, name, wrapped(getattr(owner, name), wrapper))
+
+
+class _Builtin(functools.partial[Any]):
+    """Like a built-in function, it does not become a method when a class holds it, and it is pickled by name."""
+
+    public_name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (self.public_name,)
+
+
+def replace_builtin(module: ModuleType, name: str, wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """`wrap` for a function that is written in C. Returns what now has its name."""
+    stock = getattr(module, name)
+    ours = _Builtin(wrapper, stock)
+    ours.public_name = f"{module.__name__}:{name}"
+    setattr(module, name, functools.update_wrapper(ours, stock))
+    return ours

@@ -26,8 +26,11 @@ class Derived:
     UNSEEDED: Final = "unseeded"
     PROCESS: Final = "process"
     FORK: Final = "fork"
-    SCRIPT: Final = "script"  # comes before the seeds that the script gave its framework
+    COMMAND: Final = "command"
+    SCRIPT: Final = "script"  # comes before the seed that the script gave a generator
     RANK: Final = "rank"
+    REPEAT: Final = "repeat"  # a loop whose name and epoch an earlier one has had
+    ORDER: Final = "order"  # the key of a shuffle that is not keyed as the draws are
 
 
 class PositionFile:

@@ -6,11 +6,9 @@ from typing import Any
 
 import attrs
 
-from reprodata import reach
 from reprodata.api import Pipeline
 from reprodata.errors import FrameworkError, UsageError
 from reprodata.reading.reader import Reader
-from reprodata.reading.shard import Shard
 from reprodata.reading.stats import Stats
 from reprodata.seed import Seed, SeedLike
 
@@ -46,14 +44,6 @@ def reader_for(
         source = Reader(source.spec, attrs.evolve(options, fixed_epoch=fixed_epoch))
     count = options.logical_workers if logical_workers is None else logical_workers
     return source.view(drop_in=framework, logical_workers=count)
-
-
-def rank_of(sampler: object) -> int:
-    """The rank that a sampler serves: its own word, or else the launcher's."""
-    for attribute in ("local_rank", "rank", "rank_id", "shard_id"):  # Paddle's local_rank is the global rank
-        if isinstance(rank := reach.ask(sampler, attribute), int):
-            return rank
-    return Shard.from_env().rank
 
 
 class DropIn:

@@ -14,11 +14,12 @@ from reprodata.pipeline.node import ENDLESS, READY, Element, Evaluator, Job, Nod
 from reprodata.pipeline.order import Repeat, Stride
 from reprodata.pipeline.permutation import permute
 from reprodata.reading.options import Options
+from reprodata.reading.reader import head_of
 from reprodata.seed import spell, tag
 
 
 def _reader_path(options: Options) -> bytes:
-    return options.seed.path + tag(Step.READER, options.name)
+    return head_of(options.seed, options.name)
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
@@ -101,7 +102,7 @@ class Mingle(Concat):
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         """All jobs of all branches."""
         branches, ends = list(self.children(evaluator, path)), list(itertools.accumulate(self.sizes))
-        for place in permute(path.key() + self.label, ends[-1], range(ends[-1])):
+        for place in permute(evaluator.order_key(self, path), ends[-1], range(ends[-1])):
             yield from itertools.islice(branches[bisect.bisect_right(ends, place)], 1)
         yield from itertools.chain(*branches)  # a filter may keep more rows than when it was counted
 

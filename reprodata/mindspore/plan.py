@@ -64,19 +64,26 @@ class Plan:
         # Threads would share the seed of MindSpore's transforms.
         forks = options.backend == "process" or any(isinstance(each, Transform) for each in code)
         unchecked = code if options.workers and options.backend == "process" else everything
+        start_method = options.start_method or private.start_method()
         if options.logical_workers:
             # Logical workers cannot be threads, so they are spawned where a fork would hang.
             must_not_fork = must_not_fork or any(map(private.runs_operators, everything))
-            method = "spawn" if must_not_fork else options.start_method
+            method = "spawn" if must_not_fork else start_method
             reader = self.reader.view(root=root, workers=count, start_method=method)
             return Plan(reader, tuple(names or self.names), everything, self.parts, must_not_fork)
-        if count and forks and not must_not_fork and any(map(private.runs_operators, unchecked)):
+        if (
+            count
+            and forks
+            and start_method is None
+            and not must_not_fork
+            and any(map(private.runs_operators, unchecked))
+        ):
             warn(
                 "MindSpore's network operators hang in a forked worker, so threads are used. Use numpy instead."
             )
             must_not_fork = True
         backend = "thread" if must_not_fork else "process" if forks else options.backend
-        reader = self.reader.view(root=root, workers=count, backend=backend)
+        reader = self.reader.view(root=root, workers=count, backend=backend, start_method=start_method)
         return Plan(reader, tuple(names or self.names), everything, self.parts, must_not_fork)
 
     def repeated(self, root: Node, passes: int) -> "Plan":

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 import numpy as np
+from mindspore.dataset.core import config
 from mindspore.dataset.core.datatypes import mstypelist_to_detypelist
 from mindspore.dataset.engine import iterators, validators
 from mindspore.dataset.transforms import transforms
@@ -68,6 +69,12 @@ def steps_of(operations: Sequence[Step], *, multiprocessing: bool) -> list[Step]
     if multiprocessing and not all(isinstance(step, OnArrays) for step in steps):
         return [step.transform if isinstance(step, OnArrays) else step for step in steps]
     return steps
+
+
+def start_method() -> str | None:
+    """The start method that the program has given MindSpore's workers, or None for the default, a fork."""
+    method: str = config.get_multiprocessing_start_method()
+    return None if method == "fork" else method
 
 
 def runs_operators(function: object) -> bool:

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from reprodata.api import Pipeline
 from reprodata.errors import UsageError
 from reprodata.keys import Stage, Step
-from reprodata.loaders.base import rank_of
 from reprodata.mindspore import stock
 from reprodata.mindspore.joins import Share
 from reprodata.pipeline.node import ENDLESS, Evaluator, Node, StreamPath
 from reprodata.pipeline.order import Shuffle, Stride, Take
 from reprodata.pipeline.samplers import Sampled, SampledRun, Sampler, sampled
+from reprodata.reading.ranks import topology_of
 from reprodata.scope.context import Scope, current
 from reprodata.seed import tag
 
@@ -33,6 +33,7 @@ class Source(NamedTuple):
     count: Callable[[Node], int]
     labels: Callable[[str], NDArray[Any]]  # one column of all its rows
     shuffled: Callable[[Node, ds.Shuffle], Node]
+    follows_script: bool
 
 
 def shuffled(root: Node, mode: ds.Shuffle = ds.Shuffle.GLOBAL) -> Node:
@@ -104,12 +105,22 @@ def by_keys(root: Node, sampler: stock.BuiltinSampler, source: Source, *, batche
         raise UsageError("A sampler that lists indices cannot follow a batch_sampler. Put it beneath that.")
     own = sampler.sampler if type(sampler) is stock.IterSampler else sampler
     shard = next((node.rank for node in root.walk() if isinstance(node, Stride)), None)
-    node = sampled(source.node, own, rank_of(own) if shard is None else shard)
+    rank = topology_of(own, follows_script=source.follows_script).data_rank if shard is None else shard
+    node = sampled(source.node, own, rank)
     keys = _Keys(own, sampler, functools.partial(source.count, root), source.labels, batches)
     resets = isinstance(sampler, ds.Sampler) and type(sampler).reset is not ds.Sampler.reset
     if own is sampler or sampler.num_samples:
         node = attrs.evolve(node, inputs=(source.node, (Resetting if resets else Sampler)((), keys)))
     return node if root is source.node else _Resampled((*node.inputs, root), node.rank)
+
+
+def is_built_in(node: Node) -> bool:
+    """Whether `node` does the work of one of the samplers that MindSpore runs in C++."""
+    return (
+        isinstance(node, Sampler)
+        and isinstance(node.source, _Keys)
+        and not isinstance(node.source.stock, Iterable)
+    )
 
 
 def _keeps_all(node: Node) -> bool:
@@ -148,10 +159,6 @@ class _Keys:
     ) -> None:
         self.__wrapped__, self.__name__ = own, type(own).__name__
         self.stock, self.size, self.labels, self.batches = sampler, size, labels, batches
-
-    def set_epoch(self, epoch: int) -> None:
-        if hasattr(self.__wrapped__, "set_epoch"):
-            self.__wrapped__.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:
         items = itertools.islice(self._items(), self.stock.num_samples or None)
@@ -220,7 +227,7 @@ _resets: "weakref.WeakKeyDictionary[ds.Sampler, _Resets]" = weakref.WeakKeyDicti
 class Resetting(Sampler):
     """A sampler whose `reset()` MindSpore calls after each epoch. Here it has had n calls whenever epoch n begins."""
 
-    def open(self, path: StreamPath) -> Iterator[Any]:
+    def prepare(self, path: StreamPath) -> None:
         """Make up for the calls that it has not had. To go back, it first gets its old attributes again."""
         sampler, scope = self.source.stock, current.get()
         assert scope is not None, "a stream is opened in its scope"
@@ -236,4 +243,3 @@ class Resetting(Sampler):
             context.run(current.set, Scope(path.path + tag(Step.RESET), resets.count, scope.stage))
             context.run(sampler.reset)
             resets.count += 1
-        return super().open(path)

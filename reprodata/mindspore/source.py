@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from reprodata.errors import UsageError
 from reprodata.keys import Text
-from reprodata.mindspore import chained, rows, samplers, stock
+from reprodata.mindspore import chained, private, rows, samplers, stock
 from reprodata.mindspore.plan import Plan
 from reprodata.pipeline.batching import Batch, SamplerBatch
 from reprodata.pipeline.node import Node
@@ -59,11 +59,10 @@ class Source(chained.Chained):
                 self._set_sampler(implied, self.sampler)
         chained.listen(self)
 
-    def add_salt(self, salt: bytes) -> None:
-        """Change each sample's draws and no order, as `WorkerSpec.salt` does. This is not public."""
-        if salt:
-            self._origin = attrs.evolve(self._origin, reader=self._origin.reader.view(salt=salt))
-            self._kept = None
+    def follow_script(self) -> None:
+        """Leave seeds, ranks and `set_epoch` to the script, as `reprodata run` does. This is not public."""
+        self._origin = attrs.evolve(self._origin, reader=self._origin.reader.view(follows_script=True))
+        self._kept = None
 
     def _unordered(self) -> Plan:
         """The plan of its samples as they are stored."""
@@ -85,6 +84,7 @@ class Source(chained.Chained):
 
     def _settings(self) -> Iterator[object]:
         yield from super()._settings()
+        yield private.start_method()
         for sampler in samplers.chain_of(self.sampler):
             yield sampler
             if not isinstance(sampler, ds.Sampler):  # which is asked anew each epoch
@@ -93,7 +93,11 @@ class Source(chained.Chained):
     def _make_plan(self, inputs: Sequence[Plan]) -> Plan:
         stored = self._unordered()
         source = samplers.Source(
-            stored.root, stored.count, functools.cache(self._labels(stored)), self._shuffled
+            stored.root,
+            stored.count,
+            functools.cache(self._labels(stored)),
+            self._shuffled,
+            stored.reader.spec.follows_script,
         )
         plan = self.rows_of_split or stored
         root, finished = plan.root, self.rows_of_split is not None

@@ -311,7 +311,7 @@ class RunShuffle(Reorder):
 
     def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
         """Where in its input these positions are."""
-        return list(self._places(path.key() + self.label, positions))
+        return list(self._places(evaluator.order_key(self, path), positions))
 
     def _places(self, key: bytes, positions: Sequence[int]) -> Iterator[int]:
         runs: Sequence[int] = range(len(self.sizes))

@@ -1,14 +1,16 @@
 """Read what a `DataLoader`'s attributes ask for, and make the Reader that does it."""
 
+import random
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import attrs
+import numpy as np
 import paddle
 
 from reprodata.api import Pipeline
+from reprodata.callers import internally
 from reprodata.errors import whole
-from reprodata.loaders.base import rank_of
 from reprodata.loaders.sources import Keyed, OneShot
 from reprodata.paddle import private, streams
 from reprodata.pipeline.batching import SamplerBatch
@@ -16,6 +18,7 @@ from reprodata.pipeline.builder import root_of
 from reprodata.pipeline.node import Node
 from reprodata.pipeline.samplers import sampled
 from reprodata.pipeline.sources import length_of
+from reprodata.reading.ranks import topology_of
 from reprodata.reading.reader import Reader
 
 
@@ -111,7 +114,7 @@ def reader_with(origin: Reader, settings: Settings) -> Reader:
         source = streams.Shares((), settings.dataset, initializer)
     count = logical or workers or origin.options.workers
     return origin.view(
-        root=_stages(source, settings),
+        root=_stages(source, settings, origin.spec.follows_script),
         initializer=initializer
         or _WorkerStart(settings.dataset, settings.worker_init_fn, count, seed, bool(logical)),
         persistent=settings.persistent or origin.spec.persistent,
@@ -119,12 +122,13 @@ def reader_with(origin: Reader, settings: Settings) -> Reader:
     )
 
 
-def _stages(source: Node, settings: Settings) -> Node:
+def _stages(source: Node, settings: Settings, follows_script: bool) -> Node:
     sampler, collate = settings.sampler, settings.collate_fn
     if sampler is not None:
         # An iterator whose __iter__ is Python code may well rewind there.
         one_shot = isinstance(sampler, Iterator) and not hasattr(type(sampler).__iter__, "__code__")
-        keys = sampled(source, OneShot(sampler) if one_shot else sampler, rank_of(sampler))
+        rank = topology_of(sampler, follows_script=follows_script).data_rank
+        keys = sampled(source, OneShot(sampler) if one_shot else sampler, rank)
         return SamplerBatch((keys,), 1, function=collate)
     data = Pipeline(source).shuffle() if settings.shuffle else Pipeline(source)
     if settings.batch_size is not None and isinstance(data.root, streams.Shares):
@@ -144,13 +148,19 @@ class _WorkerStart:
     seed: int
     logical: bool
 
-    def __call__(self, number: int) -> None:
+    def __call__(self, number: int, seed: int | None) -> object:
         private.enter_worker()
         # One worker reads the whole of a stream. Were it told of others, it would leave out their shares.
         is_stream = isinstance(self.dataset, paddle.io.IterableDataset)
         number, workers = (0, 1) if is_stream else (number, self.workers)
-        private.set_worker_info(id=number, num_workers=workers, dataset=self.dataset, seed=self.seed)
-        if self.worker_init_fn is not None:
-            self.worker_init_fn(number)
+        private.set_worker_info(
+            id=number, num_workers=workers, dataset=self.dataset, seed=self.seed if seed is None else seed
+        )
+        if seed is not None:
+            # As in Paddle's workers. A worker_init_fn may work its seeds out from these states.
+            for set_seed in (random.seed, np.random.seed, paddle.seed):
+                internally(set_seed, seed + number)
+        result = None if self.worker_init_fn is None else self.worker_init_fn(number)
         if is_stream and not self.logical:
             private.set_worker_info()
+        return None if seed is None else result

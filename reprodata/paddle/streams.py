@@ -29,7 +29,7 @@ from reprodata.pipeline.node import READY, Evaluator, Job, StreamPath
 from reprodata.pipeline.sources import Stream
 from reprodata.scope import held
 from reprodata.scope.context import Scope, current
-from reprodata.seed import tag
+from reprodata.seed import LEGACY, tag
 
 _END = object()
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class Worker:
     initialized: bool = False
     asked: bool = False  # whether the dataset has read `get_worker_info().id`
 
-    def __call__(self, number: int) -> None:
+    def __call__(self, number: int, seed: int | None) -> None:
         """Set this process up as worker `number`."""
         private.enter_worker()
         self.number = number
@@ -91,7 +91,9 @@ class Shares(Stream):
         """In a worker: move to a scope of its own, set the dataset up and start the pass."""
         worker, common = self.worker, current.get()
         assert common is not None
-        private.use_worker_info(_WorkerInfo(worker, self.source, small_seed(common.path())))
+        private.use_worker_info(
+            _WorkerInfo(worker, self.source, small_seed(common.keyed(common.path(), LEGACY)))
+        )
         held.carry_over(common, Scope(common.path() + tag(Step.WORKER, worker.number), None, common.stage))
         if worker.worker_init_fn is not None and not worker.initialized:
             worker.worker_init_fn(worker.number)

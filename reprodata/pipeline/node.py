@@ -92,6 +92,9 @@ class Evaluator(Protocol):
     def shift(self, node: Node) -> int:
         """How many input elements a resume at another batch size has left before `node`'s first step."""
 
+    def order_key(self, node: Node, path: StreamPath) -> bytes:
+        """What the order of a node that shuffles derives from, in this pass."""
+
     def fetch(self, node: Node, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         """The elements of an indexed input, each computed here when it is asked for."""
 

@@ -56,14 +56,14 @@ class Shuffle(Reorder):
         return self.buffer is None and self.inputs[0].indexed
 
     def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
-        return permute(path.key() + self.label, evaluator.size(self), positions)
+        return permute(evaluator.order_key(self, path), evaluator.size(self), positions)
 
     def gather(self, evaluator: Evaluator, path: StreamPath, positions: Positions) -> Any:
-        places = permute_array(path.key() + self.label, evaluator.size(self), positions)
+        places = permute_array(evaluator.order_key(self, path), evaluator.size(self), positions)
         return self.inputs[0].gather(evaluator, path, places)
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
-        bits = raw_bits(path.key() + self.label)
+        bits = raw_bits(evaluator.order_key(self, path))
         words = itertools.chain.from_iterable(bits.random_raw(256).tolist() for _ in itertools.count())
         held: list[Job] = []
 

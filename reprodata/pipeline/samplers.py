@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, cast
 
 import attrs
 
-from reprodata import reach
 from reprodata.errors import UsageError
 from reprodata.keys import Stage, Step
 from reprodata.pipeline.calls import name_of
@@ -24,10 +23,8 @@ class Sampler(Local):
     def __str__(self) -> str:
         return f"sampler({name_of(self.source)})"
 
-    def open(self, path: StreamPath) -> Iterator[Any]:
-        if callable(set_epoch := reach.ask(self.source, "set_epoch")):
-            set_epoch(path.epoch)
-        return super().open(path)
+    def prepare(self, path: StreamPath) -> None:
+        """Called in its scope before each pass, and before its `set_epoch`."""
 
 
 class SampledRun(NamedTuple):

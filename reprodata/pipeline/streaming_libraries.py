@@ -9,8 +9,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from reprodata.frameworks.launchers import launched_or_alone
 from reprodata.reach import package_of, reachable
+from reprodata.topology import Topology
 
 _LIBRARIES = {"webdataset", "datasets"}
 _USE_OUR_SHUFFLE = (
@@ -91,7 +91,7 @@ def _of_stage(stage: Any, dataset: Any, ranks: int) -> Iterator[str]:
             )
         case "split_by_node" if sys.modules["webdataset"].utils.pytorch_worker_info()[1] > 1:
             yield _splits("webdataset's split_by_node")
-        case "split_by_node" if ranks == 1 and launched_or_alone().world_size > 1:
+        case "split_by_node" if ranks == 1 and Topology.from_env().process_count > 1:
             yield (
                 "webdataset's split_by_node knows only torch's launcher, so each of these ranks gets all the data. "
                 + _USE_OUR_SHARD

@@ -18,6 +18,7 @@ from reprodata.execution import epoch_calls
 from reprodata.execution.executor import Dispatcher, Executor
 from reprodata.execution.inline import Inline
 from reprodata.execution.monitor import Progress
+from reprodata.execution.parallel import Parallel
 from reprodata.execution.spec import EpochSpec, WorkerSpec
 from reprodata.execution.streams import stream_values
 from reprodata.execution.workers import Workers
@@ -38,14 +39,14 @@ from reprodata.scope.context import enclosing
 
 def _epoch_spec(spec: WorkerSpec, start: Start, tracker: PositionTracker) -> EpochSpec:
     epoch, calls = start.position.epoch, {}
-    if (
-        spec.persistent
-    ):  # a kept worker sees no change that the program makes to a source, so it is told the epoch
+    # A kept worker sees no change that the program makes to a source, so it is told the epoch.
+    if spec.persistent:
         targets = epoch_calls.targets(spec.root, tracker.made)
-        epoch_calls.tell_sources(targets, epoch, tracker.monitor.warn_once)
-        calls = epoch_calls.for_workers(targets, epoch)
+        if spec.tells_sources:
+            epoch_calls.tell_sources(targets, epoch, tracker.monitor.warn_once)
+        calls = epoch_calls.for_workers(targets, epoch, tell=spec.tells_sources)
     measured = EpochSpec.of(spec.root, epoch, start.shifts)
-    return measured._replace(source_calls=calls, sampler_epoch=start.sampler_epoch)
+    return measured._replace(source_calls=calls, sampler_epoch=start.sampler_epoch, keys=start.keys)
 
 
 class EpochPass:
@@ -74,6 +75,7 @@ class EpochPass:
         self._executor = Executor(spec, _epoch_spec(spec, start, tracker), tracker.monitor)
         self._rank_unseen = tracked and ranks.is_unseen(spec, options)
         self._executor.dispatcher = workers.dispatcher(self._executor, self._on_skip)
+        self._after_worker_init, tracker.after_worker_init = tracker.after_worker_init, None
         self._batches = self._read()
         # Where ranks read different things before the shard, another rank could not check a batch's digest.
         by_rank = any(isinstance(node, Sampled | Stride) for node in spec.root.walk())
@@ -191,6 +193,8 @@ class EpochPass:
         epoch, dealer = self._path.epoch, self._dealer
         step, progress, asked = self._start.batches // dealer.ranks, self._progress, perf_counter()
         try:
+            if self._after_worker_init is not None and isinstance(self._executor.dispatcher, Parallel):
+                self._executor.dispatcher.follow_initializer(self._after_worker_init)
             for dealt, batch in self._made():
                 if self._rank_unseen:
                     self._check_rank()

@@ -1,7 +1,7 @@
 """Where a reader stands, and what has to match for that to mean the same in another reader."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -15,6 +15,7 @@ from reprodata.pipeline.samplers import Sampler
 from reprodata.pipeline.stages import Map
 from reprodata.reading.options import Options
 from reprodata.reading.ranks import Split, split_of
+from reprodata.scope.loop_keys import LoopKeys
 from reprodata.seed import spell as spell_seed
 
 
@@ -39,6 +40,7 @@ class Start(NamedTuple):
     position: Position
     shifts: Mapping[Node, int] = {}
     sampler_epoch: int | None = None  # what the program has told its sampler, if anything
+    keys: LoopKeys | None = None
 
 
 class Steps(NamedTuple):
@@ -115,6 +117,10 @@ class PositionTracker:
         self.made = epoch_calls.tick()
         self.heard = 0  # the serial of the last call on a source or sampler that has been acted on
         self.sampler_epoch: int | None = None  # what the program has told its sampler for the next loop
+        self.is_set = False  # whether a call of set_epoch, on the reader or beneath it, named the next epoch
+        # Under `reprodata run`: the keys of the next loop, and what makes others of a worker_init_fn's seeds.
+        self.keys: LoopKeys | None = None
+        self.after_worker_init: Callable[[Any], LoopKeys | None] | None = None
         self.monitor = Monitor()
 
     @property
@@ -150,10 +156,12 @@ class PositionTracker:
         if epoch is not None and not fixed and (self.loaded or not self.chosen):
             self.set_epoch(epoch if self.sampler_epoch is None else self.sampler_epoch)
             self.chosen = self.loaded  # a later call is followed just as this one was
+            self.is_set = True
 
     def claim(self, fingerprint: Fingerprint, position: Position, owner: object) -> None:
         """A loop begins at `position`, and takes the tracker over from any other."""
         self.owner, self.fingerprint, self.position, self.sampler_epoch = owner, fingerprint, position, None
+        self.is_set = False
         if not (self.loaded and position.batches):  # a loaded position stays until its replay has worked
             self.advance(position)
 
@@ -164,4 +172,4 @@ class PositionTracker:
     def pass_to(self, epoch: int, owner: object = None) -> None:
         """Stand at the start of `epoch`, having read those before it."""
         self.upcoming, self.position, self.fingerprint = epoch, Position(epoch), None
-        self.loaded, self.chosen, self.owner = False, False, owner
+        self.loaded, self.chosen, self.is_set, self.owner = False, False, False, owner

@@ -25,7 +25,12 @@ from reprodata.reading.position import Fingerprint, Position, PositionTracker, S
 from reprodata.reading.shard import dealer_of
 from reprodata.reading.stats import Stats, stats_of
 from reprodata.scope.context import enclosing
-from reprodata.seed import tag
+from reprodata.seed import Seed, tag
+
+
+def head_of(seed: Seed, name: str) -> bytes:
+    """The start of every path of a reader with this seed and name."""
+    return seed.path + tag(Step.READER, name)
 
 
 class Reader:
@@ -40,7 +45,7 @@ class Reader:
 
     def __init__(self, spec: WorkerSpec, options: Options, tracker: PositionTracker | None = None) -> None:
         self.spec, self.options, self.tracker = spec, options, tracker or PositionTracker()
-        self._path = options.seed.path + tag(Step.READER, options.name)
+        self.head = head_of(options.seed, options.name)
         self._workers = Workers(options)
         self._passes: weakref.WeakSet[EpochPass] = weakref.WeakSet()
         self._pid = os.getpid()
@@ -56,6 +61,7 @@ class Reader:
         tracker = copy.copy(self.tracker)
         tracker.owner, tracker.position, tracker.monitor = None, tracker.position, Monitor()
         tracker.monitor.skipped = self.skipped
+        tracker.after_worker_init = None
         tracker.made = tracker.heard = 0  # another process has a clock of its own
         return Reader, (self.spec, self.options, tracker)
 
@@ -129,7 +135,7 @@ class Reader:
                     if reached.batches == before.batches + world:
                         return batch
         finally:
-            if self.spec.persistent and self.tracker.fingerprint is not None:  # a loop is under way
+            if self.spec.tells_sources and self.tracker.fingerprint is not None:  # a loop is under way
                 targets = epoch_calls.targets(self.spec.root, self.tracker.made)
                 for _, source, _ in epoch_calls.uncalled_sources(targets):
                     epoch_calls.call_as_reader(source, self.tracker.position.epoch)
@@ -152,6 +158,7 @@ class Reader:
         """
         epoch, fixed = whole("epoch", epoch), self.options.fixed_epoch
         self.tracker.set_epoch(epoch if fixed is None else fixed)
+        self.tracker.is_set = True
 
     def state_dict(self) -> dict[str, Any]:
         """Where the consumer stands, as a small dict that JSON can hold. What was read ahead does not count.
@@ -223,7 +230,7 @@ class Reader:
         start = Start(Position(tracker.upcoming if fixed is None else fixed))
         if tracker.loaded and tracker.fingerprint and tracker.position.batches:
             start = self._translate(tracker.fingerprint, tracker.position)
-        return start._replace(sampler_epoch=tracker.sampler_epoch)
+        return start._replace(sampler_epoch=tracker.sampler_epoch, keys=tracker.keys)
 
     def seek(self, position: Position) -> None:
         """Make the next loop go on from `position`, as if it had been loaded."""
@@ -231,7 +238,7 @@ class Reader:
 
     def begin(self, start: Start) -> EpochPass:
         """A pass that leaves the reader's position alone."""
-        return self._begin(self._path, start, tracked=False)
+        return self._begin(self.head, start, tracked=False)
 
     def begin_next(self) -> EpochPass:
         """The pass of the next loop, which moves the reader's position."""
@@ -239,8 +246,9 @@ class Reader:
         if outer is not None and fixed is not None:
             return self.begin(Start(Position(fixed)))
         if outer is not None:  # inside another reader, each start derives from that one's sample
-            path = self._path + tag(Step.NESTED, outer.next_path(Step.READER, self._path))
-            return self._begin(path, Start(Position(outer.stage.epoch or 0)), tracked=False)
+            where, keys = outer.next_below(tag(Step.READER, self.head)), outer.stage.keys
+            start = Start(Position(outer.stage.epoch or 0), keys=keys and keys.inside(self.head, where))
+            return self._begin(self.head + tag(Step.NESTED, where), start, tracked=False)
         if (
             os.getpid() != self._pid
             and fixed is None
@@ -252,7 +260,7 @@ class Reader:
                 "This reader is being read in a forked child, so its epoch does not advance in the parent and "
                 "the next fork will repeat it. Call set_epoch() before each fork, or use reprodata's own loaders."
             )
-        return self._begin(self._path, self.next_start(), tracked=True)
+        return self._begin(self.head, self.next_start(), tracked=True)
 
     def _begin(self, path: bytes, start: Start, *, tracked: bool) -> EpochPass:
         epoch_pass = EpochPass(

@@ -3,8 +3,8 @@
 import attrs
 
 from reprodata.errors import UsageError, one_of, whole
-from reprodata.frameworks.launchers import launched_rank
 from reprodata.pipeline.dealing import Dealer, Uneven
+from reprodata.topology import Topology
 
 
 def _rank(value: int) -> int:
@@ -44,18 +44,19 @@ class Shard:
 
     @classmethod
     def from_env(cls, uneven: Uneven = "pad") -> "Shard":
-        """The shard that paddle.distributed.launch, msrun or torchrun gave this process. With none, rank 0 of 1.
+        """The shard that a launcher, such as msrun, mpirun or srun, gave this process. With none, rank 0 of 1.
 
         Args:
             uneven: As in `Shard`.
 
         Raises:
-            UsageError: If a launcher's variables are half set, or two launchers disagree.
+            UsageError: If a launcher's variables are half set or not assigned yet, or two launchers disagree.
 
         Example:
             >>> reader = rd.wrap(range(8), seed=0, shard=rd.Shard.from_env())
         """
-        return cls(*launched_rank(), uneven)
+        topology = Topology.from_env().settled()
+        return cls(topology.data_rank, topology.data_size, uneven)
 
 
 def dealer_of(shard: Shard) -> Dealer:

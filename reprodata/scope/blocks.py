@@ -104,5 +104,5 @@ def current_rng() -> np.random.Generator:
         )
     rng: np.random.Generator | None = scope.streams.get(GENERATOR)
     if rng is None:
-        rng = scope.streams[GENERATOR] = generator(scope.path())
+        rng = scope.streams[GENERATOR] = generator(scope.keyed(scope.path()))
     return rng

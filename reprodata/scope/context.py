@@ -7,10 +7,11 @@ from typing import Any
 
 import attrs
 
-from reprodata import keys
-from reprodata.seed import Part, pack_index, tag
+from reprodata.keys import PartType
+from reprodata.scope.loop_keys import OTHERS, LoopKeys
+from reprodata.seed import pack_index, tag
 
-_INTEGER = keys.PartType.INTEGER
+_INTEGER = PartType.INTEGER
 
 
 @attrs.define
@@ -22,6 +23,8 @@ class StageContext:
     alive: tuple[object, ...] = ()  # keeps those ids from being reused
     seeder: object = None  # the reader's frameworks.seeding.FrameworkSeeder
     draws: int = 0  # how many streams its scopes have started
+    keys: LoopKeys | None = None  # under `reprodata run`: each generator's own seed, name and epoch
+    label: bytes = b""  # the stage's step on a path
 
     @contextlib.contextmanager
     def not_counting(self) -> Iterator[None]:
@@ -54,6 +57,11 @@ class Scope:
         self.stage.draws += 1
         return self.prefix if self.index is None else self.prefix + pack_index(_INTEGER, 8, self.index)
 
+    def keyed(self, path: bytes, label: bytes = OTHERS) -> bytes:
+        """A path of this scope as the generator with `label` has it. Every stream starts from such a one."""
+        keys = self.stage.keys
+        return path if keys is None else keys.apply(path, label, self.stage.label)
+
     def count(self, step: bytes) -> int:
         """How often `step` was counted here before."""
         self.used = True
@@ -61,12 +69,12 @@ class Scope:
         self.streams[step] = count + 1
         return count
 
-    def next_path(self, word: str, *parts: Part) -> bytes:
-        """A path below this one that differs with each call."""
-        return self.next_below(tag(word, *parts))
+    def next_path(self, word: str) -> bytes:
+        """A path for the generator that `word` names, which differs with each call."""
+        return self.keyed(self.next_below(step := tag(word)), step)
 
     def next_below(self, step: bytes) -> bytes:
-        """`next_path` for a step that is encoded already."""
+        """A path below this one that differs with each call. It is not keyed yet."""
         return self.path() + step + pack_index(_INTEGER, 8, self.count(step))
 
 

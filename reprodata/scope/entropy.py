@@ -21,7 +21,7 @@ def entropy(bits: int) -> int | None:
     scope = current.get()
     if scope is None or (caller := seeking_entropy()) is None:
         return None
-    return integer(scope.next_below(_step(caller)), bits)
+    return integer(scope.keyed(scope.next_below(_step(caller))), bits)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from reprodata import keys
+from reprodata.cpython import set_on_class
 from reprodata.errors import UsageError
 from reprodata.scope import observing, private, twins
 from reprodata.scope.context import current
@@ -109,7 +110,8 @@ def _spawning_by_scope(stock: Callable[..., Any]) -> Callable[..., Any]:
         scope, switch = current.get(), self.lock
         if scope is None or not isinstance(switch, Switch) or not (label := switch.label_in(scope)):
             return stock(self, n_children)
-        return [type(self)(Entropy(scope.next_path(keys.Stream.SPAWN, label))) for _ in range(n_children)]
+        paths = [scope.next_below(tag(keys.Stream.SPAWN, label)) for _ in range(n_children)]
+        return [type(self)(Entropy(scope.keyed(path, label))) for path in paths]
 
     return spawn
 
@@ -133,8 +135,12 @@ def _wrap_class(kind: type) -> object:
         home = next((base for base in kind.__mro__ if name in vars(base)), None)
         if home is not None and (home, name) not in _wrapped:
             _wrapped.add((home, name))
-            private.set_on_class(home, name, wrap(vars(home)[name]))
-    return inspect.getattr_static(kind, "state").stock
+            set_on_class(home, name, wrap(vars(home)[name]))
+    state = inspect.getattr_static(kind, "state")
+    # `reprodata run` puts a property of its own above or beneath ours.
+    while hasattr(state, "stock"):
+        state = state.stock
+    return state
 
 
 # The generators that every scope has.

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from reprodata.cpython import set_on_class
 from reprodata.scope import private
 from reprodata.scope.context import current
 from reprodata.scope.switch import Switch
@@ -118,7 +119,7 @@ def _observe_numpy(observer: Observer) -> None:
 
     # The offsets are found on a new bit generator, whose `__init__` is about to need them.
     private.lock_offsets()
-    private.set_on_class(np.random.BitGenerator, "__init__", observed_init)
+    set_on_class(np.random.BitGenerator, "__init__", observed_init)
     module.randbits = observed_randbits
     np.random.seed, np.random.set_state = seeding(np.random.seed), seeding(np.random.set_state)
 

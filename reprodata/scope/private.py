@@ -7,7 +7,6 @@ If they are not where they should be, that is a ReprodataError. Tested with nump
 import _thread
 import ctypes
 import functools
-import gc
 import platform
 import random
 import struct
@@ -146,14 +145,6 @@ def set_lock(owner: Drawer | np.random.BitGenerator, lock: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(lock))
     memory(field, _POINTER.size)[:] = _POINTER.pack(id(lock))
     ctypes.pythonapi.Py_DecRef(ctypes.c_void_p(old))
-
-
-def set_on_class(cls: type, name: str, value: object) -> None:
-    """`setattr` for a class that is written in C. Its instances keep their type, as a subclass's would not."""
-    namespaces = gc.get_referents(vars(cls))
-    require_layout(namespaces == [dict(vars(cls))], "classes")
-    namespaces[0][name] = value
-    ctypes.pythonapi.PyType_Modified(ctypes.py_object(cls))
 
 
 def unlock_in_child(lock: Any) -> None:

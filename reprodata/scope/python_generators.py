@@ -40,7 +40,8 @@ def _stream(generator: object) -> Any:
         label = PYTHON if generator is GLOBAL else scope.stage.held.get(id(generator))
         if label is None:
             return generator
-        block = xxh3_128_digest(scope.path() + label)  # seed.integer(path, 256), without its loop
+        # This is seed.integer(path, 256), without its loop.
+        block = xxh3_128_digest(scope.keyed(scope.path() + label, label))
         stream = scope.streams[id(generator)] = _Stream(
             int.from_bytes(block + xxh3_128_digest(block), "little")
         )

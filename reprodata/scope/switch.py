@@ -80,7 +80,7 @@ class Switch(RLock):  # type: ignore[misc]
                 state, self.normal[:] = store[self]
                 self.load(state)
             else:
-                self.start(scope.path() + label)
+                self.start(scope.keyed(scope.path() + label, label))
                 self.normal[:] = _NO_NORMAL
             self.store = store
 

@@ -69,13 +69,19 @@ def test_a_call_before_the_reader_is_made_counts_and_then_we_count_on():
     assert draws(rd.wrap(data, seed=0)) == draws(reader.epoch(9))
 
 
-def test_a_source_that_starts_at_one_has_not_been_told_anything():
-    class FromOne(Staged):
+def test_the_public_epoch_is_the_first_however_the_class_is_spelled():
+    class Literal(Staged):
         def __init__(self):
             self.epoch = 1
 
-    reader = rd.wrap(FromOne(), seed=0)
-    assert list(reader) == list(reader.epoch(0))
+    class Curriculum(Staged):
+        def set_epoch(self, epoch):
+            self.epoch_size, self.epoch = 5000, epoch
+
+    (grown := Curriculum()).set_epoch(0)
+    for data, epoch in ((Literal(), 1), (grown, 0)):
+        reader = rd.wrap(data, seed=0)
+        assert list(reader) == list(reader.epoch(epoch))
 
 
 def test_the_readers_own_epoch_a_fixed_one_and_a_later_state_win():
@@ -117,16 +123,16 @@ def test_a_call_that_draws_reaches_kept_workers_with_its_result():
             assert next(iter(reader))[0] == data.epoch
 
 
-def test_our_own_call_for_kept_workers_warns_only_if_the_source_reads_what_it_sets():
+def test_our_own_call_for_kept_workers_warns_only_if_it_changes_the_source():
     class Indifferent(Noisy):
         def set_epoch(self, epoch):
-            self.epoch = epoch
+            pass
 
     with rd.wrap(Indifferent(), seed=0, **KEPT) as reader:
         assert len([*reader, *reader]) == 40
     with rd.wrap(Staged(), seed=0, **KEPT) as reader, pytest.warns(rd.ReproducibilityWarning) as said:
         assert [next(iter(reader))[0] for _ in range(3)] == [0, 1, 2]
-    assert sum("changes `epoch`" in str(each.message) for each in said) == 1
+    assert sum("changes it" in str(each.message) for each in said) == 1
 
 
 def test_copies_of_a_source_are_their_own():

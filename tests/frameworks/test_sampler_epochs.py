@@ -82,6 +82,24 @@ def test_a_restart_gives_the_order_and_draws_of_the_unbroken_run(make, options):
     assert train([2, 3, 3], **options) == [unbroken[2], unbroken[3], unbroken[3]]
 
 
+@pytest.mark.parametrize("make", [inner, mindspore])
+def test_a_sampler_is_told_its_epoch_only_if_the_program_has_not(make, monkeypatch):
+    calls = []
+
+    def set_epoch(self, epoch, *more):
+        self.epoch = epoch
+        calls.append((epoch, *more))
+
+    monkeypatch.setattr(ByEpoch, "set_epoch", set_epoch)
+    sampler, loader = make()
+    first, second = digests(loader), digests(loader)
+    assert first != second and set(calls) == {(0,), (1,)}
+    calls.clear()
+    sampler.set_epoch(5, "skip some")
+    digests(loader)
+    assert set(calls) == {(5, "skip some")}
+
+
 def test_under_a_fixed_epoch_the_sampler_still_has_the_programs():
     (sampler, fixed), (other, free) = distributed(fixed_epoch=0), distributed()
     sampler.set_epoch(3), other.set_epoch(3)
@@ -123,7 +141,7 @@ class Counting(Noisy):
 @pytest.mark.parametrize(
     ("make", "repeats"),
     [
-        (lambda data: rd.Pipeline(data).batch(2).reader(0, workers=2), False),
+        (lambda data: rd.Pipeline(data).batch(2).reader(0, workers=2), True),
         (lambda data: DataLoader(data, batch_size=2, num_workers=2, seed=0), True),
         (lambda data: DataLoader(data, batch_size=None, num_workers=2, seed=0), True),
         (

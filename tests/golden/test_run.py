@@ -33,7 +33,7 @@ def test_a_seed_keeps_its_batches_on_one_rank_and_on_two(run, tmp_path):
         json.loads((tmp_path / ".checkpoint.reprodata.json").read_text()).keys()
         >= json.loads(POSITION).keys()
     )
-    assert run("train", env=SECOND_RANK) == PINNED["second rank"]
+    assert run("train", env=SECOND_RANK) == json.loads((FOLDER / "second-rank.json").read_text())
     assert (tmp_path / ".checkpoint.reprodata-rank1.json").exists()
 
 

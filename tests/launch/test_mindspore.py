@@ -48,7 +48,8 @@ def test_data_follows_the_seeds_and_not_the_workers(tmp_path, mindspore_run):
     assert mindspore_run(tmp_path, name, 2, 5, strict=True).shown == first.shown
     for other in (mindspore_run(tmp_path, name, 1, 6), mindspore_run(tmp_path, name, 1, 5, seed=1)):
         assert all(a != b for a, b in zip(first.shown, other.shown, strict=True))
-    assert all(one != two for one, two in first.shown) and len(first.shown) == 5
+    # MindSpore's own shuffles and operators start again with a new iterator, and numpy's draws go on.
+    assert [one == two for one, two in first.shown] == [False, False, False, True, False]
     assert len(read(tmp_path / "a.jsonl").steps) == 2 * (4 + 8 + 8 + 4 + 16)
     assert "ImageFolderDataset module#0: 8 batches, Seed(0).child('script', 5)." in first.stderr
     assert "Mine __init__#1: read with module#3" in first.stderr
@@ -69,8 +70,8 @@ def test_a_seed_keeps_its_data(tmp_path, mindspore_run):
     name = script(tmp_path, code)
     alone = mindspore_run(tmp_path, name, seed=7)
     second = mindspore_run(tmp_path, name, seed=7, env={"RANK_ID": "1", "RANK_SIZE": "2"})
-    assert alone.shown == [[[9, 256, 396, 133]], [[251, 17, 344, 108]], [[342, 107, 237, 48]]]
-    assert second.shown == [[[99, 211, 318, 150]], [[173, 90, 337, 296]], [[245, 86, 389, 167]]]
+    assert alone.shown == [[[9, 256, 396, 133]], [[159, 40, 248, 388]], [[321, 133, 33, 236]]]
+    assert second.shown == [[[252, 110, 88, 354]], [[159, 40, 248, 388]], [[276, 81, 133, 336]]]
 
 
 def test_without_protection_the_stock_datasets_are_only_watched(tmp_path, mindspore_run):

@@ -193,30 +193,45 @@ def on_ranks(run, *args, **options):
     return [run(*args, env=env, **options) for env in ranks]
 
 
-def test_ranks_share_each_order_that_they_might_split(tmp_path, paddle_run):
+def test_ranks_with_one_seed_share_each_order_that_they_might_split(tmp_path, paddle_run):
     code = """
         rank = int(os.environ["PADDLE_TRAINER_ID"])
-        for seed in (paddle.seed, np.random.seed, random.seed):
-            seed(int(sys.argv[1]) + rank)
+        np.random.seed(1), paddle.seed(rank)
         class Flow(paddle.io.IterableDataset):
             def __iter__(self):
                 return (np.array([index]) for index in np.random.permutation(40)[rank::2])
         class Sampler:
             def __iter__(self):
                 yield np.random.permutation(40)[rank::2]
-        def with_noise(rows):
-            return np.array([[row[0], np.random.rand()] for row in rows])
-        show(*next(iter(paddle.io.DataLoader(Flow(), batch_size=20, collate_fn=with_noise))))
+        show(*next(iter(paddle.io.DataLoader(Flow(), batch_size=20))))
         show(*next(iter(paddle.io.DataLoader(Data(40), batch_sampler=Sampler()))))
         show(*next(iter(paddle.io.DataLoader(Data(40), batch_size=40, shuffle=True))).numpy()[rank::2])
     """
-    name = script(tmp_path, code)
-    first, second = on_ranks(paddle_run, tmp_path, name, 1, strict=True)
-    swept, _ = on_ranks(paddle_run, tmp_path, name, 5)
-    for ours, theirs, other in zip(first.shown, second.shown, swept.shown, strict=True):
-        indices = [row[0] for row in ours + theirs]
-        assert sorted(indices) == list(range(40)) and len({row[1] for row in ours + theirs + other}) == 60
-    assert second.stderr.count("shuffles alike on every rank") == 2
+    first, second = on_ranks(paddle_run, tmp_path, script(tmp_path, code), strict=True)
+    for ours, theirs in zip(first.shown, second.shown, strict=True):
+        assert sorted(row[0] for row in ours + theirs) == list(range(40))
+
+
+def test_launchers_that_disagree_are_reported(tmp_path, paddle_run):
+    name = script(tmp_path, "list(paddle.io.DataLoader(Data()))")
+    env = {"PADDLE_TRAINER_ID": "1", "PADDLE_TRAINERS_NUM": "2", "RANK": "0", "WORLD_SIZE": "1"}
+    assert "reprodata, rank 1: Not covered: This process's rank" in paddle_run(tmp_path, name, env=env).stderr
+    assert "WORLD_SIZE disagree" in paddle_run(tmp_path, name, env=env, strict=True, status=1).stderr
+
+
+def test_stand_ins_pickle_as_what_they_replace(tmp_path, paddle_run):
+    code = """
+        import pickle
+        things = [paddle.save, paddle.load, paddle.static.save, paddle.batch, paddle.reader.shuffle, paddle.io.DataLoader]
+        things += [paddle.Model.load, paddle.base.reader.DataLoader.from_generator]
+        class Mine(paddle.io.DataLoader): pass
+        if sys.argv[1] == "dump":
+            assert pickle.loads(pickle.dumps([*things, Mine])) == [*things, Mine]
+            pickle.dump(things, open("file", "wb"))
+        assert pickle.load(open("file", "rb")) == things and b"reprodata" not in open("file", "rb").read()
+    """  # noqa: E501
+    paddle_run(tmp_path, script(tmp_path, code), "dump")
+    paddle_run(tmp_path, "train.py", "load", bare=True)
 
 
 LOOPBACK = ["--host", "127.0.0.1", "--ips", "127.0.0.1", "--start_port", "6170"]

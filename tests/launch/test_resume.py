@@ -258,7 +258,7 @@ def test_a_position_that_cannot_be_written_costs_no_checkpoint(stopped, tmp_path
 def test_each_rank_resumes_its_own_share(by_rank, all_save, exact, tmp_path, paddle_run):
     code = f"""
         rank = int(os.environ["PADDLE_TRAINER_ID"])
-        paddle.seed(rank * {by_rank})
+        paddle.seed(rank * {by_rank}), np.random.seed(0), random.seed(0)
         sampler = paddle.io.DistributedBatchSampler(Data(), 1, 2, rank, shuffle=True)
         loader, step = paddle.io.DataLoader(Data(), batch_sampler=sampler), load()
         for batch in loader:
@@ -272,4 +272,5 @@ def test_each_rank_resumes_its_own_share(by_rank, all_save, exact, tmp_path, pad
     assert first.shown == unbroken[0] and [line[:4] for line in second.shown] == [
         line[:4] for line in unbroken[1]
     ]
-    assert (second.shown == unbroken[1]) == exact == ("seeds paddle in its own way" not in second.stderr)
+    is_exact = [line[4] for line in second.shown] == [line[4] for line in unbroken[1]]
+    assert is_exact == exact == ("a seed of its own for paddle" not in second.stderr)

@@ -10,11 +10,11 @@ from reprodata.audit.messages import Conditions, Event, TrialResult
 from reprodata.audit.report import Finding
 from reprodata.audit.runner import TrialError
 from reprodata.audit.trials import Skip, Trials, finding
-from reprodata.frameworks.launchers import Rank
+from reprodata.reading.shard import Shard
 
-FIRST = Conditions(rank=Rank(0, 2), epochs=1, watch=True)
-SECOND = evolve(FIRST, rank=Rank(1, 2), entropy=1)  # real ranks do not share the system's entropy
-_ALONE = Conditions(rank=Rank(0, 1), epochs=1)
+FIRST = Conditions(rank=Shard(0, 2), epochs=1, watch=True)
+SECOND = evolve(FIRST, rank=Shard(1, 2), entropy=1)  # real ranks do not share the system's entropy
+_ALONE = Conditions(rank=Shard(0, 1), epochs=1)
 _SAMPLES = 3  # a line that draws from fewer states is a shuffle, which ranks are right to share
 
 

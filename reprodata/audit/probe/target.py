@@ -18,7 +18,7 @@ from reprodata.audit.messages import Conditions
 from reprodata.audit.probe import frameworks, sets
 from reprodata.audit.probe.trace import Trace, caller, is_user, target_files
 from reprodata.errors import UsageError
-from reprodata.frameworks.launchers import Rank
+from reprodata.reading.shard import Shard
 
 
 class TargetError(UsageError):
@@ -134,7 +134,8 @@ def _arguments(factory: Callable[..., object], conditions: Conditions, trace: Tr
             usual = max(default, least) if isinstance(default, int) else least
             arguments[name] = usual if chosen is None else chosen
     if {"rank", "world_size"} <= parameters.keys():
-        for name, chosen in (conditions.rank or Rank(0, 1))._asdict().items():
+        shard = conditions.rank or Shard(0, 1)
+        for name, chosen in (("rank", shard.rank), ("world_size", shard.world_size)):
             default = parameters[name].default
             keeps_default = conditions.rank is None and default is not inspect.Parameter.empty
             arguments[name] = default if keeps_default else chosen

@@ -27,6 +27,7 @@ from reprodata.frameworks.patching import precede_everywhere
 from reprodata.frameworks.tables import Reduced
 from reprodata.keys import Stream
 from reprodata.scope.context import Scope, alone, background, enclosing
+from reprodata.seed import tag
 
 Tensor = mindspore.Tensor
 Transform = transforms.TensorOperation
@@ -50,6 +51,7 @@ class _DatasetSeed(_MindSporeGenerator):
     """The one number from which each call of a C++ transform seeds itself."""
 
     word, title = Stream.MINDSPORE, "MindSpore's dataset seed"
+    is_shared_by_ranks = True  # MindSpore's own shards rely on that
 
     def seed(self, value: int) -> None:
         config._config.set_seed(value)
@@ -141,7 +143,7 @@ def _wrap_call(kind: Any, wrapper: Callable[..., Any]) -> None:
 
 def _before_get_seed() -> None:
     # An operator asks for the seed in order to draw. The program's own code is told the program's seed.
-    if str(sys._getframe(2).f_globals.get("__name__")).startswith("mindspore."):
+    if str(sys._getframe(3).f_globals.get("__name__")).startswith("mindspore."):
         seeding.before_draw(OPERATOR_SEEDS)
 
 
@@ -182,26 +184,42 @@ def _call_transform(stock: Callable[..., Any], transform: Any, *values: Any) -> 
     if scope is None or transform.implementation == transforms.Implementation.PY:
         return stock(transform, *values)
     on_image = len(values) == 1 and transforms.is_pil(values[0]) and hasattr(transform, "_execute_py")
-    if seeding.drop_in_of(scope) != "mindspore":
-        if on_image:
-            return stock(transform, *values)
-        if seeding.has_seeded(DATASET_SEED, scope):
-            seeding.before_draw(DATASET_SEED)
-            return stock(transform, *values)
+    if on_image and seeding.drop_in_of(scope) != "mindspore":
+        return stock(transform, *values)
+    if (
+        not on_image
+        and seeding.obeys_seeding(DATASET_SEED, scope)
+        and seeding.has_seeded(DATASET_SEED, scope)
+    ):
+        seeding.before_draw(DATASET_SEED)
+        return stock(transform, *values)
     if isinstance(transform, transforms.Compose):
         values = in_turn(transform.transforms, values)
         return values[0] if len(values) == 1 else values
     # RandomApply and its kind choose in Python, so that their parts come back here one by one.
     chooses = isinstance(transform, transforms.CompoundOperation) and hasattr(transform, "_execute_py")
-    if on_image or (chooses and len(values) == 1):
+    if on_image or (chooses and len(values) == 1 and not _draws_as_its_class(transform, scope)):
         return transform._execute_py(*values)
     return _seeded_call(stock, transform, values, scope)
+
+
+def label_of_operator(transform: Any) -> bytes:
+    """What all transforms of one class ask `LoopKeys` for."""
+    return tag(Stream.MINDSPORE, type(transform).__qualname__)
+
+
+def _draws_as_its_class(transform: Any, scope: Scope) -> bool:
+    return scope.stage.keys is not None and scope.stage.keys.has(label_of_operator(transform))
 
 
 def _seeded_call(stock: Callable[..., Any], transform: Any, values: tuple[Any, ...], scope: Scope) -> Any:
     is_random = any(_RANDOM_TRANSFORM.search(kind.__name__) for kind in type(transform).__mro__)
     with contextlib.nullcontext() if is_random else scope.stage.not_counting():
-        seed = DATASET_SEED.seed_of(scope.next_path(DATASET_SEED.word))
+        path = scope.next_path(DATASET_SEED.word)
+        if _draws_as_its_class(transform, scope):
+            label = label_of_operator(transform)
+            path = scope.keyed(scope.path() + label, label)
+    seed = DATASET_SEED.seed_of(path)
     if (
         not is_random and background.get()
     ):  # the seed is only a precaution, and the program may be setting its own

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from reprodata.launch.session import Session
 
-NAMES = ("paddle", "mindspore")  # of the packages, and of their modules here
+NAMES = ("paddle", "mindspore", "torch")  # of the packages, and of their modules here
 
 # Programs and modules that only start ranks. They are not seeded: two jobs would draw the same ports and names.
 LAUNCHERS = frozenset(
@@ -16,6 +16,8 @@ LAUNCHERS = frozenset(
 
 class Part(Protocol):
     """What each module here has."""
+
+    __name__: str
 
     def install(self, session: "Session") -> None:
         """Put stand-ins behind the framework's loaders and checkpoint functions. Called once in a process."""

@@ -15,10 +15,11 @@ from typing import Any, ClassVar
 import paddle
 
 from reprodata.errors import SampleError, UsageError, warn
-from reprodata.keys import Stage
+from reprodata.keys import Stage, Stream
 from reprodata.launch import frames, swap
 from reprodata.launch.loader import Loader
-from reprodata.launch.session import Session
+from reprodata.launch.seeding.ledger import State, is_script
+from reprodata.launch.session import ReportingSeeds, Session
 from reprodata.loaders.base import reader_for
 from reprodata.paddle import data_loader, decorators, generator_loader, private
 from reprodata.paddle.batches import BatchIterator
@@ -32,10 +33,6 @@ _CONCURRENT = ("buffered", "xmap_readers", "multiprocess_reader")
 _session: Session
 
 
-def _salted(reader: Reader, loader: Loader) -> Reader:
-    return reader.view(salt=loader.salt) if loader.salt else reader
-
-
 def _called(reader: Any) -> Any:
     """Paddle calls a reader. Ours would index or iterate one that can do that as well."""
     return reader if inspect.isfunction(reader) or not callable(reader) else functools.partial(reader)
@@ -45,6 +42,7 @@ class DataLoader(data_loader.DataLoader, metaclass=swap.StandIn):
     """`paddle.io.DataLoader`, with the run's seed unless it is given its own."""
 
     stock: ClassVar[type] = private.StockLoader
+    public_name: ClassVar[str] = "paddle.io:DataLoader"
     _watched: Loader | None = None  # a subclass need not call our constructor
     _own_seed = False
     collate_fn: Function | None
@@ -67,6 +65,8 @@ class DataLoader(data_loader.DataLoader, metaclass=swap.StandIn):
         refusal = ""
         if loader.covered:
             defaults = {"name": loader.name, "logical_workers": _session.options.logical_workers}
+            loader.own_name, loader.can_nest = arguments.get("name", ""), True
+            loader.follows_script = arguments.get("fixed_epoch") is None
             try:
                 return super().__init__(**{**defaults, **arguments, "seed": loader.seed})
             except UsageError as error:
@@ -81,7 +81,11 @@ class DataLoader(data_loader.DataLoader, metaclass=swap.StandIn):
         assert self._watched is not None
         if self._own_seed:
             return super()._derive(now)
-        return _salted(super()._derive(now._replace(timeout=0)), self._watched)  # Paddle never times out
+        self._origin = self._origin.view(follows_script=True)
+        self._watched.has_worker_init = now.worker_init_fn is not None and now.sampler is None
+        if now.worker_init_fn is not None:
+            now = now._replace(worker_init_fn=ReportingSeeds(now.worker_init_fn))
+        return super()._derive(now._replace(timeout=0))  # Paddle never times out
 
     def __len__(self) -> int:
         covered = self._watched is not None and self._watched.covered
@@ -95,7 +99,8 @@ class DataLoader(data_loader.DataLoader, metaclass=swap.StandIn):
             return BatchIterator(self, loader.watch(stock()))
         if self._own_seed:
             return BatchIterator(self, loader.loop(self._batches))
-        return BatchIterator(self, loader.loop(self._forgiving_batches, stock))
+        ours = _session.keying.epoch(loader, self._current_reader, self._forgiving_batches)
+        return BatchIterator(self, loader.loop(ours, stock))
 
     def _forgiving_batches(self) -> Generator[Any, None, None]:
         """The drop-in's batches, also where it is stricter than Paddle."""
@@ -160,7 +165,8 @@ class _GeneratorLoader(generator_loader.GeneratorLoader):
             loader.keep_own(reader.options.seed)
             return reader
         self._identity = loader.seed, self._name or loader.name, self._fixed_epoch
-        reader = _salted(super()._read(_called(source)), loader)
+        loader.own_name, loader.follows_script = self._name, loader.covered and self._fixed_epoch is None
+        reader = super()._read(_called(source)).view(follows_script=True)
         # Scripts set the reader again for each epoch, which must not be the first one each time.
         return (
             Reader(reader.spec, reader.options, self._reader.tracker) if "_reader" in vars(self) else reader
@@ -175,14 +181,18 @@ class _GeneratorLoader(generator_loader.GeneratorLoader):
         return self._reader
 
     def _batches(self, reader: Reader) -> Generator[Any, None, None]:
-        ours = functools.partial(super()._batches, reader)
+        ours = _session.keying.epoch(
+            self._watched, lambda: reader, functools.partial(super()._batches, reader)
+        )
         return self._watched.loop(ours, lambda: self._set_on_stock(self._make_stock()))
 
     def start(self) -> None:
+        start = _session.keying.epoch(self._watched, self._current_reader, super().start)  # type: ignore[arg-type]
         self._watched.begin()
         if _session.recording is not None:
             warn(f"{self._watched.name} has iterable=False, so its batches cannot be recorded. Loop over it.")
-        super().start()
+        self.reset()
+        start()
 
 
 @functools.wraps(_from_generator)
@@ -212,7 +222,8 @@ class _Decorated:
         except UsageError as error:
             self.loader.leave_to_stock(str(error))
         else:
-            self.reader: Reader = _salted(reader.view(name=self.loader.name), self.loader)
+            self.reader: Reader = reader.view(name=self.loader.name, follows_script=True)
+            self.loader.can_nest = self.concurrent
             self.loader.hold(self.current_reader)
 
     def current_reader(self) -> Reader:
@@ -221,7 +232,9 @@ class _Decorated:
     def read(self) -> Iterator[Any]:
         if self.loader.covered and not self.concurrent and frames.in_reader():
             return self.copying()  # type: ignore[no-any-return]
-        return self.loader.loop(self.samples, self.stock)
+        return self.loader.loop(
+            _session.keying.epoch(self.loader, self.current_reader, self.samples), self.stock
+        )
 
     def samples(self) -> Iterator[Any]:
         try:
@@ -261,6 +274,34 @@ def _reporting(
     return call
 
 
+def _watch_generator() -> None:
+    """Report what the script does to the CPU's generator, which `paddle.seed` seeds on any device."""
+    cpu, ledger = paddle.base.core.default_cpu_generator(), _session.ledger
+
+    def state_of(state: object) -> State:
+        return State(state, str(state).split())
+
+    def manual_seed(stock: Function, generator: object, seed: int) -> Any:
+        result = stock(generator, seed)
+        if generator is cpu and is_script():
+            ledger.seeded(Stream.PADDLE, int(seed))
+        return result
+
+    def get_state(stock: Function, generator: object) -> Any:
+        state = stock(generator)
+        if generator is cpu and is_script():
+            ledger.got_state(Stream.PADDLE, state_of(state))
+        return state
+
+    def set_state(stock: Function, generator: object, state: object) -> None:
+        stock(generator, state)
+        if generator is cpu and is_script():
+            ledger.set_state(Stream.PADDLE, state_of(state))
+
+    for wrapper in (manual_seed, get_state, set_state):
+        swap.wrap(type(cpu), wrapper.__name__, wrapper)
+
+
 def install(session: Session) -> None:
     """See `parts.Part`."""
     global _session
@@ -269,6 +310,9 @@ def install(session: Session) -> None:
     stock.__new__, stock.__iter__ = staticmethod(_new), _unwatched_iter
     for owner in (private.LegacyLoader, data_loader.DataLoader):
         owner.from_generator = staticmethod(_stand_in_from_generator)  # type: ignore[method-assign]
+    _stand_in_from_generator.__module__ = private.LegacyLoader.__module__  # it pickles by this name
+    if session.options.protect:
+        _watch_generator()
     stand_ins: dict[object, object] = {
         stock: DataLoader,
         paddle.batch: _stand_in_decorator("batch", paddle.batch),

@@ -17,10 +17,10 @@ from reprodata.audit.probe import frameworks
 from reprodata.audit.probe.trace import user_line
 from reprodata.audit.script.probe import outputs, ranks
 from reprodata.audit.script.probe.loops import Loops
-from reprodata.frameworks.launchers import Rank
 from reprodata.launch import swap
 from reprodata.mindspore import stock
 from reprodata.mindspore.base import Covered
+from reprodata.reading.shard import Shard
 
 Function = Callable[..., Any]
 _LINE = "_audit_line"  # the attribute under which a dataset keeps the line that made it
@@ -125,7 +125,7 @@ def _watch_model(loops: Loops) -> None:
     swap.wrap(nn.Cell, "__call__", call)
 
 
-def _be_rank(loops: Loops, rank: Rank) -> None:
+def _be_rank(loops: Loops, rank: Shard) -> None:
     """Have the launcher's variables, and let nothing wait for the other rank or open a port."""
     os.environ.update(RANK_ID=str(rank.rank), RANK_SIZE=str(rank.world_size))
     stand_ins: dict[object, object] = {

@@ -12,10 +12,10 @@ from paddle.distributed import fleet
 from reprodata.audit.probe.trace import user_line
 from reprodata.audit.script.probe import outputs, ranks
 from reprodata.audit.script.probe.loops import Loops
-from reprodata.frameworks.launchers import Rank
 from reprodata.frameworks.patching import precede, precede_everywhere
 from reprodata.launch.parts.paddle import DataLoader
 from reprodata.paddle.private import StockLoader, last_seed
+from reprodata.reading.shard import Shard
 
 _NORMS = (paddle.nn.BatchNorm, paddle.nn.SpectralNorm, paddle.nn.BatchNorm2D.__base__)
 _COLLECTIVES = ("barrier", "broadcast", "all_reduce", "broadcast_object_list")
@@ -85,7 +85,7 @@ def _watch_model(loops: Loops) -> None:
     paddle.Tensor.backward = step
 
 
-def _be_rank(loops: Loops, rank: Rank) -> None:
+def _be_rank(loops: Loops, rank: Shard) -> None:
     """Have the launcher's variables, and let nothing wait for the other rank or open a port."""
     for names, number in (
         ("TRAINER_ID GLOBAL_RANK LOCAL_RANK", rank.rank),

@@ -7,12 +7,13 @@ iterators are wrapped instead.
 - `links.py` leads from any dataset to those loaders, and from a loader to the position.
 - `fallback.py` hands to MindSpore what a drop-in refuses later in the chain.
 - `loops.py` sends each epoch through its loader.
+- `seeding.py` keys it by the script's seeds.
 - `checkpoints.py` reports what is saved and loaded.
 """
 
 import mindspore
 
-from reprodata.launch.parts.mindspore import checkpoints, fallback, loops, sources
+from reprodata.launch.parts.mindspore import checkpoints, fallback, loops, seeding, sources
 from reprodata.launch.session import Session
 
 
@@ -22,6 +23,8 @@ def install(session: Session) -> None:
     fallback.install(session)
     loops.install(session)
     checkpoints.install(session)
+    if session.options.protect:
+        seeding.install(session)
 
 
 def seeds() -> tuple[int, ...]:

@@ -44,7 +44,7 @@ def _remove(stock: Function, manager: object, file_name: str) -> None:
     stock(manager, file_name)
     if _session.options.protect and not os.path.exists(file_name):
         with contextlib.suppress(OSError):
-            positions.beside(Path(file_name), _session.rank().rank).unlink()
+            positions.beside(Path(file_name), _session.topology().process_rank).unlink()
 
 
 def install(session: Session) -> None:

@@ -149,8 +149,9 @@ def _hand_over(dataset: stock.Dataset, as_stock: Callable[[], Any], refusal: str
 def _link_parts(whole: stock.Dataset, parts: tuple[stock.Dataset, ...]) -> None:
     if (first := next((link for _, link in beneath(whole)), None)) is not None:
         for part in parts:
-            loader = _session.new_loader("split")
+            loader = _session.new_loader("split", first.loader.lead)
             loader.keep_own(first.loader.seed)
+            loader.follows_script, loader.named_after = first.loader.follows_script, first.loader.named_after
             link = Link(loader)
             link.is_part = first.is_part or first.make_stock is not None
             link.attach(part)

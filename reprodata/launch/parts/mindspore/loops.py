@@ -12,7 +12,7 @@ from typing import Any
 
 from reprodata.errors import SampleError, UsageError, warn
 from reprodata.launch import frames, swap
-from reprodata.launch.parts.mindspore import fallback
+from reprodata.launch.parts.mindspore import fallback, seeding
 from reprodata.launch.parts.mindspore.links import Link, beneath, link_of
 from reprodata.launch.session import Session
 from reprodata.mindspore import iterators, private, stock
@@ -62,13 +62,22 @@ def _leader(dataset: stock.Dataset) -> Link | None:
 
 def _begin_stock(iterator: stock.Iterator, step: Function) -> Rows | None:
     link = None if _STOCK_ITERATOR in vars(iterator) else _leader(private.dataset_of(iterator))
-    return None if link is None else link.loader.watch(_rest(step, weakref.ref(iterator)))
+    if link is None:
+        return None
+    seeding.count_stock_epoch(iterator)
+    return link.loader.watch(_rest(step, weakref.ref(iterator)))
+
+
+def _keyed_rest(step: Function, iterator: Callable[[], Any]) -> Iterator[Any]:
+    if (epochs := seeding.epochs_of(iterator())) is not None:
+        epochs.begin()
+    return _rest(step, iterator)
 
 
 def _begin_ours(iterator: Any, step: Function) -> Rows | None:
     if iterator.has_ended() or (link := _leader(iterator.dataset)) is None:
         return None
-    rows = functools.partial(_rest, step, weakref.ref(iterator))
+    rows = functools.partial(_keyed_rest, step, weakref.ref(iterator))
     if not fallback.replaceable(iterator.dataset):
         return link.loader.loop(rows)
     as_stock = functools.partial(_stock_rows, weakref.ref(iterator))

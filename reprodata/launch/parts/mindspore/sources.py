@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import reprodata.mindspore as drop_ins
+from reprodata.keys import Stream
 from reprodata.launch import frames, swap
 from reprodata.launch.loader import Loader
 from reprodata.launch.parts.mindspore.links import Link
@@ -43,7 +44,7 @@ def _construct(constructor: Function, dataset: Any, /, *args: Any, **kwargs: Any
     arguments = dict(zip(names, args, strict=False), **kwargs)
     shards = (getattr(arguments.get(name), "num_shards", None) for name in ("sampler", "batch_sampler"))
     split = any(count not in (None, 1) for count in (arguments.get("num_shards"), *shards))
-    loader = _session.new_loader(type(dataset).__name__, split=split)
+    loader = _session.new_loader(type(dataset).__name__, Stream.MINDSPORE, split=split)
     if kwargs.get("seed") is not None or isinstance(arguments.get("source"), Reader):
         _cover(dataset, args, kwargs)
         loader.keep_own(dataset.reading_plan().reader.options.seed)
@@ -72,7 +73,9 @@ def _cover_or_leave(dataset: Any, loader: Loader, args: tuple[Any, ...], kwargs:
                 raise
             dataset.__class__, dataset.__dict__, refusal = cls, attributes, str(error)
         else:
-            dataset.add_salt(loader.salt)
+            loader.own_name = kwargs.get("name", "")
+            loader.follows_script = _session.options.protect and kwargs.get("fixed_epoch") is None
+            dataset.follow_script()
             make_stock = functools.cache(lambda: stock_class(*args, **stock_kwargs))
             return Link(loader, None if issubclass(cls, Covered) else make_stock).attach(dataset)
     stock_class.__init__(dataset, *args, **stock_kwargs)  # what MindSpore refuses too is raised in its words
