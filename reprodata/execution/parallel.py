@@ -15,9 +15,10 @@ from typing import Any
 from reprodata.execution.executor import Executor
 from reprodata.execution.grouping import MOST_ELEMENTS, TaskSize
 from reprodata.execution.inline import Inline
-from reprodata.execution.pool import Pool, Ticket
-from reprodata.execution.tasks import Do, Forget, Read, Reply
-from reprodata.pipeline.node import Element, Job, Node, StreamPath
+from reprodata.execution.pool import Pool, Ticket, WorkerSlot
+from reprodata.execution.purity import writing_stages
+from reprodata.execution.tasks import Do, Forget, Read, Reply, Review
+from reprodata.pipeline.node import READY, Element, Job, Node, StreamPath
 from reprodata.pipeline.sources import Local
 from reprodata.scope.loop_keys import LoopKeys
 
@@ -36,6 +37,8 @@ class Parallel(Inline):
         super().__init__(executor, on_skip)
         self.pool, self.prefetch, self.release = pool, prefetch, release
         self.streams = itertools.count()
+        # Logical workers may remember, as long as each epoch has new ones.
+        self.checks_purity = not pool.logical or executor.spec.persistent
 
     def results(self, node: Node, jobs: Iterable[Job]) -> Iterator[Element]:
         size = TaskSize(1 if node.batches else MOST_ELEMENTS)
@@ -57,6 +60,7 @@ class Parallel(Inline):
     def _submitted(self, node: Node, jobs: Iterator[Job], size: TaskSize) -> Iterator[Ticket]:
         """Deal the jobs to the workers, one task for each ticket that is asked for."""
         failures: list[Exception] = []
+        latest: dict[WorkerSlot, Job] = {}
         jobs, slots = _until_failure(jobs, failures), self.pool.slots
         while True:
             # Single jobs are listed one by one, so that a sampler is asked no further ahead than it has to be.
@@ -66,8 +70,17 @@ class Parallel(Inline):
                 share = list(itertools.islice(jobs, 1)) if dealt is None else dealt[slot.number :: len(slots)]
                 if not share:
                     yield from (Ticket(None, reply=Reply([], error=error)) for error in failures)
+                    if self.checks_purity and writing_stages(node):
+                        yield from (
+                            self.pool.submit(Review(job), each)
+                            for each, job in latest.items()
+                            if job.node != READY
+                        )
                     return
-                yield self.pool.submit(Do(share, self._inspects(node)), slot)
+                # The check compares with an earlier job of the same worker.
+                inspect = self.checks_purity and not slot.number and self.executor.monitor.inspects_next(node)
+                latest[slot] = share[-1]
+                yield self.pool.submit(Do(share, inspect), slot)
 
     def read(self, node: Node, path: StreamPath) -> Iterator[Element]:
         if isinstance(node, Local):
@@ -80,7 +93,7 @@ class Parallel(Inline):
         stream, number = next(self.streams), self.executor.number(node)
         slot = self.pool.slots[stream % self.pool.size]
         window: deque[tuple[Read, Ticket]] = deque()
-        start, inspect = 0, self._inspects(node)
+        start, inspect = 0, self.checks_purity and self.executor.monitor.inspects_next(node)
         # A thread that only buffers a stream stays exactly `prefetch` elements ahead.
         size = TaskSize(
             MOST_ELEMENTS if len(self.executor.nodes) > 1 or self.pool.backend.costly_messages else 1
@@ -108,11 +121,6 @@ class Parallel(Inline):
         finally:
             if not self.executor.cancelled and self.pool.reusable:
                 self.pool.submit(Forget(stream), slot)
-
-    def _inspects(self, node: Node) -> bool:
-        """Whether the next task is checked for purity. Logical workers may remember within an epoch."""
-        may_remember = self.pool.logical and not self.executor.spec.persistent
-        return not may_remember and self.executor.monitor.inspects_next(node)
 
     def _unpack(self, reply: Reply) -> Iterator[Element]:
         self.executor.monitor.drew |= reply.drew

@@ -227,10 +227,11 @@ class Pool:
     def _verdict(self, task: Task | None, reason: str) -> str:
         if isinstance(task, Do):
             samples = f"samples {self.executor.samples(task.jobs)}"
-        else:
-            assert isinstance(task, Read)
+        elif isinstance(task, Read):
             indices = list(range(task.start, task.start + task.amount))
             samples = f"samples {indices} of {self.executor.nodes[task.node]}"
+        else:
+            samples = "the end of their work"
         return (
             f"{TRIES} workers in a row were lost on {samples} in epoch {self.executor.epoch.epoch}; the last "
             f"{reason}. Read them with workers=0 to see why, or allow more memory or a longer timeout."

@@ -54,7 +54,10 @@ def test_pure_code_gives_what_it_gives_without_them():
 
 @pytest.mark.parametrize(("workers", "at_once"), [(0, 1), (2, 2), (9, 4)])
 def test_workers_limits_how_many_run_at_once(workers, at_once):
-    running, together = multiprocessing.Value("i", 0), multiprocessing.Barrier(at_once)
+    running, together = (
+        multiprocessing.get_context("fork").Value("i", 0),
+        multiprocessing.get_context("fork").Barrier(at_once),
+    )
 
     def work(index):
         with running.get_lock():

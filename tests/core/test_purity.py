@@ -287,7 +287,7 @@ def test_what_the_loop_writes_during_a_check_stays():
     assert losses == list(range(24))
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, 3])
 def test_a_write_to_a_record_that_is_looked_up_by_id_is_found(workers):
     def scale(data, index):
         box = data.records[f"image {index}"]
@@ -299,7 +299,7 @@ def test_a_write_to_a_record_that_is_looked_up_by_id_is_found(workers):
     assert "Pipeline(Reading) changes something" in message
 
 
-@pytest.mark.parametrize("engine", ENGINES[:1])
+@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("make", [np.random.default_rng, random.Random])
 def test_a_generator_that_appears_during_an_epoch_is_reported_at_its_end(make, engine):
     def rarely(data, index):

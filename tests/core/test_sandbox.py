@@ -68,7 +68,10 @@ def test_an_open_file_is_read_from_its_offset_which_does_not_move(tmp_path):
 
 
 def test_shared_memory_and_mapped_files_are_read_and_not_written(tmp_path):
-    for shared in (multiprocessing.RawArray("b", 1), np.memmap(tmp_path / "map", mode="w+", shape=1)):
+    for shared in (
+        multiprocessing.get_context("fork").RawArray("b", 1),
+        np.memmap(tmp_path / "map", mode="w+", shape=1),
+    ):
         shared[0] = 7
         assert sandbox.ask(lambda shared=shared: int(shared[0]), 30) == 7
         assert ask(lambda shared=shared: shared.__setitem__(0, 1)) is None and shared[0] == 7
@@ -76,7 +79,7 @@ def test_shared_memory_and_mapped_files_are_read_and_not_written(tmp_path):
 
 def test_no_pipe_socket_or_queue_is_consumed(tmp_path):
     os.mkfifo(named := tmp_path / "named")
-    (near, far), queue = socket.socketpair(), multiprocessing.SimpleQueue()
+    (near, far), queue = socket.socketpair(), multiprocessing.get_context("fork").SimpleQueue()
     with near, far, named.open("r+b", buffering=0) as pipe:
         near.send(b"x"), queue.put(b"x"), pipe.write(b"xx")
 
