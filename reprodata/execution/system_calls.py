@@ -29,7 +29,7 @@ _HARMLESS = {
     "sched_getaffinity": (204, 123), "sched_yield": (24, 124), "select": (23, None),
     "set_robust_list": (273, 99), "stat": (4, None), "statfs": (137, 43), "statx": (332, 291),
     "sysinfo": (99, 179), "uname": (63, 160), "mbind": (237, 235), "epoll_create1": (291, 20),
-    "poll": (7, None), "ppoll": (271, 73),
+    "poll": (7, None), "ppoll": (271, 73), "prctl": (157, 167),
 }
 _CONDITIONAL = {
     "clone": (56, 220), "clone3": (435, 435), "fcntl": (72, 25), "ioctl": (16, 29), "openat": (257, 56),
