@@ -19,6 +19,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def forward(self):
         proxy = self.server
+        if self.headers.get("Expect"):
+            self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         with proxy.lock:
             fault = proxy.choose(self.command, self.path)
