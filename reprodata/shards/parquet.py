@@ -76,11 +76,18 @@ def _read_pieces(location: Location, columns: Sequence[str] | None) -> list[Any]
             shutil.copyfileobj(stream, file := io.BytesIO(), storage.CHUNK)
         pieces, size = [], 0
         for piece in _decode(file, columns) if stream.finish().size else ():
-            pieces.append(piece)
+            pieces.append(_without_spare_room(piece))
             size += piece.nbytes
             check_size(size)
         file.seek(0, io.SEEK_END)
         return pieces
+
+
+def _without_spare_room(piece: Any) -> Any:
+    """A copy of a record batch. The decoder's buffers grow by doubling, and so hold up to twice their content."""
+    arrow = sys.modules["pyarrow"]
+    columns = [arrow.concat_arrays([column], arrow.system_memory_pool()) for column in piece.columns]
+    return arrow.RecordBatch.from_arrays(columns, schema=piece.schema) if columns else piece
 
 
 def _decode(source: Any, columns: Sequence[str] | None) -> Iterator[Any]:

@@ -15,17 +15,6 @@ def test_shard_files_on_a_real_s3_server():
     if reason := why_not_isolated():
         pytest.skip(reason)
     cases = pathlib.Path(__file__).with_name("on_s3.py")
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        "--tb=short",
-        "--durations=5",
-        cases,
-    ]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", cases]
     done = run_isolated(command, capture_output=True, text=True, timeout=170)
     assert done.returncode == 0, done.stdout + done.stderr
-    print(done.stdout)

@@ -50,10 +50,13 @@ def test_reading_a_file_takes_little_more_than_its_decoded_size(tmp_path, read, 
 def test_an_open_parquet_file_holds_only_its_decoded_columns(tmp_path):
     rows = [{"noise": random.Random(number).randbytes(1000)} for number in range(SIZE // 1000)]
     write_parquet(tmp_path / "0.parquet", rows)
-    arrow = sys.modules["pyarrow"]
-    before, samples = arrow.total_allocated_bytes(), rd.read_parquet(tmp_path / "0.parquet")
-    held = arrow.total_allocated_bytes() - before
-    assert samples[-1] == rows[-1] and held + peak_of(rd.read_parquet, tmp_path / "0.parquet") < 1.3 * SIZE
+    pool = sys.modules["pyarrow"].system_memory_pool()
+    before, samples = pool.bytes_allocated(), rd.read_parquet(tmp_path / "0.parquet")
+    held = pool.bytes_allocated() - before
+    assert (
+        samples[-1] == rows[-1]
+        and SIZE * 0.9 < held + peak_of(rd.read_parquet, tmp_path / "0.parquet") < 1.3 * SIZE
+    )
 
 
 @pytest.mark.parametrize("name", ["plain.jsonl", "packed.jsonl.gz", "packed.tgz", "packed.parquet"])
