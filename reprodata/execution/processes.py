@@ -41,7 +41,7 @@ class _ProcessWorker:
             daemon=True,
         )
         self.ending: str | None = None  # how the process ended, once it is closed
-        collecting = gc.isenabled()
+        collecting, chosen = gc.isenabled(), multiprocessing.get_start_method(allow_none=True)
         gc.disable()  # until the child has set aside the garbage that it inherits
         try:
             self.process.start()
@@ -52,6 +52,9 @@ class _ProcessWorker:
             ) from error
         finally:
             theirs.close()
+            # Spawning fixes the program's start method as the default, which on Python 3.14 is the fork server.
+            if chosen is None:
+                multiprocessing.set_start_method(None, force=True)
             if collecting:
                 gc.enable()
 

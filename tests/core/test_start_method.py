@@ -27,6 +27,12 @@ def test_a_script_with_no_main_guard_gets_forked_workers_on_every_python(tmp_pat
     assert printed(tmp_path, "main()") == ["ForkProcess", "None"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems spawn")
+def test_a_reader_that_spawns_leaves_the_start_method_open(tmp_path):
+    spawning = "list(rd.Pipeline([0]).reader(seed=0, workers=1, start_method='spawn'))"
+    assert printed(tmp_path, f"if __name__ == '__main__': {spawning}, main()") == ["ForkProcess", "None"]
+
+
 def test_the_start_method_that_the_program_sets_is_used(tmp_path):
     assert printed(tmp_path, "if __name__ == '__main__': main()", "spawn") == ["SpawnProcess", "spawn"]
 
