@@ -24,6 +24,7 @@ from reprodata.execution.monitor import Finding
 from reprodata.execution.stores import Stores, spelled
 from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.node import READY, Element, Job, Node
+from reprodata.pipeline.sharing import StoredRows
 from reprodata.pipeline.sources import Indexed, Stream
 from reprodata.reach import Reached, is_library
 from reprodata.scope import held
@@ -67,6 +68,11 @@ def _warn(executor: Executor, stage: Node, names: Sequence[str]) -> None:
         f"{stage} changes {what} as it reads, and later samples depend on that. Other worker counts give other "
         f"data, and a resume is not exact. {fix}"
     )
+    if _shares_objects(executor, stage):
+        message = (
+            f"A stage writes to an object that several rows of {stage} share, and later samples depend on that. "
+            "Other worker counts give other data, and a resume is not exact. Copy the object before writing to it."
+        )
     executor.monitor.warn_once(Finding(message, topic=stage.label))
 
 
@@ -85,6 +91,11 @@ def writing_stages(root: Node) -> list[Node]:
         return not is_data and not isinstance(node, Stream) and node.user_code() is not None
 
     return list(filter(may_write, root.walk()))
+
+
+def _shares_objects(executor: Executor, node: Node) -> bool:
+    rows = executor.memo.get((node, StoredRows))
+    return rows is not None and rows.shares_objects
 
 
 def _in_fork(executor: Executor, question: Callable[[], T], seconds: float, heartbeat: Heartbeat) -> T | None:
@@ -107,6 +118,8 @@ def inspected_result(executor: Executor, job: Job, heartbeat: Heartbeat = lambda
     seconds, drew, written = time.monotonic() - began, executor.draws() > draws, look.written()
     # What cannot be seen is tried only once, and not while the loop waits for its first batch.
     unseen = [node for node, stores in look.stores.items() if earlier and stores.is_partial]
+    # A stage may have written to an object that stored rows share.
+    unseen += [node for node in executor.nodes if _shares_objects(executor, node)]
     if not written and not unseen:
         return element
 

@@ -73,21 +73,28 @@ def _own_size(value: Any) -> int:
     return len(members(value)) * _ITEM_BYTES
 
 
-def _is_large(value: object) -> bool:
-    size, unvisited = 0, [value]
+def _is_small(value: object, known: set[int]) -> bool:
+    """Whether `value` is under the limit. `known` has the ids of values that are, and gains those found here."""
+    if id(value) in known:
+        return True
+    size, seen, unvisited = 0, {id(value)}, [value]
     for each in unvisited:
         size += _own_size(each)
         if size >= LARGE:
-            return True
-        unvisited += [member for member in _mutable_members(each) if not _has_identity(member)]
-    return False
+            return False
+        for member in _mutable_members(each):
+            if id(member) not in seen and not _has_identity(member):
+                seen.add(id(member))
+                unvisited.append(member)
+    known |= seen
+    return True
 
 
-def _is_always_copied(value: object) -> bool:
+def _is_always_copied(value: object, small: set[int]) -> bool:
     """Whether each sample gets a copy of `value` even if other rows have it too."""
     if is_record(value) and (_has_identity(value) or not _mutable_members(value)):
         return False
-    return not _is_large(value)
+    return _is_small(value, small)
 
 
 def _with_read_only_arrays(value: object) -> object:
@@ -117,6 +124,11 @@ class StoredRows:
         # By the id of a common object that is not copied: that object, and what samples get for it.
         self._stand_ins: dict[int, tuple[object, object]] = {}
 
+    @property
+    def shares_objects(self) -> bool:
+        """Whether a sample has been given a common object that a stage could write to."""
+        return any(not isinstance(each, _ndarray) for each, _ in self._stand_ins.values())
+
     def copy(self, row: Any) -> Any:
         """The sample for `row`. The row itself is always copied, however often the source has it."""
         if type(row) in IMMUTABLE:
@@ -124,6 +136,7 @@ class StoredRows:
         if not (unvisited := _mutable_members(row)) or _are_small_builtins(unvisited):
             return snapshot(row, {})
         memo: Memo = {}
+        small: set[int] = set()
         seen = {id(row)}
         for each in unvisited:
             if id(each) in seen:
@@ -131,7 +144,7 @@ class StoredRows:
             seen.add(id(each))
             if id(each) not in self._stand_ins:
                 is_own = self._surveyed and id(each) not in self._common
-                if is_own or _is_always_copied(each) or not self._is_common(each):
+                if is_own or _is_always_copied(each, small) or not self._is_common(each):
                     unvisited += _mutable_members(each)
                     continue
                 self._stand_ins[id(each)] = each, _with_read_only_arrays(each)

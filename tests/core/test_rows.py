@@ -191,6 +191,17 @@ def test_an_object_of_several_rows_stays_itself_up_to_the_collate(holder, option
     assert list(data.reader(0, **options)) == [[0, 1]] * 3
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_write_to_an_object_of_several_rows_warns(workers):
+    def add_alias(row):
+        row[0].aliases.append("tree")
+        return len(row[0].aliases)
+
+    oak = Species("oak")
+    with pytest.warns(rd.ReproducibilityWarning, match="several rows of Pipeline.*Copy the object"):
+        list(rd.Pipeline([(oak, 0), (oak, 1)]).map(add_alias).reader(0, workers=workers))
+
+
 def test_a_tables_cells_are_shared_like_the_fields_of_rows():
     oak = Species("oak")
     frame = pd.DataFrame({"n": [1, 2, 3], "species": [oak, Species("elm"), oak]})
