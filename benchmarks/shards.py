@@ -29,8 +29,8 @@ from reprodata.digest import digest
 from reprodata.shards import remote as transport
 
 sys.path.append(str(pathlib.Path(__file__).parents[1]))
-from tests.large.proxy import proxied
-from tests.large.shards import served, tar_bytes, write_parquet
+from tests.shards.files import served, tar_bytes, write_parquet
+from tests.shards.proxy import proxied
 
 WINDOW, BATCH = 4, 4
 # Distinct files. The others are hard links to these.

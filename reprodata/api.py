@@ -14,7 +14,7 @@ from reprodata.execution.spec import WorkerSpec
 from reprodata.pipeline import combine
 from reprodata.pipeline.builder import Builder, root_of
 from reprodata.pipeline.node import Node
-from reprodata.pipeline.sources import Indexed
+from reprodata.pipeline.sources.nodes import Indexed
 from reprodata.reading.options import Options
 from reprodata.reading.reader import Reader
 from reprodata.reading.shard import Shard

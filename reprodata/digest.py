@@ -22,8 +22,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from reprodata.errors import UsageError
-from reprodata.frameworks.tables import is_instance
-from reprodata.frameworks.tensors import is_bfloat16, is_tensor, to_numpy
+from reprodata.registry import is_instance
+from reprodata.tensors import is_bfloat16, is_tensor, to_numpy
 
 
 class Word:

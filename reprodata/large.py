@@ -12,12 +12,12 @@ from typing import Any, Literal, cast
 
 from reprodata.api import Pipeline
 from reprodata.errors import SampleError, UsageError, one_of, whole
-from reprodata.pipeline import packing
-from reprodata.pipeline.blocks import Blocks, Read, survey
 from reprodata.pipeline.builder import root_of
 from reprodata.pipeline.calls import injecting, name_of
-from reprodata.pipeline.locality import shard_edges
-from reprodata.pipeline.sources import Indexed
+from reprodata.pipeline.sharded import packing
+from reprodata.pipeline.sharded.blocks import Blocks, Read, survey
+from reprodata.pipeline.sharded.locality import shard_edges
+from reprodata.pipeline.sources.nodes import Indexed
 from reprodata.shards import faults, patterns, urls
 from reprodata.shards.access import Access
 from reprodata.shards.cache import Cache

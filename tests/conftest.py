@@ -5,6 +5,9 @@ import threading
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.launch.support import Forks
+from tests.support import installed
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -22,3 +25,19 @@ def leftovers():
         return [each for each in now - before if not isinstance(each, threading._DummyThread)]
 
     return running
+
+
+@pytest.fixture(scope="session")
+def paddle_run():
+    installed("paddle")
+    forks = Forks("paddle")
+    yield forks
+    forks.close()
+
+
+@pytest.fixture(scope="session")
+def mindspore_run():
+    installed("mindspore")
+    forks = Forks("mindspore")
+    yield forks
+    forks.close()

@@ -2,7 +2,7 @@
 
 The ways differ in their workers, ranks and resumes, in the loop's timing, and in what else refers to the rows.
 
-Everything follows from a case's number. tests/core/test_differential.py runs a few, and benchmarks/differential.py
+Everything follows from a case's number. tests/execution/test_differential.py runs a few, and benchmarks/differential.py
 as many as you like.
 """
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import reprodata as rd
-from tests.large.shards import tar_bytes, write_parquet
+from tests.shards.files import tar_bytes, write_parquet
 
 MODULES = ["api", "audit", "errors", "pipeline.builder", "reading.reader", "reading.shard", "seed"]
 MODULES += ["pytest_plugin", "scope.blocks"]

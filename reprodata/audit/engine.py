@@ -20,7 +20,7 @@ from reprodata.audit.report import Check, Finding, Report
 from reprodata.audit.runner import TrialRunner
 from reprodata.audit.trials import Skip, Trials
 from reprodata.errors import UsageError
-from reprodata.execution.pickling import dumps
+from reprodata.execution.remote.pickling import dumps
 
 BATCHES, EPOCHS, TIMEOUT = 64, 2, 60.0
 FORK = sys.platform == "linux"  # Elsewhere a fork after a framework's import is impossible or unsafe.

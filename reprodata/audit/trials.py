@@ -11,7 +11,7 @@ from reprodata.audit import compare
 from reprodata.audit.messages import Conditions, Difference, Event, Preload, TrialResult, TrialSpec
 from reprodata.audit.report import Finding
 from reprodata.audit.runner import TrialError, TrialRunner
-from reprodata.frameworks.tables import WITH_TENSORS
+from reprodata.registry import WITH_TENSORS
 
 
 class Skip(Exception):

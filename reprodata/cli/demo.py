@@ -48,7 +48,8 @@ def reader() -> Iterator[Any]:
 
 
 def _paddle(seeded: bool) -> Iterable[Any]:
-    from reprodata.paddle import DataLoader, private
+    from reprodata.frameworks.paddle import private
+    from reprodata.paddle import DataLoader
 
     create = functools.partial(DataLoader.from_generator, seed=SEED) if seeded else private.from_generator
     return (batch[0].numpy() for batch in create(capacity=2).set_batch_generator(reader))

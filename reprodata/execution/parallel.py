@@ -16,10 +16,10 @@ from reprodata.execution.executor import Executor
 from reprodata.execution.grouping import MOST_ELEMENTS, TaskSize
 from reprodata.execution.inline import Inline
 from reprodata.execution.pool import Pool, Ticket, WorkerSlot
-from reprodata.execution.purity import writing_stages
+from reprodata.execution.purity.check import writing_stages
 from reprodata.execution.tasks import Do, Forget, Read, Reply, Review
 from reprodata.pipeline.node import READY, Element, Job, Node, StreamPath
-from reprodata.pipeline.sources import Local
+from reprodata.pipeline.sources.nodes import Local
 from reprodata.scope.loop_keys import LoopKeys
 
 

@@ -21,7 +21,7 @@ import attrs
 from reprodata.errors import WorkerError, warn
 from reprodata.execution.backend import Backend, Died, Worker
 from reprodata.execution.executor import Cancelled, Executor
-from reprodata.execution.pickling import dumps_message
+from reprodata.execution.remote.pickling import dumps_message
 from reprodata.execution.spec import WorkerOptions
 from reprodata.execution.tasks import Do, Read, Reply, Task
 from reprodata.scope.context import background, current

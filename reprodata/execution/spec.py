@@ -7,7 +7,7 @@ import attrs
 
 from reprodata.errors import UsageError, one_of, whole
 from reprodata.execution.epoch_calls import Call
-from reprodata.execution.settings import Settings
+from reprodata.execution.remote.settings import Settings
 from reprodata.pipeline.node import Node, measure
 from reprodata.scope.loop_keys import LoopKeys
 
@@ -77,7 +77,7 @@ class WorkerOptions:
 
 # The class of each back end. Its module is imported on first use, so a reader without workers starts quickly.
 BACKENDS = {
-    "process": "reprodata.execution.processes:Processes",
-    "thread": "reprodata.execution.threads:Threads",
-    "ray": "reprodata.execution.cluster:Cluster",
+    "process": "reprodata.execution.processes.backend:Processes",
+    "thread": "reprodata.execution.threads.backend:Threads",
+    "ray": "reprodata.execution.ray.backend:Cluster",
 }

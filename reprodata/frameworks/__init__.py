@@ -1,5 +1,1 @@
-"""What is known of each framework: its generators, its tensors and its launcher.
-
-`tables/` has one module for each framework, and only those touch its private names. The modules beside it offer the
-same things for whichever frameworks the program has imported, and never import one themselves.
-"""
+"""All that reprodata knows of each framework, one folder for each. `reprodata.registry` names them."""

@@ -5,7 +5,7 @@
 A session imports neither numpy nor a framework: scripts set variables that those read as they load.
 
 To cover a framework, add a module to `parts/` and name it in `parts.NAMES`. The session imports it when the program
-imports the framework. It has the two functions of `parts.Part`, and parts/paddle.py is the model. In `install`:
+imports the framework. It has the two functions of `plugins.Plugin`, and parts/paddle.py is the model. In `install`:
 
 1. Give the stock names to stand-ins, with `swap.rebind`. A stand-in class has the metaclass `swap.StandIn`.
    Or keep the names and wrap their constructors, with `swap.wrap`, as parts/mindspore does.

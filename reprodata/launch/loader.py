@@ -14,7 +14,7 @@ from reprodata.launch.seeding.streams import SHUFFLE, Streams
 from reprodata.launch.words import Name
 
 if TYPE_CHECKING:
-    from reprodata.launch.positions import SavedLoader
+    from reprodata.launch.resume.positions import SavedLoader
     from reprodata.launch.session import Session
     from reprodata.reading.reader import Reader
     from reprodata.seed import Seed

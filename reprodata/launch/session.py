@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import atexit
 import functools
-import importlib
 import os
 import pkgutil
 import sys
@@ -19,10 +18,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from reprodata import errors
-from reprodata.frameworks.imports import when_imported
+from reprodata import errors, registry
 from reprodata.keys import Stream
-from reprodata.launch import frames, listings, parts, report
+from reprodata.launch import frames, listings, plugins, report
 from reprodata.launch.loader import Loader
 from reprodata.launch.options import VARIABLE, Options, inherited
 from reprodata.launch.recording import Recording
@@ -30,10 +28,11 @@ from reprodata.launch.seeding import children
 from reprodata.launch.seeding.defaults import Defaults
 from reprodata.launch.seeding.ledger import Ledger, SeedValue
 from reprodata.launch.words import Derived, Name
+from reprodata.patching.imports import when_imported
 from reprodata.topology import Topology, is_scheduler
 
 if TYPE_CHECKING:
-    from reprodata.launch.checkpoints import Checkpoints
+    from reprodata.launch.resume.checkpoints import Checkpoints
     from reprodata.launch.seeding.keying import Keying
     from reprodata.seed import Seed
 
@@ -62,13 +61,13 @@ class Session:
         self._pid, self.ledger = os.getpid(), Ledger(self.made_so_far)
         self._defaults = Defaults(options, self.ledger) if options.protect else None
         self.raced = False  # whether timing may have decided this process's path
-        self._parts: dict[parts.Part, tuple[int, ...]] = {}  # with the seeds that we gave each framework
+        self._parts: dict[plugins.Plugin, tuple[int, ...]] = {}  # with the seeds that we gave each framework
         self.restart(options)
         if options.protect:
             listings.sort()
             errors.listeners.append(self._hear)
             atexit.register(self._close)  # the first to be registered, and so the last to run
-        for name in parts.NAMES:
+        for name in registry.WITH_TENSORS:
             when_imported(name, self._install)
 
     def restart(self, options: Options) -> None:
@@ -93,14 +92,14 @@ class Session:
             self.observers.append(pkgutil.resolve_name(options.observer)(self))
 
     def _install(self, framework: ModuleType) -> None:
-        part = cast(parts.Part, importlib.import_module(f"{parts.__name__}.{framework.__name__}"))
+        part = cast(plugins.Plugin, registry.load(framework.__name__, "run"))
         self._parts[part] = part.seeds()
         part.install(self)
 
     @functools.cached_property
     def checkpoints(self) -> Checkpoints:
         """The positions. They need numpy, so they are made on first use."""
-        from reprodata.launch.checkpoints import Checkpoints
+        from reprodata.launch.resume.checkpoints import Checkpoints
 
         return Checkpoints(self)
 
@@ -295,5 +294,5 @@ def start_inherited() -> None:
     program = os.path.basename(before_arguments[-1])
     options, raced = children.register(options, program)
     os.environ[VARIABLE] = options.encoded()
-    if program not in parts.LAUNCHERS:
+    if program not in registry.LAUNCHERS:
         start(options).raced = raced

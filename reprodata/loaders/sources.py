@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from reprodata.errors import UsageError
-from reprodata.pipeline.sources import Indexed, length_of
+from reprodata.pipeline.sources.nodes import Indexed, length_of
 
 
 class Keyed(Indexed):

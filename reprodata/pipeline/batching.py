@@ -24,7 +24,7 @@ from reprodata.pipeline.node import (
     StreamPath,
     listed,
 )
-from reprodata.pipeline.samplers import Sampled
+from reprodata.pipeline.sources.samplers import Sampled
 from reprodata.pipeline.stages import Deciding
 
 

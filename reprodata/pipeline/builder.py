@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import attrs
 
 from reprodata.errors import UsageError, one_of, whole
-from reprodata.pipeline import batching, locality, order, stages
+from reprodata.pipeline import batching, order, stages
 from reprodata.pipeline.calls import injecting, name_of
 from reprodata.pipeline.node import Node, describe
-from reprodata.pipeline.source_kinds import bulk_node, source_node
+from reprodata.pipeline.sharded import locality
+from reprodata.pipeline.sources.kinds import bulk_node, source_node
 from reprodata.pipeline.split import split
 from reprodata.scope.held import note_twins
 from reprodata.seed import Seed, SeedLike

@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from reprodata import reach
 from reprodata.errors import UsageError
+from reprodata.scope import reach
 from reprodata.scope.blocks import current_rng
 from reprodata.scope.numpy_generators import scoped_random_state
 

@@ -14,7 +14,7 @@ from reprodata.pipeline.combine import choices
 from reprodata.pipeline.node import ENDLESS, Evaluator, Job, Node, StreamPath, listed, size_of
 from reprodata.pipeline.order import Reorder, Repeat, Take
 from reprodata.pipeline.permutation import permute
-from reprodata.pipeline.samplers import Sampled
+from reprodata.pipeline.sources.samplers import Sampled
 from reprodata.pipeline.stages import Deciding, Map
 from reprodata.seed import Seed, spell
 

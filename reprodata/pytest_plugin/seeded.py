@@ -15,9 +15,9 @@ from typing import Any
 
 import pytest
 
-from reprodata.frameworks import tables
-from reprodata.frameworks.imports import when_imported
+from reprodata import registry
 from reprodata.keys import Plugin
+from reprodata.patching.imports import when_imported
 from reprodata.pytest_plugin import id_of, private
 from reprodata.scope.blocks import scope
 from reprodata.seed import Seed
@@ -41,7 +41,7 @@ class _Streams:
 
     @contextlib.contextmanager
     def following(self, seed: Seed) -> Iterator[None]:
-        outer, loaded = self.seed, tables.imported(_FRAMEWORKS)
+        outer, loaded = self.seed, registry.imported(_FRAMEWORKS)
         saved = {each: each.get_state() for table in loaded.values() for each in table.GENERATORS}
         try:
             with scope(seed):
@@ -53,13 +53,13 @@ class _Streams:
             self.seed = outer
             for generator, state in saved.items():
                 generator.set_state(state)
-            for name in tables.imported(_FRAMEWORKS).keys() - loaded:
+            for name in registry.imported(_FRAMEWORKS).keys() - loaded:
                 self.seed_framework(name)
 
     def seed_framework(self, name: str) -> None:
         if self.seed is not None:
             seed = self.seed.child(name)
-            for generator in tables.table(name).GENERATORS:
+            for generator in registry.generators(name).GENERATORS:
                 bits = Plugin.SEED_BITS.get(generator.word)
                 generator.seed(seed.integer(bits) if bits else generator.seed_of(seed.path))
 

@@ -22,19 +22,19 @@ from reprodata.execution.parallel import Parallel
 from reprodata.execution.spec import EpochSpec, WorkerSpec
 from reprodata.execution.streams import stream_values
 from reprodata.execution.workers import Workers
-from reprodata.frameworks.seeding import drop_in_of
 from reprodata.keys import Stage
 from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.dealing import Dealt
 from reprodata.pipeline.node import SKIPPED, Element, Job, StreamPath
 from reprodata.pipeline.order import Stride
-from reprodata.pipeline.samplers import Sampled
-from reprodata.pipeline.sources import Stream
+from reprodata.pipeline.sources.nodes import Stream
+from reprodata.pipeline.sources.samplers import Sampled
 from reprodata.reading import ranks, replay
 from reprodata.reading.options import Options
 from reprodata.reading.position import Fingerprint, LastBatch, Position, PositionTracker, Start
 from reprodata.reading.shard import dealer_of
 from reprodata.scope.context import enclosing
+from reprodata.scope.process_wide.seeding import drop_in_of
 
 
 def _epoch_spec(spec: WorkerSpec, start: Start, tracker: PositionTracker) -> EpochSpec:

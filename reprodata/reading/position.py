@@ -11,7 +11,7 @@ from reprodata.keys import Text
 from reprodata.pipeline.batching import Batch
 from reprodata.pipeline.node import Group, Node, measure, spell
 from reprodata.pipeline.order import Repeat
-from reprodata.pipeline.samplers import Sampler
+from reprodata.pipeline.sources.samplers import Sampler
 from reprodata.pipeline.stages import Map
 from reprodata.reading.options import Options
 from reprodata.reading.ranks import Split, split_of

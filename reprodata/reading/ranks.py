@@ -3,12 +3,12 @@
 import numbers
 from typing import NamedTuple
 
-from reprodata import reach
 from reprodata.execution.epoch_calls import wrapped_in
 from reprodata.execution.spec import WorkerSpec
 from reprodata.pipeline.order import Stride
-from reprodata.pipeline.samplers import Sampled
+from reprodata.pipeline.sources.samplers import Sampled
 from reprodata.reading.options import Options
+from reprodata.scope import reach
 from reprodata.topology import Topology
 
 SAME_DRAWS = (

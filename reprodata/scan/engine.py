@@ -13,14 +13,15 @@ from typing import NamedTuple
 import attrs
 
 from reprodata.errors import UsageError
-from reprodata.scan import files, layout, source
-from reprodata.scan.module import Module
-from reprodata.scan.nodes import Located
-from reprodata.scan.project import Project
+from reprodata.scan import files
+from reprodata.scan.analysis import layout, source
+from reprodata.scan.analysis.module import Module
+from reprodata.scan.analysis.nodes import Located
+from reprodata.scan.analysis.project import Project
+from reprodata.scan.analysis.tree import MAX_DEPTH, Tree
 from reprodata.scan.rules import RULES, matching
 from reprodata.scan.rules.base import Rule
 from reprodata.scan.settings import SettingsByFolder
-from reprodata.scan.tree import MAX_DEPTH, Tree
 
 
 @attrs.frozen

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from reprodata import keys
-from reprodata.callers import Caller, seeking_entropy
+from reprodata.patching.callers import Caller, seeking_entropy
 from reprodata.scope.context import current
 from reprodata.seed import integer, tag
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reprodata import keys
-from reprodata.reach import Path, Reached, search
 from reprodata.scope import numpy_generators, private, python_generators, twins
 from reprodata.scope.context import Scope, StageContext, current
+from reprodata.scope.reach import Path, Reached, search
 from reprodata.scope.switch import Switch
 from reprodata.seed import tag
 

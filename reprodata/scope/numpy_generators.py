@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from reprodata import keys
-from reprodata.cpython import set_on_class
 from reprodata.errors import UsageError
+from reprodata.patching.cpython import set_on_class
 from reprodata.scope import observing, private, twins
 from reprodata.scope.context import current
 from reprodata.scope.locks import holding, replace_lock

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from reprodata.cpython import set_on_class
+from reprodata.patching.cpython import set_on_class
 from reprodata.scope import private
 from reprodata.scope.context import current
 from reprodata.scope.switch import Switch

@@ -16,9 +16,9 @@ from collections.abc import Iterator
 import attrs
 
 from reprodata.atomic import atomic_write
-from reprodata.heartbeat import report_progress
 from reprodata.shards import remote, storage, urls
 from reprodata.shards.faults import StorageError, is_transient, retrying
+from reprodata.shards.heartbeat import report_progress
 
 _ENTRY = re.compile(r"[0-9a-f]{32}")
 # Beside a copy that no index describes: what the storage said of the file when it was fetched.

@@ -19,10 +19,10 @@ from types import MappingProxyType, ModuleType
 from typing import Any
 
 from reprodata.errors import FrameworkError, ReprodataError, optional
-from reprodata.heartbeat import report_progress
 from reprodata.scope.blocks import scope
 from reprodata.scope.context import current
 from reprodata.shards import faults, urls
+from reprodata.shards.heartbeat import report_progress
 
 # A web request fails when nothing arrives for this many seconds, however long it has run.
 STALL_SECONDS = 30.0

@@ -6,7 +6,7 @@ import tempfile
 
 import numpy as np
 
-from tests.frameworks import mindspore_files as files
+from tests.frameworks.mindspore import files
 from tests.golden.mindspore_loaders import Permuting, ds, vision
 
 ours = importlib.import_module("reprodata.mindspore")  # only once the test has not been skipped

@@ -1,6 +1,7 @@
 """`--logical-workers` reaches the loaders of an unedited script."""
 
-from tests.launch import mindspore_scripts, paddle_scripts
+from tests.frameworks.mindspore import scripts as mindspore_scripts
+from tests.frameworks.paddle import scripts as paddle_scripts
 from tests.launch.support import RUN, call, write
 
 COUNTING = """

@@ -6,8 +6,8 @@ import textwrap
 
 import pytest
 
-from tests.launch.paddle_scripts import script
-from tests.launch.test_paddle import on_ranks
+from tests.frameworks.paddle.scripts import script
+from tests.frameworks.paddle.test_run import on_ranks
 
 # Each script is called with the checkpoint to load, or 0, and its workers. It shows each step with the step's number.
 COMMON = """

@@ -5,8 +5,8 @@ import textwrap
 
 import pytest
 
+from tests.frameworks.paddle.scripts import script
 from tests.launch.habits import check, pattern
-from tests.launch.paddle_scripts import script
 
 START = """
     import copy, pickle

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
+from tests.frameworks.paddle.scripts import script
 from tests.launch.habits import pattern
-from tests.launch.paddle_scripts import script
 
 START = """
 import json

@@ -10,7 +10,7 @@ from reprodata.cli import main
 from reprodata.record import Recorder
 from tests.support import run_python
 
-VERSION_1 = Path(__file__).with_name("version-1.jsonl")
+VERSION_1 = Path(__file__).parents[1] / "golden/recording-v1.jsonl"
 
 
 def record(path, batches, notes=lambda step: {}):

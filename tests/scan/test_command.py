@@ -186,7 +186,7 @@ def test_writing_from_a_partial_scan_keeps_the_other_entries(project):
 
 
 def test_a_version_1_baseline_is_still_read_and_written(project):
-    stored = Path(__file__).with_name("baseline-v1.json")
+    stored = Path(__file__).parents[1] / "golden/scan/baseline-v1.json"
     shutil.copy(stored, "known.json")
     project.write("old.py")
     assert project.run().exit_code == 1

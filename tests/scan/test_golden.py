@@ -1,4 +1,4 @@
-"""golden/ has a project with a finding for each rule of release 0.1.0, and what that release wrote for it.
+"""tests/golden/scan has a project with a finding for each rule of release 0.1.0, and what that release wrote for it.
 
 Those files never change. The project's files end in .txt, so that no tool takes them for our code.
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-GOLDEN = Path(__file__).with_name("golden")
+GOLDEN = Path(__file__).parents[1] / "golden/scan"
 SARIF = json.loads((GOLDEN / "report.sarif").read_bytes())
 CODES = [rule["id"] for rule in SARIF["runs"][0]["tool"]["driver"]["rules"]]
 RELEASED = ("--select", ",".join(CODES))

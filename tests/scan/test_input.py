@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from reprodata.scan.source import MAX_SOURCE_BYTES
+from reprodata.scan.analysis.source import MAX_SOURCE_BYTES
 from tests.scan.conftest import HAZARD
 from tests.support import run_python
 

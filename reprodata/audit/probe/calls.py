@@ -2,6 +2,7 @@
 
 from types import FrameType
 
+from reprodata import registry
 from reprodata.audit.probe.trace import Trace, is_user, place
 
 # By name, with the argument that puts results in order, if there is one.
@@ -13,6 +14,7 @@ _UNORDERED = {
 }
 _QUEUES = ("queue", "multiprocessing.queues")
 _DECORATED = "new_method"  # what MindSpore's argument checks call a constructor
+_STAND_INS = ("reprodata.launch.", *(f"reprodata.frameworks.{name}.run" for name in registry.WITH_TENSORS))
 _MAY_DRAW = ("Dataset", "DataLoader", "Sampler")
 NAMES = frozenset({*_UNORDERED, "wait", "get", "put", "get_worker_info", "__init__", _DECORATED})
 
@@ -20,7 +22,7 @@ NAMES = frozenset({*_UNORDERED, "wait", "get", "put", "get_worker_info", "__init
 def log_call(trace: Trace, frame: FrameType) -> None:
     """`frame` is that of a library's function with one of the `NAMES`, which has just been entered."""
     name, module, above = frame.f_code.co_name, str(frame.f_globals.get("__name__")), frame.f_back
-    while above is not None and str(above.f_globals.get("__name__")).startswith("reprodata.launch."):
+    while above is not None and str(above.f_globals.get("__name__")).startswith(_STAND_INS):
         above = above.f_back  # a script's calls go through stand-ins
     where = place(above) if above is not None and is_user(above.f_code.co_filename) else None
     if name == "put" and module in _QUEUES:

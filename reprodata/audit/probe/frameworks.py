@@ -5,10 +5,11 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from reprodata import registry
 from reprodata.audit.probe.draws import Draws
-from reprodata.frameworks import states, tables
-from reprodata.frameworks.generator import NO_SEED
-from reprodata.frameworks.tables import is_instance
+from reprodata.registry import is_instance
+from reprodata.scope.process_wide import states
+from reprodata.scope.process_wide.generator import NO_SEED
 
 # MindSpore is left out: an operator of the audit's own would make the target's forked workers hang.
 _TRACED = ("paddle", "torch")
@@ -27,7 +28,7 @@ _DRAWS = (
 
 def install(draws: Draws) -> None:
     """Start the frameworks' generators from pinned entropy, and log the common ways to draw from them."""
-    for name in tables.imported(_TRACED):
+    for name in registry.imported(_TRACED):
         states.seed(name, draws.entropy("global", 31))
         module = sys.modules[name]
         rand = module.rand
@@ -51,13 +52,13 @@ def _traced(draws: Draws, function: Callable[..., Any], rand: Callable[..., Any]
 
 def draw() -> None:
     """Draw from the frameworks' generators, as a model would."""
-    for name in tables.imported(_TRACED):
+    for name in registry.imported(_TRACED):
         sys.modules[name].rand([3])
 
 
 def rewind() -> None:
     """Put the frameworks' generators into one fixed state."""
-    for name in tables.imported(_TRACED):
+    for name in registry.imported(_TRACED):
         states.seed(name, 0)
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from reprodata.audit.messages import Import
 from reprodata.audit.probe.trace import is_user
-from reprodata.frameworks.tables import WITH_TENSORS
+from reprodata.registry import WITH_TENSORS
 
 _SLOW = frozenset(
     {

@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from reprodata import nested, reach
+from reprodata import nested
 from reprodata.audit.messages import Change
 from reprodata.audit.probe.trace import user_globals
 from reprodata.digest import Field
-from reprodata.frameworks.tables import is_instance
 from reprodata.pipeline.node import Node
 from reprodata.record.values import first_difference
+from reprodata.registry import is_instance
+from reprodata.scope import reach
 
 _MOST_OBJECTS = 100_000
 _MOST_ITEMS = 10_000  # of one container

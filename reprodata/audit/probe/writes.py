@@ -18,7 +18,7 @@ from typing import NamedTuple, Protocol
 from reprodata.audit.probe import stored
 from reprodata.audit.probe.trace import Trace, is_user, place, user_line
 from reprodata.audit.probe.workers import Tracer
-from reprodata.execution.stores import Stores
+from reprodata.execution.purity.stores import Stores
 
 _ROWS = range(2)  # of a long list or array: those that are read first
 _FREELY, _AT_MOST = 1.0, 15.0  # seconds of comparing: on every line, and then on lines that are still new

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from reprodata import registry
 from reprodata.audit import engine
 from reprodata.audit.conclusions import ADVICE, conclude
 from reprodata.audit.engine import Method
@@ -19,7 +20,7 @@ from reprodata.audit.script import cure, data, splits, training
 from reprodata.audit.script.trials import ScriptTrials
 from reprodata.audit.trials import Skip
 from reprodata.errors import UsageError
-from reprodata.launch import command, parts
+from reprodata.launch import command
 
 BATCHES, TIMEOUT = 10, 120.0
 # A framework that has looked for such a device as it loaded cannot use it in a fork.
@@ -67,7 +68,7 @@ _OF_SCRIPTS = ("rank-split", "weights", "computation")
 
 def validate(name: str, module: bool) -> None:
     """Raise a UsageError unless `name` is a Python script, or with `module` a module, that trains by itself."""
-    if name in parts.LAUNCHERS:
+    if name in registry.LAUNCHERS:
         raise UsageError(
             f"{name} only starts ranks. Audit the script that it runs: the audit varies the rank."
         )

@@ -17,10 +17,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from reprodata.frameworks.imports import when_imported
 from reprodata.launch import frames, swap
 from reprodata.launch.options import VARIABLE, Options
 from reprodata.launch.words import Derived
+from reprodata.patching.imports import when_imported
 from reprodata.topology import Topology, launcher_variables
 
 

@@ -15,9 +15,7 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
-from reprodata.callers import internally, seeking_entropy
-from reprodata.frameworks import tables
-from reprodata.frameworks.imports import when_imported
+from reprodata import registry
 from reprodata.keys import Stream
 from reprodata.launch import frames
 from reprodata.launch.options import Options
@@ -25,6 +23,8 @@ from reprodata.launch.seeding import hooks
 from reprodata.launch.seeding.children import Children
 from reprodata.launch.seeding.ledger import Ledger
 from reprodata.launch.words import Derived
+from reprodata.patching.callers import internally, seeking_entropy
+from reprodata.patching.imports import when_imported
 
 _PYTHON_BITS, _FRAMEWORK_BITS = 256, 31
 
@@ -50,7 +50,7 @@ class Defaults:
         self.counts.clear()
         self._seed_python()
         when_imported("numpy.random", self._seed_numpy)
-        for name in tables.NAMES:
+        for name in registry.NAMES:
             when_imported(name, self._seed_framework)
 
     def part_from_other_ranks(self, rank: int, frameworks: Iterable[str] | None) -> None:
@@ -76,7 +76,7 @@ class Defaults:
         internally(module.seed, self.derive(32, Derived.NUMPY))
 
     def _seed_framework(self, framework: ModuleType, *, by_rank: bool = False) -> None:
-        from reprodata.frameworks import states  # needs numpy, which the framework has imported
+        from reprodata.scope.process_wide import states  # needs numpy, which the framework has imported
 
         seed = self.derive(_FRAMEWORK_BITS, Derived.FRAMEWORK)
         if not by_rank:

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from reprodata.callers import internally
-from reprodata.cpython import set_on_class
 from reprodata.keys import Stream
 from reprodata.launch import swap
 from reprodata.launch.seeding.ledger import Generator, Ledger, State, is_script
+from reprodata.patching.callers import internally
+from reprodata.patching.cpython import set_on_class
 
 Function = Callable[..., Any]
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")

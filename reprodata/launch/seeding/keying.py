@@ -24,7 +24,7 @@ from reprodata.launch.seeding.streams import SHUFFLE, UNSEEDED
 from reprodata.launch.words import Derived
 from reprodata.pipeline.node import Node
 from reprodata.pipeline.order import Shuffle
-from reprodata.pipeline.samplers import Sampler
+from reprodata.pipeline.sources.samplers import Sampler
 from reprodata.pipeline.stages import Map
 from reprodata.reading.reader import Reader, head_of
 from reprodata.scope import held, twins

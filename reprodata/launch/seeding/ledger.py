@@ -12,8 +12,8 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from reprodata.callers import is_internal
 from reprodata.launch import frames
+from reprodata.patching.callers import is_internal
 
 Generator = str | int  # a global generator's word from keys.Stream, or the id of any other
 SeedValue = int | str  # the digest of the state stands for a seed that is no integer

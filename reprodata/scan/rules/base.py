@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 import attrs
 
+from reprodata.scan.analysis.module import Module
+from reprodata.scan.analysis.nodes import Located
 from reprodata.scan.keys import RuleKey
-from reprodata.scan.module import Module
-from reprodata.scan.nodes import Located
 
 Hits = Iterator[tuple[Located, str]]
 Check = Callable[[Module], Hits]

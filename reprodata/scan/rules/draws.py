@@ -3,9 +3,18 @@
 import ast
 from collections.abc import Iterator
 
-from reprodata.scan import keys, libraries, seeding
-from reprodata.scan.module import Module
-from reprodata.scan.nodes import argument, is_constant, spelling, split_words, start, vocabulary, words
+from reprodata.scan import keys
+from reprodata.scan.analysis import libraries, seeding
+from reprodata.scan.analysis.module import Module
+from reprodata.scan.analysis.nodes import (
+    argument,
+    is_constant,
+    spelling,
+    split_words,
+    start,
+    vocabulary,
+    words,
+)
 from reprodata.scan.rules.base import Hits, rule
 
 _REORDERS = ("shuffle", "permutation", "sample")

@@ -4,8 +4,8 @@ import ast
 from collections.abc import Iterator
 
 from reprodata.scan import keys
-from reprodata.scan.module import Module
-from reprodata.scan.nodes import Function, is_read, spelling, start, vocabulary, words
+from reprodata.scan.analysis.module import Module
+from reprodata.scan.analysis.nodes import Function, is_read, spelling, start, vocabulary, words
 from reprodata.scan.rules.base import Hits, rule
 
 MUTATORS = vocabulary("append appendleft extend insert pop popleft remove reverse")

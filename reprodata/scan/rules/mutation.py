@@ -3,9 +3,10 @@
 import ast
 from collections.abc import Iterator
 
-from reprodata.scan import keys, libraries
-from reprodata.scan.module import Module
-from reprodata.scan.nodes import is_read, spelling, start, vocabulary, words
+from reprodata.scan import keys
+from reprodata.scan.analysis import libraries
+from reprodata.scan.analysis.module import Module
+from reprodata.scan.analysis.nodes import is_read, spelling, start, vocabulary, words
 from reprodata.scan.rules.base import Hits, rule
 from reprodata.scan.rules.history import BOOKKEEPING, MUTATORS, is_guarded, serves_items, starts_afresh
 

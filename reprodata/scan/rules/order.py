@@ -4,10 +4,19 @@ import ast
 import itertools
 from collections.abc import Iterator
 
-from reprodata.scan import keys, libraries
-from reprodata.scan.module import Module
-from reprodata.scan.nodes import Function, argument, is_constant, spelling, split_words, start, vocabulary
-from reprodata.scan.ordering import GROWS, Kind, Use, growth_use, order_use, sorts
+from reprodata.scan import keys
+from reprodata.scan.analysis import libraries
+from reprodata.scan.analysis.module import Module
+from reprodata.scan.analysis.nodes import (
+    Function,
+    argument,
+    is_constant,
+    spelling,
+    split_words,
+    start,
+    vocabulary,
+)
+from reprodata.scan.analysis.ordering import GROWS, Kind, Use, growth_use, order_use, sorts
 from reprodata.scan.rules.base import Hits, rule
 
 _NUMBER_WORDS = vocabulary(

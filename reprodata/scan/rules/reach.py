@@ -3,12 +3,22 @@
 import ast
 from collections.abc import Iterator
 
-from reprodata.scan import keys, libraries, seeding
-from reprodata.scan.module import Module
-from reprodata.scan.nodes import Function, argument, is_constant, is_read, spelling, start, vocabulary, words
+from reprodata.scan import keys
+from reprodata.scan.analysis import libraries, seeding
+from reprodata.scan.analysis.module import Module
+from reprodata.scan.analysis.nodes import (
+    Function,
+    argument,
+    is_constant,
+    is_read,
+    spelling,
+    start,
+    vocabulary,
+    words,
+)
+from reprodata.scan.analysis.source import is_notebook
 from reprodata.scan.rules.base import Hits, rule
 from reprodata.scan.rules.draws import global_draws
-from reprodata.scan.source import is_notebook
 
 _RANDOMNESS = vocabulary("random rand rng shuffle permutation")
 _OBJECTS_WITH_SEEDS = vocabulary("dataset ds source sampler loader config cfg")

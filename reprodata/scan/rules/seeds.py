@@ -3,9 +3,10 @@
 import ast
 from collections.abc import Iterator
 
-from reprodata.scan import keys, libraries, seeding
-from reprodata.scan.module import Module
-from reprodata.scan.nodes import is_constant, spelling, vocabulary, words
+from reprodata.scan import keys
+from reprodata.scan.analysis import libraries, seeding
+from reprodata.scan.analysis.module import Module
+from reprodata.scan.analysis.nodes import is_constant, spelling, vocabulary, words
 from reprodata.scan.rules.base import Hits, rule
 
 _INTEGERS = seeding.COUNTERS | vocabulary("seed idx index i step")

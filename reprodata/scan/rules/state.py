@@ -3,11 +3,12 @@
 import ast
 from collections.abc import Iterator
 
-from reprodata.scan import keys, libraries, seeding
-from reprodata.scan.module import Module
-from reprodata.scan.nodes import Function, argument, is_constant, spelling, words
+from reprodata.scan import keys
+from reprodata.scan.analysis import libraries, seeding
+from reprodata.scan.analysis.module import Module
+from reprodata.scan.analysis.nodes import Function, argument, is_constant, spelling, words
+from reprodata.scan.analysis.source import is_notebook
 from reprodata.scan.rules.base import Hits, rule
-from reprodata.scan.source import is_notebook
 
 
 def _is_script(module: Module) -> bool:

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from reprodata.audit.script.probe.loops import Loops
-from reprodata.frameworks.patching import precede
+from reprodata.patching.functions import precede
 
 _CHECKPOINTS = (".pdparams", ".pdopt", ".pdstates", ".ckpt", ".safetensors", ".pt", ".pth")
 

@@ -15,20 +15,19 @@ from weakref import WeakKeyDictionary
 
 from attrs import evolve
 
+from reprodata import registry
 from reprodata.audit.messages import Failure, Preload, Script
 from reprodata.audit.probe import sets, target
 from reprodata.audit.probe.process import TrialProcess
 from reprodata.audit.probe.trace import caller, is_user, target_files
 from reprodata.audit.script.probe import outputs
 from reprodata.audit.script.probe.loops import Loops
-from reprodata.frameworks import tables
-from reprodata.frameworks.patching import precede_everywhere
 from reprodata.launch import command, frames, session
 from reprodata.launch.loader import Loader
 from reprodata.launch.options import VARIABLE, Options
+from reprodata.patching.functions import precede_everywhere
 from reprodata.reading.reader import Reader
 
-_FRAMEWORKS = ("paddle", "mindspore")  # each has a module here, with a function `install`
 _loops: Loops | None = None
 
 
@@ -56,8 +55,8 @@ def run_script(process: TrialProcess, script: Script) -> NoReturn:
     target_files.extend(script.installed)
     is_user.cache_clear()
     loops = _loops = Loops(process, script)
-    for name in tables.imported(_FRAMEWORKS):
-        importlib.import_module(f"{__package__}.{name}").install(loops)
+    for name in registry.imported(registry.AUDITED):
+        registry.load(name, "audit").install(loops)
     _watch_readers(loops)
     _start_session(process, script)
     outputs.install(loops)

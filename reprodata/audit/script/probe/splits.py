@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 
 from reprodata.audit.probe import stored
-from reprodata.frameworks.tables import is_instance
+from reprodata.registry import is_instance
 
 _FEWEST_ITEMS, _MOST_ITEMS = 8, 2_000_000
 _MOST_BYTES = 2**28

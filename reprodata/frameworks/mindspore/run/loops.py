@@ -1,0 +1,155 @@
+"""Send each epoch of an iterator, ours or MindSpore's, through the loader of its dataset.
+
+An iterator stops at the end of an epoch and then goes on with the next. So it keeps one generator for the epoch that
+is under way. That refers to the iterator weakly: a program that leaves a loop must still free its workers at once.
+"""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+from reprodata.errors import SampleError, UsageError, warn
+from reprodata.frameworks.mindspore import private, stock
+from reprodata.frameworks.mindspore.datasets import iterators
+from reprodata.frameworks.mindspore.run import fallback, seeding
+from reprodata.frameworks.mindspore.run.links import Link, beneath, link_of
+from reprodata.frameworks.mindspore.stages.plan import Plan
+from reprodata.launch import frames, swap
+from reprodata.launch.session import Session
+
+Function = Callable[..., Any]
+Rows = Generator[Any, None, None]
+_EPOCH, _STOCK_ITERATOR = "_reprodata_epoch", "_reprodata_stock_iterator"
+_session: Session
+
+
+def _next(begin: Callable[[Any, Function], Rows | None], step: Function, iterator: Any) -> Any:
+    """In place of `__next__`, which is `step`."""
+    attributes = vars(iterator)
+    if (epoch := attributes.get(_EPOCH)) is None:
+        if (epoch := begin(iterator, step)) is None:
+            return step(iterator)
+        attributes[_EPOCH] = epoch
+    try:
+        return next(epoch)
+    except BaseException:
+        attributes.pop(_EPOCH, None)
+        raise
+
+
+def _rest(step: Function, iterator: Callable[[], Any]) -> Iterator[Any]:
+    """The rows up to the end of the epoch."""
+    with contextlib.suppress(StopIteration):
+        while True:
+            yield step(iterator())
+
+
+def _leader(dataset: stock.Dataset) -> Link | None:
+    """The link that a loop over `dataset` belongs to. Those of its other sources are told of the loop."""
+    sources = {link: source for source, link in beneath(dataset)}
+    if not sources or frames.in_reader():  # the loader around it has the batches that count
+        return None
+    first, *others = sources
+    for link, source in sources.items():
+        link.looped = weakref.ref(dataset if link is first else source)
+        link.attach(source)  # which may be a copy that has outlived the original
+    for link in others:
+        link.loader.join(first.loader)
+    first.before_loop = first.loader.batches
+    return first
+
+
+def _begin_stock(iterator: stock.Iterator, step: Function) -> Rows | None:
+    link = None if _STOCK_ITERATOR in vars(iterator) else _leader(private.dataset_of(iterator))
+    if link is None:
+        return None
+    seeding.count_stock_epoch(iterator)
+    return link.loader.watch(_rest(step, weakref.ref(iterator)))
+
+
+def _keyed_rest(step: Function, iterator: Callable[[], Any]) -> Iterator[Any]:
+    if (epochs := seeding.epochs_of(iterator())) is not None:
+        epochs.begin()
+    return _rest(step, iterator)
+
+
+def _begin_ours(iterator: Any, step: Function) -> Rows | None:
+    if iterator.has_ended() or (link := _leader(iterator.dataset)) is None:
+        return None
+    rows = functools.partial(_keyed_rest, step, weakref.ref(iterator))
+    if not fallback.replaceable(iterator.dataset):
+        return link.loader.loop(rows)
+    as_stock = functools.partial(_stock_rows, weakref.ref(iterator))
+    if fallback.is_left(iterator.dataset):
+        return link.loader.watch(as_stock())
+    return _forgiving(link, iterator.dataset, rows, as_stock)
+
+
+def _forgiving(link: Link, dataset: stock.Dataset, ours: Function, as_stock: Function) -> Rows:
+    """Our rows, or MindSpore's if the drop-in refuses before the first."""
+    before = link.loader.batches
+    try:
+        yield from link.loader.loop(ours)
+        return
+    except (UsageError, SampleError) as error:
+        refusal = error.__cause__ if isinstance(error, SampleError) else error
+        if type(refusal) is not UsageError or link.loader.batches > before:
+            raise
+        for loader in fallback.replaceable(dataset):
+            loader.leave_to_stock(str(refusal))
+    yield from link.loader.watch(as_stock())
+
+
+def _stock_rows(ours: Callable[[], Any]) -> Iterator[Any]:
+    """The next epoch of a stock iterator that takes over from one of ours."""
+    if _STOCK_ITERATOR not in vars(ours()):
+        theirs = vars(ours())[_STOCK_ITERATOR] = ours().stock_iterator()
+        vars(theirs)[_STOCK_ITERATOR] = None  # the mark of one that is watched already
+    yield from _rest(next, weakref.ref(vars(ours())[_STOCK_ITERATOR]))
+
+
+def _follow_model(follow: Function, plan: Plan) -> None:
+    """`initial_epoch` never takes a restored position back. A look at the data may have used up an epoch."""
+    if epoch := private.initial_epoch():
+        tracker = plan.begin().reader.tracker
+        if not (_session.checkpoints.source and tracker.loaded and epoch <= tracker.position.epoch):
+            follow(plan)
+
+
+def _device_queue(make: Function, dataset: stock.Dataset, /, *args: Any, **kwargs: Any) -> Any:
+    if (link := _leader(dataset)) is not None:
+        link.loader.begin()
+        if _session.observers:
+            warn(
+                f"In sink mode, the batches of {link.loader.name} cannot be seen. Pass dataset_sink_mode=False."
+            )
+    return make(dataset, *args, **kwargs)
+
+
+def _iterate_data_loader(make: Function, data_loader: object) -> Any:
+    iterator = make(data_loader)
+    iterator.__dict__.pop(_EPOCH, None)  # with persistent workers it is the same each time
+    if (link := link_of(data_loader)) is not None:
+        link.attach(iterator)
+    return iterator
+
+
+def _begin_data_loader(iterator: object, step: Function) -> Rows | None:
+    link = None if frames.in_reader() else link_of(iterator)
+    return None if link is None else link.loader.watch(_rest(step, weakref.ref(iterator)))
+
+
+def install(session: Session) -> None:
+    """Wrap the iterators."""
+    global _session
+    _session = session
+    swap.wrap(stock.Iterator, "__next__", functools.partial(_next, _begin_stock))
+    for ours in (iterators.TupleIterator, iterators.DictIterator):
+        swap.wrap(ours, "__next__", functools.partial(_next, _begin_ours))
+    swap.wrap(iterators, "follow_model", _follow_model)
+    swap.wrap(stock.Dataset, "device_que", _device_queue)
+    if classes := private.data_loader_classes():
+        swap.wrap(classes[0], "__iter__", _iterate_data_loader)
+        swap.wrap(classes[1], "__next__", functools.partial(_next, _begin_data_loader))

@@ -1,0 +1,1 @@
+"""The pipeline stages that MindSpore's samplers and operators translate to."""

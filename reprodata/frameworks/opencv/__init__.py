@@ -1,0 +1,1 @@
+"""OpenCV, which has a global generator and no loader."""

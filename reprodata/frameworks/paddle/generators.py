@@ -1,0 +1,130 @@
+"""Paddle's generator and tensors. Checked against 2.6.2 and 3.3."""
+
+import ctypes
+import functools
+import re
+import struct
+from typing import Any
+
+import numpy as np
+import paddle
+from numpy.typing import NDArray
+from paddle.base import core
+
+from reprodata.errors import warn
+from reprodata.keys import Stream
+from reprodata.patching.functions import precede
+from reprodata.registry import Reduced
+from reprodata.scope.process_wide import seeding
+from reprodata.scope.process_wide.generator import ProcessGenerator
+
+Tensor = core.eager.Tensor
+
+_RANDOM_OPERATORS = re.compile(
+    "(bernoulli|binomial|dirichlet|(fused_)?dropout(_add|_nd)?|exponential|(truncated_)?gaussian|gumbel_softmax"
+    "|multinomial|poisson|rand(int|om|perm)|rrelu|shuffle_batch|standard_gamma|uniform|class_center_sample"
+    "|(graph|weighted)_sample_neighbors|(graph_khop|tdm)_sampler|top_p_sampling|sampling_id|nce)"
+    "(_random)?(_inplace|_batch_size_like)?_?"
+)
+_PROGRAMS = re.compile("(pir_)?run_program")  # a static graph, whose operators run in C++
+_ENGINE_WORDS = 313  # a std::mt19937_64 and its position
+_STATE_IN_2_6 = struct.Struct(f"qQQ{_ENGINE_WORDS}Q")
+
+
+class _Generator(ProcessGenerator):
+    """The CPU's generator, and those of the current kind of device."""
+
+    word, framework, title = Stream.PADDLE, "paddle", "Paddle's generator"
+
+    def seed(self, value: int) -> None:
+        paddle.seed(value)
+
+    def get_state(self) -> list[Any]:
+        cpu = core.default_cpu_generator().get_state()
+        on_cpu = isinstance(paddle.framework._current_expected_place(), core.CPUPlace)
+        return [cpu] if on_cpu else [cpu, *paddle.get_rng_state()]
+
+    def set_state(self, state: list[Any]) -> None:
+        cpu, *devices = state
+        if devices:
+            paddle.set_rng_state(devices)
+        core.default_cpu_generator().set_state(cpu)
+
+    def to_json(self, state: list[Any]) -> list[list[int]]:
+        return [_numbers(each) for each in state]
+
+    def from_json(self, saved: list[list[int]]) -> list[Any]:
+        return [_state(each) for each in saved]
+
+
+def _numbers(state: Any) -> list[int]:
+    """The device, seed and offset, and the CPU's engine. Only the text of a state has that in every version."""
+    words = str(state).split()
+    return [int(word) for word in words[:3] + words[-_ENGINE_WORDS:]]
+
+
+def _state(numbers: list[int]) -> Any:
+    state, header, engine = core.GeneratorState.__new__(core.GeneratorState), numbers[:3], numbers[3:]
+    if len(core.default_cpu_generator().get_state().__getstate__()) > len(header):
+        state.__setstate__((*header, list(" ".join(map(str, engine)).encode())))
+        return state
+    # 2.6 pickles no engine, and rewinds to the seed. Its state is a plain struct, which is written if it reads right.
+    state.__setstate__(tuple(header))
+    if len(str(state).split()) == len(numbers):
+        address = ctypes.c_void_p.from_address(id(state) + object.__basicsize__).value
+        memory = (ctypes.c_char * _STATE_IN_2_6.size).from_address(address or 0)
+        if list(_STATE_IN_2_6.unpack(memory)) == _numbers(state):
+            _STATE_IN_2_6.pack_into(memory, 0, *numbers)
+    if _numbers(state) != numbers:
+        warn(
+            f"Paddle {paddle.__version__} can only restart its generator from the saved seed. Use 2.6 or 3.3."
+        )
+    return state
+
+
+GENERATOR = _Generator()
+GENERATORS = (GENERATOR,)
+
+
+def watch() -> None:
+    """Paddle's functions look their operators up at each call, so each alias of them is seen."""
+    draw = functools.partial(seeding.before_draw, GENERATOR)
+    maybe = functools.partial(seeding.before_possible_draw, GENERATOR)
+    for module in (paddle._C_ops, paddle._legacy_C_ops):
+        for name in filter(_RANDOM_OPERATORS.fullmatch, dir(module)):
+            precede(module, name, draw)
+        for name in filter(_PROGRAMS.fullmatch, dir(module)):
+            precede(module, name, maybe)
+    precede(paddle.static.Executor, "run", maybe)
+    for name in ("get_state", "initial_seed", "random"):
+        precede(core.Generator, name, draw)
+    for name in ("manual_seed", "set_state"):
+        precede(core.Generator, name, functools.partial(seeding.before_seeding, GENERATOR))
+
+
+def is_bfloat16(tensor: Any) -> bool:
+    """The name of the dtype differs between versions."""
+    return str(tensor.dtype).lower().endswith(("bfloat16", "bf16"))
+
+
+def to_numpy(tensor: Any) -> NDArray[Any]:
+    """Paddle gives bfloat16 as its bits."""
+    array: NDArray[Any] = tensor.numpy()
+    return (array.astype(np.uint32) << np.uint32(16)).view(np.float32) if is_bfloat16(tensor) else array
+
+
+def copy_tensor(tensor: Any) -> Any:
+    """Ten times as quick as `paddle.to_tensor`."""
+    twin = tensor.detach().clone()
+    twin.stop_gradient = tensor.stop_gradient
+    return twin
+
+
+def reduce_tensor(tensor: Any) -> Reduced:
+    """2.6 cannot pickle a tensor, and 3.3 forgets `stop_gradient`."""
+    return _rebuild, (tensor.numpy(), tensor.place.is_cpu_place(), tensor.stop_gradient)
+
+
+def _rebuild(array: NDArray[Any], on_cpu: bool, stop_gradient: bool) -> Any:
+    place = core.CPUPlace() if on_cpu else paddle.framework._current_expected_place()
+    return Tensor(value=array, place=place, stop_gradient=stop_gradient)  # reads uint16 as bfloat16

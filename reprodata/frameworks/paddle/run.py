@@ -1,0 +1,335 @@
+"""Paddle under `reprodata run`: its two loaders, its reader decorators and its checkpoints.
+
+The public names get stand-ins. Paddle's own modules keep the stock `DataLoader` class, but calling that makes a
+stand-in too, which covers `Model.fit(dataset)` and names that were imported before `activate`.
+"""
+
+import functools
+import inspect
+import operator
+import os
+import re
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, ClassVar
+
+import paddle
+
+from reprodata.errors import SampleError, UsageError, warn
+from reprodata.frameworks.paddle import data_loader, decorators, generator_loader, private
+from reprodata.frameworks.paddle.batches import BatchIterator
+from reprodata.frameworks.paddle.settings import Settings
+from reprodata.keys import Stage, Stream
+from reprodata.launch import frames, swap
+from reprodata.launch.loader import Loader
+from reprodata.launch.seeding.ledger import State, is_script
+from reprodata.launch.session import ReportingSeeds, Session
+from reprodata.loaders.base import reader_for
+from reprodata.reading.reader import Reader
+
+Function = Callable[..., Any]
+_STOCK_ARGUMENTS = list(inspect.signature(private.StockLoader).parameters)  # 2.6 has them in another order
+_stock_iter, _from_generator = private.StockLoader.__iter__, data_loader.DataLoader.from_generator
+_CONCURRENT = ("buffered", "xmap_readers", "multiprocess_reader")
+_session: Session
+
+
+def _called(reader: Any) -> Any:
+    """Paddle calls a reader. Ours would index or iterate one that can do that as well."""
+    return reader if inspect.isfunction(reader) or not callable(reader) else functools.partial(reader)
+
+
+class DataLoader(data_loader.DataLoader, metaclass=swap.StandIn):
+    """`paddle.io.DataLoader`, with the run's seed unless it is given its own."""
+
+    stock: ClassVar[type] = private.StockLoader
+    public_name: ClassVar[str] = "paddle.io:DataLoader"
+    _watched: Loader | None = None  # a subclass need not call our constructor
+    _own_seed = False
+    collate_fn: Function | None
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        dataset = args[0] if args else kwargs.get("dataset")
+        self._own_seed = kwargs.get("seed") is not None or isinstance(dataset, Reader)
+        if self._own_seed:
+            loader = self._watched = _session.new_loader("DataLoader")
+            super().__init__(*args, **kwargs)
+            loader.keep_own(self._origin.options.seed)
+        else:
+            arguments = dict(zip(_STOCK_ARGUMENTS, args, strict=False), **kwargs)
+            split = getattr(arguments.get("batch_sampler"), "nranks", 1) != 1
+            loader = self._watched = _session.new_loader("DataLoader", split=split)
+            self._initialize(loader, arguments)
+        loader.hold(self._current_reader)
+
+    def _initialize(self, loader: Loader, arguments: dict[str, Any]) -> None:
+        refusal = ""
+        if loader.covered:
+            defaults = {"name": loader.name, "logical_workers": _session.options.logical_workers}
+            loader.own_name, loader.can_nest = arguments.get("name", ""), True
+            loader.follows_script = arguments.get("fixed_epoch") is None
+            try:
+                return super().__init__(**{**defaults, **arguments, "seed": loader.seed})
+            except UsageError as error:
+                refusal = str(error)
+        private.StockLoader.__init__(self, **arguments)  # what Paddle refuses too is raised in its words
+        loader.leave_to_stock(refusal)
+
+    def _current_reader(self) -> Reader:
+        return self._reader
+
+    def _derive(self, now: Settings) -> Reader:
+        assert self._watched is not None
+        if self._own_seed:
+            return super()._derive(now)
+        self._origin = self._origin.view(follows_script=True)
+        self._watched.has_worker_init = now.worker_init_fn is not None and now.sampler is None
+        if now.worker_init_fn is not None:
+            now = now._replace(worker_init_fn=ReportingSeeds(now.worker_init_fn))
+        return super()._derive(now._replace(timeout=0))  # Paddle never times out
+
+    def __len__(self) -> int:
+        covered = self._watched is not None and self._watched.covered
+        return super().__len__() if covered else int(private.StockLoader.__len__(self))
+
+    def __iter__(self) -> Any:
+        loader, stock = self._watched, functools.partial(_stock_iter, self)
+        if loader is None:
+            return private.StockLoader.__iter__(self)
+        if not loader.covered:
+            return BatchIterator(self, loader.watch(stock()))
+        if self._own_seed:
+            return BatchIterator(self, loader.loop(self._batches))
+        ours = _session.keying.epoch(loader, self._current_reader, self._forgiving_batches)
+        return BatchIterator(self, loader.loop(ours, stock))
+
+    def _forgiving_batches(self) -> Generator[Any, None, None]:
+        """The drop-in's batches, also where it is stricter than Paddle."""
+        try:
+            yield from self._batches()
+            return
+        except SampleError as error:
+            if self.num_workers and _needs_worker_info(self.dataset, error):
+                raise UsageError(
+                    "Its IterableDataset fails when get_worker_info() is None. Allow that."
+                ) from error
+            if self.collate_fn is not None or not error.stage.startswith(f"{Stage.BATCH}("):
+                raise
+        # Paddle's own collate takes more, such as dicts with extra keys. The data stays under the guarantee.
+        state = self.state_dict()
+        self.collate_fn = private.default_collate
+        self.load_state_dict(state)
+        yield from self._batches()
+
+
+def _needs_worker_info(dataset: object, error: SampleError) -> bool:
+    is_stream = isinstance(dataset, paddle.io.IterableDataset)
+    return is_stream and isinstance(error.__cause__, AttributeError) and "'NoneType'" in str(error.__cause__)
+
+
+def _new(cls: type, *args: object, **kwargs: object) -> object:
+    return object.__new__(DataLoader if cls in (private.StockLoader, data_loader.DataLoader) else cls)
+
+
+def _unwatched_iter(loader: Any) -> Any:
+    warn(
+        f"A {type(loader).__name__} runs as Paddle's own loader, and is not covered. Derive it from "
+        "paddle.io.DataLoader, after any reprodata.activate(), and let it call that constructor."
+    )
+    return _stock_iter(loader)
+
+
+class _GeneratorLoader(generator_loader.GeneratorLoader):
+    """What `from_generator` returns. `make_stock` makes Paddle's own loader with the same arguments."""
+
+    def __init__(self, arguments: dict[str, Any], make_stock: Callable[[], Any]) -> None:
+        super().__init__(**arguments)
+        self._watched, self._make_stock = _session.new_loader("from_generator"), functools.cache(make_stock)
+        self._own_seed, self._name, self._fixed_epoch = self._identity
+
+    def set_sample_generator(self, *args: Any, **kwargs: Any) -> Any:
+        self._set_on_stock = operator.methodcaller("set_sample_generator", *args, **kwargs)
+        return super().set_sample_generator(*args, **kwargs)
+
+    def set_sample_list_generator(self, *args: Any, **kwargs: Any) -> Any:
+        self._set_on_stock = operator.methodcaller("set_sample_list_generator", *args, **kwargs)
+        return super().set_sample_list_generator(*args, **kwargs)
+
+    def set_batch_generator(self, *args: Any, **kwargs: Any) -> Any:
+        self._set_on_stock = operator.methodcaller("set_batch_generator", *args, **kwargs)
+        return super().set_batch_generator(*args, **kwargs)
+
+    def _read(self, source: Any) -> Reader:
+        loader = self._watched
+        if self._own_seed is not None or isinstance(source, Reader):
+            reader = super()._read(source)
+            loader.keep_own(reader.options.seed)
+            return reader
+        self._identity = loader.seed, self._name or loader.name, self._fixed_epoch
+        loader.own_name, loader.follows_script = self._name, loader.covered and self._fixed_epoch is None
+        reader = super()._read(_called(source)).view(follows_script=True)
+        # Scripts set the reader again for each epoch, which must not be the first one each time.
+        return (
+            Reader(reader.spec, reader.options, self._reader.tracker) if "_reader" in vars(self) else reader
+        )
+
+    def _set(self, reader: Reader, setter: str, places: Any) -> Any:
+        super()._set(reader, setter, places)
+        self._watched.hold(self._current_reader)
+        return self
+
+    def _current_reader(self) -> Reader:
+        return self._reader
+
+    def _batches(self, reader: Reader) -> Generator[Any, None, None]:
+        ours = _session.keying.epoch(
+            self._watched, lambda: reader, functools.partial(super()._batches, reader)
+        )
+        return self._watched.loop(ours, lambda: self._set_on_stock(self._make_stock()))
+
+    def start(self) -> None:
+        start = _session.keying.epoch(self._watched, self._current_reader, super().start)  # type: ignore[arg-type]
+        self._watched.begin()
+        if _session.recording is not None:
+            warn(f"{self._watched.name} has iterable=False, so its batches cannot be recorded. Loop over it.")
+        self.reset()
+        start()
+
+
+@functools.wraps(_from_generator)
+def _stand_in_from_generator(*args: Any, **kwargs: Any) -> Any:
+    arguments = inspect.signature(_from_generator).bind(*args, **kwargs)
+    arguments.apply_defaults()
+    make_stock = functools.partial(private.from_generator, *args, **kwargs)
+    if not _session.options.protect and not arguments.arguments["iterable"] and "seed" not in kwargs:
+        return make_stock()  # it has no loops to watch
+    return _GeneratorLoader(arguments.arguments, make_stock)
+
+
+class _Decorated:
+    """The result of a reader decorator. The outermost of a chain is a loader, and the others run inside it."""
+
+    def __init__(self, name: str, stock: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.stock, self.loader = stock(*args, **kwargs), _session.new_loader(name)
+        self.concurrent = name in _CONCURRENT
+        if not self.loader.covered:
+            return
+        try:
+            if self.concurrent:
+                reader = getattr(decorators, name)(*args, **kwargs, seed=self.loader.seed)
+            else:
+                self.copying = private.copying_samples(self.stock)
+                reader = reader_for(self.copying, "paddle", self.loader.seed, "", None)
+        except UsageError as error:
+            self.loader.leave_to_stock(str(error))
+        else:
+            self.reader: Reader = reader.view(name=self.loader.name, follows_script=True)
+            self.loader.can_nest = self.concurrent
+            self.loader.hold(self.current_reader)
+
+    def current_reader(self) -> Reader:
+        return self.reader
+
+    def read(self) -> Iterator[Any]:
+        if self.loader.covered and not self.concurrent and frames.in_reader():
+            return self.copying()  # type: ignore[no-any-return]
+        return self.loader.loop(
+            _session.keying.epoch(self.loader, self.current_reader, self.samples), self.stock
+        )
+
+    def samples(self) -> Iterator[Any]:
+        try:
+            yield from self.reader
+        except SampleError as error:
+            raise error.__cause__ or error from None  # a script may be waiting for its reader's own exception
+
+
+def _stand_in_decorator(name: str, stock: Function) -> Function:
+    @functools.wraps(stock)
+    def decorate(*args: Any, **kwargs: Any) -> Function:
+        decorated = _Decorated(name, stock, args, kwargs)
+        return lambda: decorated.read()
+
+    return decorate
+
+
+def _reporting(
+    stock: Function, argument: str, report: Callable[[object], None], suffix: str = ""
+) -> Function:
+    """`stock`, which then reports the checkpoint whose path, or path without `suffix`, is in `argument`."""
+    signature = inspect.signature(stock)
+
+    @functools.wraps(stock)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = stock(*args, **kwargs)
+        given = signature.bind_partial(*args).arguments | kwargs
+        path: Any = given.get(argument, given.get("f"))  # Paddle 3.3 takes PyTorch's name for it too
+        if suffix:
+            path = re.sub(r"\.pd(params|opt|model)$", "", os.fspath(path)) + suffix
+        # A bare tensor is data, and a dataset may have a file for each sample.
+        is_data = isinstance(given.get("obj", result), paddle.Tensor)
+        if not is_data and (not suffix or os.path.isfile(path)):
+            report(path)
+        return result
+
+    return call
+
+
+def _watch_generator() -> None:
+    """Report what the script does to the CPU's generator, which `paddle.seed` seeds on any device."""
+    cpu, ledger = paddle.base.core.default_cpu_generator(), _session.ledger
+
+    def state_of(state: object) -> State:
+        return State(state, str(state).split())
+
+    def manual_seed(stock: Function, generator: object, seed: int) -> Any:
+        result = stock(generator, seed)
+        if generator is cpu and is_script():
+            ledger.seeded(Stream.PADDLE, int(seed))
+        return result
+
+    def get_state(stock: Function, generator: object) -> Any:
+        state = stock(generator)
+        if generator is cpu and is_script():
+            ledger.got_state(Stream.PADDLE, state_of(state))
+        return state
+
+    def set_state(stock: Function, generator: object, state: object) -> None:
+        stock(generator, state)
+        if generator is cpu and is_script():
+            ledger.set_state(Stream.PADDLE, state_of(state))
+
+    for wrapper in (manual_seed, get_state, set_state):
+        swap.wrap(type(cpu), wrapper.__name__, wrapper)
+
+
+def install(session: Session) -> None:
+    """See `plugins.Plugin`."""
+    global _session
+    _session = session
+    stock, weights = private.StockLoader, ".pdparams"
+    stock.__new__, stock.__iter__ = staticmethod(_new), _unwatched_iter
+    for owner in (private.LegacyLoader, data_loader.DataLoader):
+        owner.from_generator = staticmethod(_stand_in_from_generator)  # type: ignore[method-assign]
+    _stand_in_from_generator.__module__ = private.LegacyLoader.__module__  # it pickles by this name
+    if session.options.protect:
+        _watch_generator()
+    stand_ins: dict[object, object] = {
+        stock: DataLoader,
+        paddle.batch: _stand_in_decorator("batch", paddle.batch),
+        paddle.save: _reporting(paddle.save, "path", session.saved),
+        paddle.load: _reporting(paddle.load, "path", session.loaded),
+        paddle.static.save: _reporting(paddle.static.save, "model_path", session.saved, weights),
+        paddle.static.load: _reporting(paddle.static.load, "model_path", session.loaded, weights),
+    }
+    for name in ("shuffle", *_CONCURRENT):
+        decorator = getattr(paddle.reader, name)
+        stand_ins[decorator] = _stand_in_decorator(name, decorator)
+    modules = [paddle, paddle.io, paddle.framework, paddle.static, paddle.reader, paddle.reader.decorator]
+    swap.rebind(stand_ins, modules)
+    # Model.save calls paddle.save in dygraph mode, but Model.load reads the files by itself.
+    paddle.Model.load = _reporting(paddle.Model.load, "path", session.loaded, weights)
+
+
+def seeds() -> tuple[int, ...]:
+    """See `plugins.Plugin`."""
+    return (private.last_seed(),)

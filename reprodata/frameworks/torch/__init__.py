@@ -1,0 +1,1 @@
+"""PyTorch: its generator and tensors, and the plugin of `reprodata run`."""

@@ -1,0 +1,39 @@
+"""MindSpore's datasets, with the same signatures and a seed."""
+
+import sys
+
+from reprodata.errors import FrameworkError
+from reprodata.loaders.base import require
+
+require("mindspore")
+if sys.platform == "linux" and "paddle" in sys.modules and "mindspore" not in sys.modules:
+    # Checked beforehand, because with some versions the import aborts the process.
+    raise FrameworkError(
+        "MindSpore cannot be imported after Paddle: the native libraries that they bundle clash. "
+        "Import mindspore or reprodata.mindspore first, before paddle and reprodata.paddle."
+    )
+
+# First, since under `reprodata run` the end of this import loads our modules.
+import mindspore  # noqa: E402, F401
+
+from reprodata.frameworks.mindspore.datasets.builtin import (  # noqa: E402
+    Cifar10Dataset,
+    Cifar100Dataset,
+    FashionMnistDataset,
+    ImageFolderDataset,
+    MindDataset,
+    MnistDataset,
+    NumpySlicesDataset,
+)
+from reprodata.frameworks.mindspore.datasets.dataset import GeneratorDataset  # noqa: E402
+
+__all__ = [
+    "Cifar10Dataset",
+    "Cifar100Dataset",
+    "FashionMnistDataset",
+    "GeneratorDataset",
+    "ImageFolderDataset",
+    "MindDataset",
+    "MnistDataset",
+    "NumpySlicesDataset",
+]

@@ -1,0 +1,1 @@
+"""Pipelines over shard files: their source, their orders, and packing of documents."""

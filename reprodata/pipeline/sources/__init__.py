@@ -1,0 +1,1 @@
+"""Where elements come from: sequences, samplers, tables and streams."""

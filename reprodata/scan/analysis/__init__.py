@@ -1,0 +1,1 @@
+"""Parse source files, and answer the questions that the rules ask about them."""

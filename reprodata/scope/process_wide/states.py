@@ -1,0 +1,46 @@
+"""Seed, save and restore the generators of the imported frameworks, as the program itself would."""
+
+import functools
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+from reprodata import registry
+from reprodata.patching.callers import internally
+from reprodata.patching.imports import when_imported
+from reprodata.scope.process_wide.generator import NO_SEED
+
+Saved = dict[str, dict[str, Any]]  # by framework, and then by the generator's word
+
+
+def seed(framework: str, value: int, is_unseeded: Callable[[str], bool] | None = None) -> None:
+    """Seed each generator of an imported framework with a `value` below 2**31. numpy's and Python's stay.
+
+    With `is_unseeded`, the value is one rank's own, and goes to the generators for whose words that holds.
+    """
+    for generator in registry.generators(framework).GENERATORS:
+        if is_unseeded is None or (is_unseeded(generator.word) and not generator.is_shared_by_ranks):
+            generator.seed(value + (value == NO_SEED))
+
+
+def save() -> Saved:
+    """Where the generators stand, in types that JSON has. OpenCV's cannot be read, and is left out."""
+    saved: Saved = {}
+    for name, table in registry.imported().items():
+        for generator in table.GENERATORS:
+            if (state := internally(generator.get_state)) is not None:
+                saved.setdefault(name, {})[generator.word] = generator.to_json(state)
+    return saved
+
+
+def restore(saved: Mapping[str, Mapping[str, Any]]) -> None:
+    """Put back what `save` gave. A framework that is not imported yet gets its state when it is."""
+    for name in registry.NAMES:
+        if name in saved:
+            when_imported(name, functools.partial(_restore, saved[name]))
+
+
+def _restore(states: Mapping[str, Any], framework: ModuleType) -> None:
+    for generator in registry.generators(framework.__name__).GENERATORS:
+        if generator.word in states:
+            internally(generator.set_state, generator.from_json(states[generator.word]))
