@@ -321,7 +321,7 @@ def compare(number, *, start_methods=("fork",)):
         ):
             warnings.simplefilter("error", rd.ReproducibilityWarning)
             warnings.filterwarnings(
-                "ignore", ".*(lanes|a whole part)"
+                "ignore", ".*(lanes|a whole shard file)"
             )  # they say that more is read than need be
             reference = pipeline.reader(number)
             first, second = observe(reference), observe(reference)

@@ -125,7 +125,7 @@ def test_fresh_workers_see_changes_and_persistent_ones_are_told_the_epoch(leftov
     for epoch in (5, 9):
         data.set_epoch(epoch)
         assert {told for told, _ in fresh} == {epoch}
-    with rd.wrap(data, seed=1, workers=1, persistent=True) as kept, pytest.warns(match="changes `epoch`"):
+    with rd.wrap(data, seed=1, workers=1, persistent=True) as kept, pytest.warns(match="which changes it"):
         (first,), (second,) = set(kept), set(kept)
         assert (first[0], second[0]) == (0, 1) and first[1] == second[1]
         data.size = 6

@@ -367,6 +367,6 @@ def test_importing_after_paddle_explains_the_clash():
 
 @pytest.mark.parametrize("name", ["base", "builtin", "chained", "dataset"])
 def test_the_examples_in_docstrings_hold(name):
-    module = importlib.import_module(f"reprodata.mindspore.{name}")
+    module = importlib.import_module(f"reprodata.frameworks.mindspore.datasets.{name}")
     outcome = doctest.testmod(module, extraglobs={"np": np, "GeneratorDataset": GeneratorDataset})
     assert outcome.attempted and not outcome.failed
