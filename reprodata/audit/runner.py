@@ -23,10 +23,7 @@ _QUIET = {"NO_ALBUMENTATIONS_UPDATE": "1"}  # it would ask PyPI for its latest v
 _LAST_LINES = 15
 _SUPERVISOR = "reprodata.audit.supervisor"
 # The supervisor imports numpy, which starts threads. After that it could not prepare for private views.
-_PREPARED = (
-    "import runpy; from reprodata.launch import private_view; private_view.prepare(); "
-    f"runpy.run_module({_SUPERVISOR!r}, run_name='__main__', alter_sys=True)"
-)
+_PREPARED = ("reprodata.launch.private_view", _SUPERVISOR)
 # What a write fails with where a private view cannot take it.
 _VIEW_ERRORS = (errno.EROFS, errno.EXDEV, errno.EBUSY, errno.EOVERFLOW)
 
@@ -71,7 +68,7 @@ class TrialRunner:
         key = spec.conditions.hash_seed, spec.conditions.process, forks_views
         if key not in self._supervisors:
             self._supervisors[key] = subprocess.Popen(
-                [sys.executable, *(("-c", _PREPARED) if forks_views else ("-m", _SUPERVISOR))],
+                [sys.executable, "-m", *(_PREPARED if forks_views else [_SUPERVISOR])],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
