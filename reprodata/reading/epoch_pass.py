@@ -30,18 +30,19 @@ from reprodata.pipeline.order import Stride
 from reprodata.pipeline.sources.nodes import Stream
 from reprodata.pipeline.sources.samplers import Sampled
 from reprodata.reading import ranks, replay
+from reprodata.reading.cursor import Inside, Tracker
 from reprodata.reading.options import Options
-from reprodata.reading.position import Fingerprint, LastBatch, Position, PositionTracker, Start
+from reprodata.reading.position import Fingerprint, LastBatch, Position, Start
 from reprodata.reading.shard import dealer_of
 from reprodata.scope.context import enclosing
 from reprodata.scope.process_wide.seeding import drop_in_of
 
 
-def _epoch_spec(spec: WorkerSpec, start: Start, tracker: PositionTracker) -> EpochSpec:
+def _epoch_spec(spec: WorkerSpec, start: Start, tracker: Tracker) -> EpochSpec:
     epoch, calls = start.position.epoch, {}
     # A kept worker sees no change that the program makes to a source, so it is told the epoch.
     if spec.persistent:
-        targets = epoch_calls.targets(spec.root, tracker.made)
+        targets = epoch_calls.targets(spec.root, tracker.created)
         if spec.tells_sources:
             epoch_calls.tell_sources(targets, epoch, tracker.monitor.warn_once)
         calls = epoch_calls.for_workers(targets, epoch, tell=spec.tells_sources)
@@ -57,7 +58,7 @@ class EpochPass:
         spec: WorkerSpec,
         options: Options,
         workers: Workers,
-        tracker: PositionTracker,
+        tracker: Tracker,
         path: bytes,
         start: Start,
         *,
@@ -80,9 +81,10 @@ class EpochPass:
         # Where ranks read different things before the shard, another rank could not check a batch's digest.
         by_rank = any(isinstance(node, Sampled | Stride) for node in spec.root.walk())
         self._remembers = tracked and not spec.root.indexed and not by_rank
-        self._token = object()  # while this is the tracker's owner, we move its position
+        self._loop: Inside | None = None
         if tracked:
-            tracker.claim(Fingerprint.of(spec.root, options, start.shifts), start.position, self._token)
+            self._loop = Inside(Fingerprint.of(spec.root, options, start.shifts), start.position)
+            tracker.begin(self._loop)
         self._progress.waited = perf_counter() - self._progress.began
         tracker.monitor.begin_loop(self._progress)
 
@@ -107,10 +109,10 @@ class EpochPass:
             if isinstance(self._root, Stream) and alone and not self._start.batches:
                 yield from self._deliver_stream()
             else:
-                tracker, token = self._tracker, self._token
+                advance, loop = self._tracker.advance, self._loop
                 for position, batch in self._batches:
-                    if tracker.owner is token:
-                        tracker.advance(position)
+                    if loop is not None:
+                        advance(loop, position)
                     yield batch
                     del batch
             self.require_open()
@@ -135,8 +137,8 @@ class EpochPass:
             last = LastBatch(progress.delivered - 1, functools.partial(str, digest)) if digest else None
             return Position(epoch, progress.delivered, last)
 
-        if self._tracker.owner is self._token:
-            self._tracker.position = position
+        if self._loop is not None:
+            self._loop.reached = position
         try:
             for progress.delivered, value in enumerate(values, 1):
                 yield snapshot(value)
@@ -146,18 +148,19 @@ class EpochPass:
                 error.locate(epoch, progress.delivered, self._advice(error, progress.delivered))
             raise
         finally:
-            if self._tracker.owner is self._token:  # before the source's `finally` can change it
-                self._tracker.position = position()
+            # Take the digest before the source's own `finally` can change the last value.
+            if self._loop is not None:
+                self._loop.reached = position()
 
     def received(self, position: Position) -> None:
         """The consumer has the batch that came with `position`."""
-        if self._tracker.owner is self._token:
-            self._tracker.advance(position)
+        if self._loop is not None:
+            self._tracker.advance(self._loop, position)
 
     def finished(self) -> None:
         """The consumer has reached the end."""
-        if self._tracker.owner is self._token:
-            self._tracker.pass_to(self._path.epoch + 1)
+        if self._loop is not None:
+            self._tracker.finish(self._loop)
 
     def require_open(self) -> None:
         """Raise if the batches ended early because the pass was closed."""
@@ -172,6 +175,8 @@ class EpochPass:
         """End the open streams and give up the workers."""
         was_closed, self._closed = self._closed, True
         self.cancel()
+        if self._loop is not None:
+            self._loop.is_open = False
         try:
             if not self._batches.gi_running:  # type: ignore[attr-defined]
                 self._batches.close()

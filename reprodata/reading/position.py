@@ -1,12 +1,10 @@
 """Where a reader stands, and what has to match for that to mean the same in another reader."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import attrs
 
-from reprodata.execution import epoch_calls
-from reprodata.execution.monitor import Monitor
 from reprodata.keys import Text
 from reprodata.pipeline.batching import Batch
 from reprodata.pipeline.node import Group, Node, measure, spell
@@ -102,74 +100,3 @@ def final_stages(root: Node) -> list[Node]:
 def final_groups(root: Node) -> list[Group]:
     """The batches and row shards among the final stages."""
     return [node for node in final_stages(root) if isinstance(node, Group)]
-
-
-class PositionTracker:
-    """A reader's position. Readers that are views of one another share one."""
-
-    def __init__(self) -> None:
-        self.upcoming = 0  # the epoch that the next loop takes
-        self._position: Position | Callable[[], Position] = Position(0)
-        self.fingerprint: Fingerprint | None = None  # what that position means; None between epochs
-        self.loaded = False  # whether the next loop is to go on from that position
-        self.chosen = False  # whether the program, and not counting, chose the next epoch
-        self.owner: object = None  # stands for the loop that moves the position: the latest one
-        self.made = epoch_calls.tick()
-        self.heard = 0  # the serial of the last call on a source or sampler that has been acted on
-        self.sampler_epoch: int | None = None  # what the program has told its sampler for the next loop
-        self.is_set = False  # whether a call of set_epoch, on the reader or beneath it, named the next epoch
-        # Under `reprodata run`: the keys of the next loop, and what makes others of a worker_init_fn's seeds.
-        self.keys: LoopKeys | None = None
-        self.after_worker_init: Callable[[Any], LoopKeys | None] | None = None
-        self.monitor = Monitor()
-
-    @property
-    def position(self) -> Position:
-        """What a state would say. A loop with very quick steps sets a function that works it out."""
-        return self._position() if callable(self._position) else self._position
-
-    @position.setter
-    def position(self, position: Position | Callable[[], Position]) -> None:
-        self._position = position
-
-    def set_epoch(self, epoch: int) -> None:
-        """The program has chosen the next epoch. A loaded position inside it is kept."""
-        if not (self.loaded and self.position.epoch == epoch):
-            self.position, self.fingerprint, self.loaded = Position(epoch), None, False
-        self.upcoming, self.chosen, self.owner = epoch, True, None
-
-    def load(self, fingerprint: Fingerprint, position: Position) -> None:
-        """The next loop is to go on from `position`."""
-        self.position, self.fingerprint, self.loaded = position, fingerprint, True
-        self.upcoming, self.chosen, self.owner = position.epoch, True, None
-        self.heard, self.sampler_epoch = epoch_calls.tick(), None
-
-    def hear(self, root: Node, *, fixed: bool) -> None:
-        """Follow the program's new `set_epoch` calls on sources and samplers, unless it has told the reader too."""
-        targets = epoch_calls.targets(root, self.made)
-        calls = {call.serial: (call, each.is_sampler) for each in targets if (call := each.call)}
-        epoch = None
-        for serial, (call, is_sampler) in sorted(calls.items()):
-            if serial > self.heard and call.epoch is not None:
-                epoch, self.heard, call.heeded = call.epoch, serial, call.heeded or epoch_calls.tick()
-                self.sampler_epoch = epoch if is_sampler else self.sampler_epoch
-        if epoch is not None and not fixed and (self.loaded or not self.chosen):
-            self.set_epoch(epoch if self.sampler_epoch is None else self.sampler_epoch)
-            self.chosen = self.loaded  # a later call is followed just as this one was
-            self.is_set = True
-
-    def claim(self, fingerprint: Fingerprint, position: Position, owner: object) -> None:
-        """A loop begins at `position`, and takes the tracker over from any other."""
-        self.owner, self.fingerprint, self.position, self.sampler_epoch = owner, fingerprint, position, None
-        self.is_set = False
-        if not (self.loaded and position.batches):  # a loaded position stays until its replay has worked
-            self.advance(position)
-
-    def advance(self, position: Position) -> None:
-        """The consumer has received the batches up to `position`."""
-        self._position, self.upcoming, self.loaded, self.chosen = position, position.epoch + 1, False, False
-
-    def pass_to(self, epoch: int, owner: object = None) -> None:
-        """Stand at the start of `epoch`, having read those before it."""
-        self.upcoming, self.position, self.fingerprint = epoch, Position(epoch), None
-        self.loaded, self.chosen, self.is_set, self.owner = False, False, False, owner

@@ -12,16 +12,16 @@ import attrs
 
 from reprodata.errors import StateError, UsageError, warn, whole
 from reprodata.execution import epoch_calls
-from reprodata.execution.monitor import Monitor
 from reprodata.execution.spec import WorkerSpec
 from reprodata.execution.workers import Workers
 from reprodata.keys import Step
 from reprodata.pipeline.node import ENDLESS, describe, size_of
 from reprodata.reading import resume
 from reprodata.reading import state as states
+from reprodata.reading.cursor import Between, Restored, Tracker
 from reprodata.reading.epoch_pass import EpochPass
 from reprodata.reading.options import Options
-from reprodata.reading.position import Fingerprint, Position, PositionTracker, Start
+from reprodata.reading.position import Fingerprint, Position, Start
 from reprodata.reading.shard import dealer_of
 from reprodata.reading.stats import Stats, stats_of
 from reprodata.scope.context import enclosing
@@ -43,8 +43,8 @@ class Reader:
         False
     """
 
-    def __init__(self, spec: WorkerSpec, options: Options, tracker: PositionTracker | None = None) -> None:
-        self.spec, self.options, self.tracker = spec, options, tracker or PositionTracker()
+    def __init__(self, spec: WorkerSpec, options: Options, tracker: Tracker | None = None) -> None:
+        self.spec, self.options, self.tracker = spec, options, tracker or Tracker()
         self.head = head_of(options.seed, options.name)
         self._workers = Workers(options)
         self._passes: weakref.WeakSet[EpochPass] = weakref.WeakSet()
@@ -58,12 +58,7 @@ class Reader:
         return self.tracker.monitor.skipped
 
     def __reduce__(self) -> tuple[Any, ...]:
-        tracker = copy.copy(self.tracker)
-        tracker.owner, tracker.position, tracker.monitor = None, tracker.position, Monitor()
-        tracker.monitor.skipped = self.skipped
-        tracker.after_worker_init = None
-        tracker.made = tracker.heard = 0  # another process has a clock of its own
-        return Reader, (self.spec, self.options, tracker)
+        return Reader, (self.spec, self.options, copy.copy(self.tracker))
 
     def __repr__(self) -> str:
         return f"{describe(self.spec.root)}.reader(seed={self.options.seed}, name={self.options.name!r})"
@@ -135,10 +130,10 @@ class Reader:
                     if reached.batches == before.batches + world:
                         return batch
         finally:
-            if self.spec.tells_sources and self.tracker.fingerprint is not None:  # a loop is under way
-                targets = epoch_calls.targets(self.spec.root, self.tracker.made)
+            if self.spec.tells_sources and not isinstance(self.tracker.cursor, Between):
+                targets = epoch_calls.targets(self.spec.root, self.tracker.created)
                 for _, source, _ in epoch_calls.uncalled_sources(targets):
-                    epoch_calls.call_as_reader(source, self.tracker.position.epoch)
+                    epoch_calls.call_as_reader(source, self.tracker.cursor.position.epoch)
         raise UsageError(f"Epoch {epoch} has no batch at step {step}. Steps count from 0.")
 
     def set_epoch(self, epoch: int) -> None:
@@ -158,7 +153,6 @@ class Reader:
         """
         epoch, fixed = whole("epoch", epoch), self.options.fixed_epoch
         self.tracker.set_epoch(epoch if fixed is None else fixed)
-        self.tracker.is_set = True
 
     def state_dict(self) -> dict[str, Any]:
         """Where the consumer stands, as a small dict that JSON can hold. What was read ahead does not count.
@@ -169,9 +163,11 @@ class Reader:
             >>> reader.state_dict()["position"]
             1
         """
-        tracker, fixed = self.tracker, self.options.fixed_epoch
-        position = tracker.position if fixed is None else tracker.position._replace(epoch=fixed)
-        return states.dump(tracker.fingerprint or self._fingerprint(), position)
+        cursor, fixed = self.tracker.cursor, self.options.fixed_epoch
+        position = cursor.position if fixed is None else cursor.position._replace(epoch=fixed)
+        return states.dump(
+            self._fingerprint() if isinstance(cursor, Between) else cursor.fingerprint, position
+        )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop go on where `state` was taken, on any workers and any world size.
@@ -197,7 +193,7 @@ class Reader:
                 f"fixed_epoch={self.options.fixed_epoch}. Build the reader as it was."
             )
         states.warn_of_numpy(state)
-        self.tracker.load(fingerprint, position)
+        self.tracker.restore(fingerprint, position)
 
     def stats(self) -> Stats:
         """Where the time has gone in all loops so far. Printing it gives a table that names the bottleneck.
@@ -226,15 +222,17 @@ class Reader:
     def next_start(self) -> Start:
         """Where the next loop would begin."""
         tracker, fixed = self.tracker, self.options.fixed_epoch
-        tracker.hear(self.spec.root, fixed=fixed is not None)
-        start = Start(Position(tracker.upcoming if fixed is None else fixed))
-        if tracker.loaded and tracker.fingerprint and tracker.position.batches:
-            start = self._translate(tracker.fingerprint, tracker.position)
+        tracker.follow_epoch_calls(self.spec.root, fixed=fixed is not None)
+        cursor = tracker.cursor
+        if isinstance(cursor, Restored) and cursor.position.batches:
+            start = self._translate(cursor.fingerprint, cursor.position)
+        else:
+            start = Start(Position(cursor.next_epoch if fixed is None else fixed))
         return start._replace(sampler_epoch=tracker.sampler_epoch, keys=tracker.keys)
 
     def seek(self, position: Position) -> None:
         """Make the next loop go on from `position`, as if it had been loaded."""
-        self.tracker.load(self._fingerprint(), position)
+        self.tracker.restore(self._fingerprint(), position)
 
     def begin(self, start: Start) -> EpochPass:
         """A pass that leaves the reader's position alone."""
@@ -252,7 +250,7 @@ class Reader:
         if (
             os.getpid() != self._pid
             and fixed is None
-            and not self.tracker.chosen
+            and not self.tracker.cursor.is_chosen
             and not self._warned_of_fork[0]
         ):
             self._warned_of_fork[0] = 1

@@ -80,7 +80,7 @@ class Keying:
         def keyed() -> Iterable[Any]:
             reader = get_reader()
             start = reader.next_start()
-            epoch = Epoch(start.position.epoch, reader.tracker.is_set)
+            epoch = Epoch(start.position.epoch, reader.tracker.cursor.by_set_epoch)
             now = self.start(loader, found, epoch, inside=start.position.batches > 0)
             reader.tracker.keys = None if now is None else self._loop_keys(loader, now, reader)
             return batches()

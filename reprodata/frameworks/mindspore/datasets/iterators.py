@@ -8,7 +8,8 @@ from reprodata.frameworks.mindspore import private, stock
 from reprodata.frameworks.mindspore.stages import rows
 from reprodata.frameworks.mindspore.stages.plan import Plan
 from reprodata.pipeline.node import ENDLESS
-from reprodata.reading.position import Position, PositionTracker
+from reprodata.reading.cursor import Restored, Tracker
+from reprodata.reading.position import Position
 
 
 class _Ended(UsageError, RuntimeError):
@@ -18,12 +19,12 @@ class _Ended(UsageError, RuntimeError):
 def follow_model(plan: Plan) -> None:
     """Start where Model.train(initial_epoch=...) does, unless set_epoch has said otherwise."""
     if epoch := private.initial_epoch():
-        tracker = plan.begin().reader.tracker
-        if tracker.loaded and epoch not in (tracker.position.epoch, tracker.position.epoch + 1):
+        cursor = plan.begin().reader.tracker.cursor
+        if isinstance(cursor, Restored) and epoch not in (cursor.next_epoch, cursor.next_epoch + 1):
             warn(
                 f"initial_epoch={epoch} replaces the loaded state. Pass initial_epoch=state['epoch'] to resume."
             )
-        if tracker.loaded or not tracker.chosen:
+        if isinstance(cursor, Restored) or not cursor.is_chosen:
             plan.set_epoch(epoch)
 
 
@@ -50,7 +51,7 @@ class _RowIterator(private.IteratorHooks):
         plan: Plan = self.dataset.reading_plan()
         self._names = rows.listed(self._columns or plan.names)
         self._places = rows.places(plan.names, self._names)
-        self._tracker: PositionTracker = plan.reader.tracker
+        self._tracker: Tracker = plan.reader.tracker
         return plan
 
     def seek(self, step: int, dataset_size: int) -> None:
@@ -61,7 +62,11 @@ class _RowIterator(private.IteratorHooks):
         self._rows, self._left = None, self._epochs - epoch
 
     def __next__(self) -> Any:
-        row = self._first_row() if self._rows is None or self._tracker.chosen else next(self._rows, None)
+        row = (
+            self._first_row()
+            if self._rows is None or self._tracker.cursor.is_chosen
+            else next(self._rows, None)
+        )
         if row is None:
             self._rows, self._left = None, self._left - 1
             raise StopIteration

@@ -158,7 +158,7 @@ class Source(chained.Chained):
         """What the source holds at a position of the coming epoch."""
         plan = self.reading_plan()
         root = _without_conversion(plan.root)
-        return plan.reader.view(root=root).at(epoch=plan.reader.tracker.upcoming, step=index)
+        return plan.reader.view(root=root).at(epoch=plan.reader.tracker.cursor.next_epoch, step=index)
 
     # A Pipeline or a Reader as the source may have stages of its own.
 

@@ -16,6 +16,7 @@ from reprodata.frameworks.mindspore.datasets.feed import Feed
 from reprodata.frameworks.mindspore.stages.plan import Plan
 from reprodata.keys import State
 from reprodata.launch.loader import Loader
+from reprodata.reading.cursor import Restored
 from reprodata.reading.position import Position, Start
 from reprodata.reading.reader import Reader
 
@@ -116,9 +117,10 @@ class _Place(Reader):
             return self.own.seek(position)
         joint.reader.seek(position)
         for tracker, passes in joint.parts:
-            tracker.pass_to(tracker.upcoming + passes, joint)
-            tracker.chosen = True
+            tracker.pass_to(tracker.cursor.next_epoch + passes, joint, is_chosen=True)
 
     def _loaded_joint(self) -> Plan | None:
         owner = self.own.tracker.owner
-        return owner if isinstance(owner, Plan) and owner.reader.tracker.loaded else None
+        return (
+            owner if isinstance(owner, Plan) and isinstance(owner.reader.tracker.cursor, Restored) else None
+        )

@@ -18,6 +18,7 @@ from reprodata.frameworks.mindspore.run.links import Link, beneath, link_of
 from reprodata.frameworks.mindspore.stages.plan import Plan
 from reprodata.launch import frames, swap
 from reprodata.launch.session import Session
+from reprodata.reading.cursor import Restored
 
 Function = Callable[..., Any]
 Rows = Generator[Any, None, None]
@@ -113,8 +114,8 @@ def _stock_rows(ours: Callable[[], Any]) -> Iterator[Any]:
 def _follow_model(follow: Function, plan: Plan) -> None:
     """`initial_epoch` never takes a restored position back. A look at the data may have used up an epoch."""
     if epoch := private.initial_epoch():
-        tracker = plan.begin().reader.tracker
-        if not (_session.checkpoints.source and tracker.loaded and epoch <= tracker.position.epoch):
+        cursor = plan.begin().reader.tracker.cursor
+        if not (_session.checkpoints.source and isinstance(cursor, Restored) and epoch <= cursor.next_epoch):
             follow(plan)
 
 

@@ -110,7 +110,7 @@ class Epochs:
             own, loader = [each for each in nodes if each.head == head], loaders[head]
             branch = next((each for each in own if isinstance(each.node, joins.Branch)), None)
             passes, lead = (1, 0) if branch is None else (branch.passes, branch.node.lead or 0)  # type: ignore[attr-defined]
-            is_set = reader.tracker.is_set or loader.reader().own.tracker.is_set  # type: ignore[union-attr]
+            is_set = reader.tracker.cursor.by_set_epoch or loader.reader().own.tracker.cursor.by_set_epoch  # type: ignore[union-attr]
             epoch = Epoch(start.position.epoch * passes + lead, is_set, passes)
             inside, streams = start.position.batches > 0, loader.streams
             if not self.begun and loader.resumed and loader.resumed.streams:

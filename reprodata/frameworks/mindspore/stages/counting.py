@@ -27,7 +27,7 @@ def count(reader: Reader, root: Node) -> int:
         return size
     require_rereadable(root)
     probe = reader.view(root=_unloaded(_finite(root)), shard=Shard(0, 1))
-    return sum(1 for _ in probe.epoch(reader.tracker.upcoming))
+    return sum(1 for _ in probe.epoch(reader.tracker.cursor.next_epoch))
 
 
 def require_rereadable(root: Node) -> None:

@@ -19,18 +19,18 @@ from reprodata.frameworks.mindspore.generators import Transform
 from reprodata.frameworks.mindspore.stages import counting, joins
 from reprodata.keys import State
 from reprodata.pipeline.node import Node
-from reprodata.reading.position import PositionTracker
+from reprodata.reading.cursor import Between, Inside, Restored, Tracker
 from reprodata.reading.reader import Reader
 from reprodata.reading.shard import Shard, dealer_of
 
 # The readers whose loops have moved each tracker, for close().
-_readers: "weakref.WeakKeyDictionary[PositionTracker, weakref.WeakSet[Reader]]" = weakref.WeakKeyDictionary()
+_readers: "weakref.WeakKeyDictionary[Tracker, weakref.WeakSet[Reader]]" = weakref.WeakKeyDictionary()
 
 
 class Part(NamedTuple):
     """The count of one source under a joint plan, and how many of its epochs one loop reads."""
 
-    tracker: PositionTracker
+    tracker: Tracker
     passes: int = 1
 
 
@@ -129,24 +129,26 @@ class Plan:
         others = {part.tracker for part in self.parts} | {
             each.reader.tracker for each in owners if isinstance(each, Plan)
         }
-        if any(other.loaded and other.position.batches for other in others - {tracker}):
+        cursors = (other.cursor for other in others - {tracker})
+        if any(isinstance(cursor, Restored) and cursor.position.batches for cursor in cursors):
             raise StateError(
                 "The loaded state is from inside an epoch of one dataset, which is now read as part of another. "
                 "Take and load the state on the dataset that you loop over."
             )
-        epoch = first.upcoming // passes
-        if any(part.tracker.chosen for part in self.parts):
-            tracker.set_epoch(epoch)
-        elif (tracker.upcoming, tracker.chosen) != (epoch, False):
+        epoch = first.cursor.next_epoch // passes
+        if any(part.tracker.cursor.is_chosen for part in self.parts):
+            tracker.choose_epoch(epoch)
+        elif tracker.cursor.is_chosen or tracker.cursor.next_epoch != epoch:
             tracker.pass_to(epoch)
-        return [part.tracker.upcoming - epoch * part.passes for part in self.parts]
+        return [part.tracker.cursor.next_epoch - epoch * part.passes for part in self.parts]
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next loop."""
         self.reader.set_epoch(epoch)
-        if not self.reader.tracker.loaded:  # else the parts are where the state put them
+        # A restored position that is kept has put the sources where they belong.
+        if not isinstance(self.reader.tracker.cursor, Restored):
             for tracker, passes in self.parts:
-                tracker.set_epoch(epoch * passes)
+                tracker.choose_epoch(epoch * passes)
 
     def state(self) -> dict[str, Any]:
         """Where the consumer stands: of this plan, or of the joint one that is in the middle of reading it."""
@@ -158,12 +160,15 @@ class Plan:
                 "Rows that go through a stock operator or a device queue cannot be counted. Take the state between "
                 "epochs."
             )
-        if plan is not owner or tracker.fingerprint is None:
-            plan, under_way = self, False
+        if plan is not owner or isinstance(tracker.cursor, Between):
+            plan = self
             self._align()
+            epochs = [part.tracker.cursor.next_epoch for part in self.parts]
+        elif isinstance(tracker.cursor, Inside):
+            # The first row of this epoch has already moved the sources on to their next.
+            epochs = [part.tracker.cursor.next_epoch - part.passes for part in plan.parts]
         else:
-            under_way = not tracker.loaded
-        epochs = [part.tracker.upcoming - part.passes * under_way for part in plan.parts]
+            epochs = [part.tracker.cursor.next_epoch for part in plan.parts]
         return plan.reader.state_dict() | ({State.EPOCHS: epochs} if epochs else {})
 
     def load(self, state: Mapping[str, Any]) -> None:
@@ -177,8 +182,7 @@ class Plan:
             )
         self.reader.load_state_dict(state)
         for (tracker, _), epoch in zip(self.parts, epochs, strict=False):
-            tracker.pass_to(epoch, self)
-            tracker.chosen = True
+            tracker.pass_to(epoch, self, is_chosen=True)
 
     def close(self) -> None:
         """Stop the loops and workers of all that is read from its sources."""
@@ -197,7 +201,7 @@ class Loop(NamedTuple):
     def move_parts(self) -> None:
         """Call this when the reader has used up an epoch, so that its sources have too."""
         for (tracker, passes), lead in zip(self.plan.parts, self.leads, strict=True):
-            tracker.pass_to(self.reader.tracker.upcoming * passes + lead, self.plan)
+            tracker.pass_to(self.reader.tracker.cursor.next_epoch * passes + lead, self.plan)
 
 
 def can_join(plans: Sequence[Plan]) -> bool:
