@@ -7,7 +7,7 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 from reprodata.launch import swap
-from reprodata.launch.words import Name
+from reprodata.launch.keys import Name
 
 
 class Origin(NamedTuple):

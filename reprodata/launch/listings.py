@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from reprodata.launch import swap
-from reprodata.launch.words import PositionFile
+from reprodata.launch.keys import PositionFile
 
 # Takes the names in a directory, and returns those to show, in the order to show them.
 Order = Callable[[list[Any]], list[Any]]

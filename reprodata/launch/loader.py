@@ -1,37 +1,89 @@
-"""What a session knows of one of the program's loaders."""
+"""What a session knows of the program's loaders."""
 
 from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Callable, Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 from reprodata.errors import StateError, UsageError, warn
 from reprodata.launch import frames
-from reprodata.launch.seeding.history import StreamKey
-from reprodata.launch.seeding.streams import SHUFFLE, Streams
-from reprodata.launch.words import Name
+from reprodata.launch.keys import Name
+from reprodata.launch.seeding.history import SHUFFLE, StreamKey, Streams
 
 if TYPE_CHECKING:
     from reprodata.launch.resume.positions import SavedLoader
-    from reprodata.launch.session import Session
     from reprodata.reading.reader import Reader
     from reprodata.seed import Seed
 
 Epoch = Callable[[], Iterable[Any]]
 
 
+class Observer(Protocol):
+    """Watches a program's loaders and checkpoints."""
+
+    def loop(self, loader: Loader, batches: Iterable[Any]) -> Iterable[Any]:
+        """Return what the program gets in place of `batches`, which are one epoch."""
+
+    def saved(self, checkpoint: Path) -> None:
+        """Called when the program has written a checkpoint."""
+
+    def loaded(self, checkpoint: Path) -> None:
+        """Called when the program has read a checkpoint."""
+
+
+class Loaders:
+    """The loaders that one session has named, and what each of them reports its loops to."""
+
+    def __init__(
+        self,
+        protect: bool,
+        tick: Callable[[], int],
+        observers: Sequence[Observer],
+        before_loop: Callable[[Loader], None],
+    ) -> None:
+        self.protect, self.tick, self.observers, self.before_loop = protect, tick, observers, before_loop
+        self.all: list[Loader] = []
+        # How many loaders each chain has made.
+        self.made: Counter[str] = Counter()
+        self._living: list[Loader] = []
+        self._made_so_far: dict[str, int] = {}
+
+    def next_number(self, chain: str) -> int:
+        """Count a new loader of this chain, and return its number."""
+        self.made[chain] += 1
+        return self.made[chain] - 1
+
+    def add(self, loader: Loader) -> None:
+        """Register a loader that the program has made."""
+        self.all.append(loader)
+        self._living.append(loader)
+
+    def made_so_far(self) -> dict[str, int]:
+        """Return a copy of `made` that nobody changes. Calls between two loaders share one."""
+        if self._made_so_far != self.made:
+            self._made_so_far = dict(self.made)
+        return self._made_so_far
+
+    def living(self) -> list[Loader]:
+        """Return the loaders that the program may still loop over."""
+        self._living = [loader for loader in self._living if not loader.is_dropped()]
+        return self._living
+
+
 class Loader:
     """`Session.new_loader` makes one for each stand-in. It outlives that, and does not keep it alive."""
 
     def __init__(
-        self, session: Session, kind: str, origin: frames.Origin, number: int, seed: Seed, lead: str
+        self, loaders: Loaders, kind: str, origin: frames.Origin, number: int, seed: Seed, lead: str
     ) -> None:
-        self.session, self.kind, self.origin, self.number = session, kind, origin, number
+        self._loaders, self.kind, self.origin, self.number = loaders, kind, origin, number
         self.seed = seed  # of its Reader. What it draws follows the script's seeds, unless it has its own.
-        self.lead, self.serial = lead, session.ledger.tick()
-        self.follows_script = session.options.protect
+        self.lead, self.serial = lead, loaders.tick()
+        self.follows_script = loaders.protect
         self.named_after = self  # a part of a split is keyed by the name of the whole
         self.own_name = ""  # that the program gave it
         self.can_nest = False  # whether it may be read inside another loader
@@ -43,7 +95,7 @@ class Loader:
         self._order: StreamKey | None = None  # of its latest loop
         self._batches_before = 0
         self.name = Name.NUMBERED.format(origin.chain, number)
-        self.covered = session.options.protect
+        self.covered = loaders.protect
         self.loops = self.batches = 0  # in all
         self.reading = False  # whether the latest loop is still open
         self.left_at: list[
@@ -134,7 +186,7 @@ class Loader:
         self.begin()
         loop, left_at = self.loops, self._position()
         try:
-            for observer in self.session.observers:
+            for observer in self._loaders.observers:
                 batches = observer.loop(self, batches)
             for batch in batches:
                 self.batches += 1
@@ -147,7 +199,7 @@ class Loader:
 
     def begin(self) -> None:
         """An epoch begins. `loop` and `watch` call this, so only a loader whose batches are out of sight needs to."""
-        self.session.before_loop(self)
+        self._loaders.before_loop(self)
         self.loops, self.reading = self.loops + 1, True
 
     def join(self, leader: Loader) -> None:

@@ -13,7 +13,6 @@ from reprodata.topology import Topology
 
 if TYPE_CHECKING:
     from reprodata.launch.loader import Loader
-    from reprodata.launch.session import Session
     from reprodata.record import Recorder
 
 
@@ -44,8 +43,8 @@ def checked(path: str | os.PathLike[str], topology: Topology) -> str:
 class Recording:
     """The `Observer` behind --record. Its file is opened at the first loop, when the rank is known."""
 
-    def __init__(self, session: Session, path: str) -> None:
-        self.session, self.wanted = session, Path(path)
+    def __init__(self, path: str) -> None:
+        self.wanted = Path(path)
         self.path: Path | None = None
         self._recorders: dict[int, Recorder] = {}  # by process id, so that a fork opens its own
 
@@ -53,7 +52,7 @@ class Recording:
         from reprodata.record import Recorder
 
         if os.getpid() not in self._recorders:
-            own = _of_rank(self.wanted, self.session.topology())
+            own = _of_rank(self.wanted, Topology.from_env())
             own.parent.mkdir(parents=True, exist_ok=True)
             # Several processes of one rank may read. Each takes the first name that is free.
             for path in itertools.chain([own], (_marked(own, str(number)) for number in itertools.count(2))):

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from reprodata.launch.seeding.streams import SHUFFLE
+from reprodata.launch.seeding.history import SHUFFLE
 from reprodata.topology import Topology
 
 if TYPE_CHECKING:
     from reprodata.launch.loader import Loader
-    from reprodata.launch.session import Session
+    from reprodata.seed import Seed
 
 _MOST_GAPS = 10
 
@@ -26,53 +25,48 @@ def write(lines: Iterable[str], topology: Topology) -> None:
         sys.stderr.flush()
 
 
-def _count(number: int, one: str, several: str) -> str:
+def counted(number: int, one: str, several: str) -> str:
+    """Return the number with its noun, as in `2 files`."""
     return f"{number} {one if number == 1 else several}"
 
 
-def _describe(loaders: list[Loader]) -> str:
+def _describe(loaders: list[Loader], run_seed: Seed) -> str:
     first, last = loaders[0], loaders[-1]
     names = first.name if first is last else f"{first.name} to #{last.number}"
-    batches = _count(sum(loader.batches for loader in loaders), "batch", "batches")
+    batches = counted(sum(loader.batches for loader in loaders), "batch", "batches")
     if last.joined and not any(loader.batches for loader in loaders):
         batches = f"read with {last.joined.name}"
-    how = _seed_of(last) if all(loader.covered for loader in loaders) else "not covered"
+    how = _seed_of(last, run_seed) if all(loader.covered for loader in loaders) else "not covered"
     return f"{first.kind} {names}: {batches}, {how}."
 
 
-def _seed_of(loader: Loader) -> object:
+def _seed_of(loader: Loader, run_seed: Seed) -> object:
     """The seed of its latest loop's order."""
     key = loader.streams.keys.get(SHUFFLE)
-    return loader.seed if key is None else loader.session.keying.seed_of(key)
+    return loader.seed if key is None else run_seed.child(*key.seed)
 
 
 def _repeats(loaders: list[Loader]) -> list[str]:
     return [
-        f"{loader.name} repeated its order in {_count(loader.repeats, 'loop', 'loops')}, as it does under `python`, "
+        f"{loader.name} repeated its order in {counted(loader.repeats, 'loop', 'loops')}, as it does under `python`, "
         f"since its shuffle starts again at {loader.repeated_at}."
         for loader in loaders
         if loader.repeated_at
     ]
 
 
-def closing_lines(session: Session) -> list[str]:
-    """Each loader that was read, the files, and whatever was not covered."""
+def of_loaders(loaders: list[Loader], run_seed: Callable[[], Seed]) -> list[str]:
+    """Return a closing line for the loaders of each place that were read, and for those that repeated an epoch."""
     groups: dict[object, list[Loader]] = {}
-    for loader in session.loaders:
+    for loader in loaders:
         if loader.loops:
             groups.setdefault((loader.kind, loader.origin), []).append(loader)
-    lines = [_describe(loaders) for loaders in groups.values()]
-    lines += _repeats(session.loaders)[:_MOST_GAPS]
-    if not lines and session.options.first_pid == os.getpid():
-        lines.append("This process read no loader that reprodata knows. Its global generators were seeded.")
-    if session.recording and lines:
-        path = session.recording.path
-        lines.append(f"Recorded to {path}." if path else "There were no batches to record.")
-    if checkpoints := vars(session).get("checkpoints"):
-        if checkpoints.written:
-            lines.append(f"Saved the position beside {_count(checkpoints.written, 'file', 'files')}.")
-        if checkpoints.unused:
-            lines.append(f"The data started afresh. Pass --resume to go on from {checkpoints.unused}.")
-    gaps = list(session.gaps)
-    lines += [f"Not covered: {gap}" for gap in gaps[:_MOST_GAPS]]
-    return lines + [f"Not covered: {len(gaps) - _MOST_GAPS} more."] * (len(gaps) > _MOST_GAPS)
+    return [_describe(group, run_seed()) for group in groups.values()] + _repeats(loaders)[:_MOST_GAPS]
+
+
+def of_gaps(gaps: list[str]) -> list[str]:
+    """Return the closing lines for what was not covered."""
+    lines = [f"Not covered: {gap}" for gap in gaps[:_MOST_GAPS]]
+    if len(gaps) > _MOST_GAPS:
+        lines.append(f"Not covered: {len(gaps) - _MOST_GAPS} more.")
+    return lines

@@ -12,132 +12,97 @@ import functools
 import os
 import pkgutil
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 from reprodata import errors, registry
 from reprodata.keys import Stream
-from reprodata.launch import frames, listings, plugins, report
-from reprodata.launch.loader import Loader
+from reprodata.launch import frames, listings, report
+from reprodata.launch.keys import Name
+from reprodata.launch.loader import Loader, Loaders, Observer
 from reprodata.launch.options import VARIABLE, Options, inherited
 from reprodata.launch.recording import Recording
 from reprodata.launch.seeding import children
-from reprodata.launch.seeding.defaults import Defaults
 from reprodata.launch.seeding.ledger import Ledger, SeedValue
-from reprodata.launch.words import Derived, Name
+from reprodata.launch.seeding.seeds import Seeds
 from reprodata.patching.imports import when_imported
 from reprodata.topology import Topology, is_scheduler
 
 if TYPE_CHECKING:
     from reprodata.launch.resume.checkpoints import Checkpoints
     from reprodata.launch.seeding.keying import Keying
-    from reprodata.seed import Seed
 
 
 class NotCovered(errors.ReprodataError):
     """Under --strict, what would otherwise be a warning."""
 
 
-class Observer(Protocol):
-    """Watches a program's loaders and checkpoints."""
+class Plugin(Protocol):
+    """What the `run` module in a framework's folder has. `launch/__init__.py` says how to write one."""
 
-    def loop(self, loader: Loader, batches: Iterable[Any]) -> Iterable[Any]:
-        """What the program gets in place of `batches`, which are one epoch."""
+    def install(self, session: Session) -> None:
+        """Put stand-ins behind the framework's loaders and checkpoint functions. Called once in a process."""
 
-    def saved(self, checkpoint: Path) -> None:
-        """The program has written this."""
-
-    def loaded(self, checkpoint: Path) -> None:
-        """The program has read this."""
+    def seeds(self) -> tuple[int, ...]:
+        """Return the seeds that the framework has now, the main one first."""
 
 
 class Session:
-    """The parts report to this. `start` makes it."""
+    """What the frameworks' plugins report to. `start` makes it."""
 
     def __init__(self, options: Options) -> None:
-        self._pid, self.ledger = os.getpid(), Ledger(self.made_so_far)
-        self._defaults = Defaults(options, self.ledger) if options.protect else None
-        self.raced = False  # whether timing may have decided this process's path
-        self._parts: dict[plugins.Plugin, tuple[int, ...]] = {}  # with the seeds that we gave each framework
+        self._pid = os.getpid()
+        self.seeds = Seeds(options, lambda: self.loaders.made_so_far())
+        self.ledger = self.seeds.ledger
         self.restart(options)
         if options.protect:
             listings.sort()
-            errors.listeners.append(self._hear)
-            atexit.register(self._close)  # the first to be registered, and so the last to run
+            errors.listeners.append(self._on_warning)
+            # The first to be registered is the last to run.
+            atexit.register(self._close)
         for name in registry.WITH_TENSORS:
             when_imported(name, self._install)
 
     def restart(self, options: Options) -> None:
         """Forget all loaders, and seed again."""
         self.options = options
-        self.loaders: list[Loader] = []
-        self.made: Counter[str] = Counter()  # how many loaders each chain has made
-        self.gaps: dict[str, None] = {}  # each thing that was not covered, in order
-        self.recording = Recording(self, options.record) if options.record and not is_scheduler() else None
+        # Each thing that was not covered, in order.
+        self.gaps: dict[str, None] = {}
+        self.recording = Recording(options.record) if options.record and not is_scheduler() else None
         self.observers: list[Observer] = [self.recording] if self.recording else []
+        self.loaders: Loaders = Loaders(options.protect, self.ledger.tick, self.observers, self._before_loop)
         self._said: set[str] = set()
-        self._living: list[Loader] = []
-        self._made_so_far: dict[str, int] = {}
         self._has_looped = False
         vars(self).pop("checkpoints", None)
         vars(self).pop("keying", None)
-        self.ledger.restart()
-        if self._defaults is not None:
-            self._defaults.restart(options)
-        self._parts = {part: part.seeds() for part in self._parts}
+        self.seeds.restart(options)
         if options.observer is not None:
             self.observers.append(pkgutil.resolve_name(options.observer)(self))
 
     def _install(self, framework: ModuleType) -> None:
-        part = cast(plugins.Plugin, registry.load(framework.__name__, "run"))
-        self._parts[part] = part.seeds()
-        part.install(self)
+        plugin = cast(Plugin, registry.load(framework.__name__, "run"))
+        self.seeds.add_framework(framework.__name__, plugin.seeds)
+        plugin.install(self)
 
     @functools.cached_property
     def checkpoints(self) -> Checkpoints:
         """The positions. They need numpy, so they are made on first use."""
         from reprodata.launch.resume.checkpoints import Checkpoints
 
-        return Checkpoints(self)
-
-    @property
-    def counts(self) -> Counter[str]:
-        """How many unseeded generators and children each place has made."""
-        return self._defaults.counts if self._defaults else Counter()
+        return Checkpoints(self.options, self.loaders, self.seeds, self.keying.memory, self.say)
 
     @functools.cached_property
     def keying(self) -> Keying:
         """What keys each loop. It needs numpy too."""
         from reprodata.launch.seeding.keying import Keying
 
-        return Keying(self)
-
-    @property
-    def process(self) -> str:
-        """This process's path among the children of the run."""
-        return (self._defaults or self).options.process
-
-    def default_seed(self) -> int | None:
-        """The seed that we have given the frameworks."""
-        return self._defaults.framework_seed if self._defaults else None
+        return Keying(self.seeds, self.loaders)
 
     def topology(self) -> Topology:
-        """This process's ranks. They are read each time, since paddle.distributed.spawn sets them after the start."""
+        """Return this process's ranks. paddle.distributed.spawn sets them after the start, so they are not kept."""
         return Topology.from_env()
-
-    def made_so_far(self) -> dict[str, int]:
-        """A copy of `made` that nobody changes. Calls between two loaders share one."""
-        if self._made_so_far != self.made:
-            self._made_so_far = dict(self.made)
-        return self._made_so_far
-
-    def living_loaders(self) -> list[Loader]:
-        """The loaders that the program may still loop over."""
-        self._living = [loader for loader in self._living if not loader.is_dropped()]
-        return self._living
 
     def new_loader(self, kind: str, lead: str = Stream.LEGACY, *, split: bool = False) -> Loader:
         """Name a loader that the program is making.
@@ -146,58 +111,23 @@ class Session:
         """
         if frames.in_reader():
             # Counting would depend on the worker. The reader around it gives it streams of its own anyway.
-            return Loader(self, kind, frames.Origin(Name.INNER, ()), 0, self._seed(()), lead)
+            return Loader(self.loaders, kind, frames.Origin(Name.INNER, ()), 0, self.seeds.of_run(), lead)
         origin = frames.origin()
         number = self.checkpoints.number_for(origin.chain)
         if number is None:
-            number = self.made[origin.chain]
-            self.made[origin.chain] += 1
-        # This seed is what a state has to match, and any rank's state must fit the others.
-        is_shared = split or self.topology().process_count > 1
-        loader = Loader(
-            self, kind, origin, number, self._seed(() if is_shared else self.script_seeds()), lead
-        )
-        self.loaders.append(loader)
-        self._living.append(loader)
+            number = self.loaders.next_number(origin.chain)
+        seed = self.seeds.of_loader(is_shared=split or self.topology().process_count > 1)
+        loader = Loader(self.loaders, kind, origin, number, seed, lead)
+        self.loaders.add(loader)
         self.checkpoints.claim(loader)
         return loader
 
-    def script_seeds(self) -> tuple[int, ...]:
-        """The seeds that the script has given its frameworks."""
-        # On several ranks only a framework's main seed counts: suites work the number of workers into the others.
-        most = 1 if self.topology().process_count > 1 else None
-        changed = (
-            dict.fromkeys(now for now, given in zip(part.seeds(), ours, strict=False) if now != given)
-            for part, ours in self._parts.items()
-        )
-        return tuple(seed for seeds in changed for seed in list(seeds)[:most])
-
-    def _seed(self, script_seeds: tuple[int, ...]) -> Seed:
-        from reprodata.seed import Seed
-
-        seed = Seed(self.options.seed)
-        return seed.child(Derived.SCRIPT, *script_seeds) if script_seeds else seed
-
-    def before_loop(self, loader: Loader) -> None:
-        """`loader` is about to give an epoch."""
-        if self._defaults is not None:
+    def _before_loop(self, loader: Loader) -> None:
+        if self.options.protect:
             if not self._has_looped:
                 self._has_looped = True
-                self._part_from_other_ranks(self._defaults, self.topology())
+                self.seeds.diverge_by_rank(is_restored=self.checkpoints.is_own())
             self.checkpoints.before_loop(loader)
-
-    def _part_from_other_ranks(self, defaults: Defaults, topology: Topology) -> None:
-        if topology.doubt is not None and (topology.process_count > 1 or topology.process_rank):
-            errors.warn(f"This process's rank is not certain. {topology.doubt}")
-        if topology.process_rank:
-            unseeded = {
-                part: part.__name__.rpartition(".")[2]
-                for part, ours in self._parts.items()
-                if ours and part.seeds() == ours
-            }
-            is_restored = self.checkpoints.is_own()
-            defaults.part_from_other_ranks(topology.process_rank, None if is_restored else unseeded.values())
-            self._parts |= {part: part.seeds() for part in unseeded}
 
     def saved(self, checkpoint: object) -> None:
         """The program has written a checkpoint. One in a file object has no place beside it, and is passed over."""
@@ -233,15 +163,28 @@ class Session:
             self._said.add(line)
             report.write([line], self.topology())
 
-    def _hear(self, warning: str) -> None:
+    def _on_warning(self, warning: str) -> None:
         # Suites often silence all warnings, so the closing lines repeat ours.
         self.gaps[warning] = None
         if self.options.strict:
             raise NotCovered(warning)
 
+    def _closing_lines(self) -> list[str]:
+        lines = report.of_loaders(self.loaders.all, self.seeds.of_run)
+        if not lines and self.options.first_pid == os.getpid():
+            lines.append(
+                "This process read no loader that reprodata knows. Its global generators were seeded."
+            )
+        if self.recording and lines:
+            path = self.recording.path
+            lines.append(f"Recorded to {path}." if path else "There were no batches to record.")
+        if "checkpoints" in vars(self):
+            lines += self.checkpoints.closing_lines()
+        return lines + report.of_gaps(list(self.gaps))
+
     def _close(self) -> None:
         if os.getpid() == self._pid:
-            report.write(report.closing_lines(self), self.topology())
+            report.write(self._closing_lines(), self.topology())
             if self.options.strict and self.gaps:  # the program may have caught the error
                 sys.stdout.flush()
                 os._exit(1)
@@ -295,4 +238,4 @@ def start_inherited() -> None:
     options, raced = children.register(options, program)
     os.environ[VARIABLE] = options.encoded()
     if program not in registry.LAUNCHERS:
-        start(options).raced = raced
+        start(options).seeds.raced = raced

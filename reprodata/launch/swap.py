@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
-from reprodata.launch.words import Name
+from reprodata.launch.keys import Name
 
 
 class StandIn(abc.ABCMeta):

@@ -303,7 +303,7 @@ def _watch_generator() -> None:
 
 
 def install(session: Session) -> None:
-    """See `plugins.Plugin`."""
+    """See `session.Plugin`."""
     global _session
     _session = session
     stock, weights = private.StockLoader, ".pdparams"
@@ -331,5 +331,5 @@ def install(session: Session) -> None:
 
 
 def seeds() -> tuple[int, ...]:
-    """See `plugins.Plugin`."""
+    """See `session.Plugin`."""
     return (private.last_seed(),)

@@ -19,11 +19,11 @@ def _iterate(stock: Callable[[Any], Any], loader: Any) -> Any:
 
 
 def install(session: Session) -> None:
-    """See `plugins.Plugin`."""
+    """See `session.Plugin`."""
     if session.options.protect:
         swap.wrap(torch.utils.data.DataLoader, "__iter__", _iterate)
 
 
 def seeds() -> tuple[int, ...]:
-    """See `plugins.Plugin`. PyTorch's seed is no part of another framework's data."""
+    """See `session.Plugin`. PyTorch's seed is no part of another framework's data."""
     return ()

@@ -9,18 +9,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from reprodata.errors import ReprodataError, StateError, warn
 from reprodata.keys import State
-from reprodata.launch.loader import Loader
+from reprodata.launch import report
+from reprodata.launch.keys import Name
+from reprodata.launch.loader import Loader, Loaders
+from reprodata.launch.options import Options
 from reprodata.launch.resume import generators, positions, saving
 from reprodata.launch.resume.positions import Field, Saved, SavedLoader
-from reprodata.launch.seeding.streams import Streams
-from reprodata.launch.words import Name
-
-if TYPE_CHECKING:
-    from reprodata.launch.session import Session
+from reprodata.launch.seeding.history import Streams
+from reprodata.launch.seeding.resuming import Memory
+from reprodata.launch.seeding.seeds import Seeds
+from reprodata.topology import Topology
 
 _OR_START_AFRESH = "or leave out --resume."
 
@@ -28,8 +30,10 @@ _OR_START_AFRESH = "or leave out --resume."
 class Checkpoints:
     """The positions of one session."""
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
+    def __init__(
+        self, options: Options, loaders: Loaders, seeds: Seeds, memory: Memory, say: Callable[[str], None]
+    ) -> None:
+        self.options, self.loaders, self.seeds, self.memory, self.say = options, loaders, seeds, memory, say
         self.written = 0
         self.unused: Path | None = None  # a checkpoint with a position, loaded without --resume
         self.source: Path | None = None  # the position file that we resume from
@@ -44,9 +48,18 @@ class Checkpoints:
             Loader, tuple[SavedLoader, int]
         ] = {}  # in their first loop, with their batches before it
 
+    def closing_lines(self) -> list[str]:
+        """Return what the run says of its positions when it ends."""
+        lines = []
+        if self.written:
+            lines.append(f"Saved the position beside {report.counted(self.written, 'file', 'files')}.")
+        if self.unused:
+            lines.append(f"The data started afresh. Pass --resume to go on from {self.unused}.")
+        return lines
+
     def take(self) -> Callable[[Path], None]:
         """A function that writes the present position beside a checkpoint. A failure is a warning, given then."""
-        rank, taken, problems = self.session.topology().process_rank, None, []
+        rank, taken, problems = Topology.from_env().process_rank, None, []
         try:
             taken = self._present()
         except (OSError, ReprodataError) as error:  # the checkpoint comes first
@@ -68,24 +81,24 @@ class Checkpoints:
         return write
 
     def _present(self) -> Saved:
-        session, before = self.session, self._saved
-        loaders, lifetimes = saving.expected(session.loaders)
+        before = self._saved
+        loaders, lifetimes = saving.expected(self.loaders.all)
         return Saved(
             None,
-            session.options.seed,
-            *session.topology()[:2],
-            sum(loader.batches for loader in session.loaders) + (before.batches if before else 0),
+            self.options.seed,
+            *Topology.from_env()[:2],
+            sum(loader.batches for loader in self.loaders.all) + (before.batches if before else 0),
             loaders + self._awaited,
-            dict(session.made),
+            dict(self.loaders.made),
             (before.lifetimes if before else {}) | lifetimes,
-            generators.save(session.counts) | self._generators_due,
+            generators.save(self.seeds.counts) | self._generators_due,
             before.first_generators if before else self._first_generators,
-            session.keying.memory.to_json(generators.digests()),
+            self.memory.to_json(generators.digests()),
         )
 
     def offer(self, checkpoint: Path) -> None:
         """The program has loaded `checkpoint`."""
-        if not self.session.options.resume:
+        if not self.options.resume:
             if positions.beside(checkpoint).exists() and not self.written:
                 self.unused = checkpoint
         elif not self._final:
@@ -102,33 +115,32 @@ class Checkpoints:
             raise StateError(f"There is no {positions.beside(checkpoint)}. Call save_position when you save.")
 
     def _choose(self, checkpoint: Path, *, furthest: bool) -> bool:
-        session = self.session
-        if (found := positions.find(checkpoint, session.topology().process_rank)) is None:
+        if (found := positions.find(checkpoint, Topology.from_env().process_rank)) is None:
             return False
         path, saved = found
         if furthest and self._saved is not None and saved.batches <= self._saved.batches:
             return True
-        if saved.seed != session.options.seed:
+        if saved.seed != self.options.seed:
             raise StateError(
                 f"{path} is from a run with seed {saved.seed}. Pass --seed {saved.seed}, {_OR_START_AFRESH}"
             )
         self.source, self._saved, self._awaited, self._final = path, saved, list(saved.loaders), False
         if saved.seedings is not None:
-            session.keying.memory.load(saved.seedings, of_another_rank=not self.is_own())
-        for loader in session.loaders:
+            self.memory.load(saved.seedings, of_another_rank=not self.is_own())
+        for loader in self.loaders.all:
             self.claim(loader)
         for chain, count in saved.made.items():
-            session.made[chain] = max(session.made[chain], count)
+            self.loaders.made[chain] = max(self.loaders.made[chain], count)
         self._generators_due = saved.generators
         # A program that has loaders left to make is still setting up, and must draw what it drew the first time.
         if not self._awaited and self.is_own():
-            generators.restore(saved.generators, session.counts)
+            generators.restore(saved.generators, self.seeds.counts)
             self._generators_due = generators.of_frameworks(saved.generators)  # the model may be built later
         return True
 
     def is_own(self) -> bool:
         """Whether a position has been loaded that this rank saved."""
-        return self._saved is not None and self._saved.rank == self.session.topology().process_rank
+        return self._saved is not None and self._saved.rank == Topology.from_env().process_rank
 
     def number_for(self, chain: str) -> int | None:
         """The number of the saved loader that this chain is to make next, if there is one."""
@@ -163,7 +175,7 @@ class Checkpoints:
             for each in saved.loaders
             if each.state and each.loops == 1 and (each.ended or not each.state[State.POSITION])
         }
-        alike = [each for each in self.session.loaders if each.origin == loader.origin]
+        alike = [each for each in self.loaders.all if each.origin == loader.origin]
         return len(alike) == 2 and alike[0].loops == 2 and (loader.origin.chain, alike[0].number) in done
 
     def before_loop(self, loader: Loader) -> None:
@@ -172,10 +184,10 @@ class Checkpoints:
             raise self._failure
         if not self._looped:
             self._looped = True
-            now = generators.save(self.session.counts)
+            now = generators.save(self.seeds.counts)
             self._first_generators = {name: positions.digest_of_json(now[name]) for name in now}
-            if self.session.options.resume and self._saved is None and not self._missing:
-                self.session.say("--resume has no effect yet, since the program has loaded no checkpoint.")
+            if self.options.resume and self._saved is None and not self._missing:
+                self.say("--resume has no effect yet, since the program has loaded no checkpoint.")
         if self._saved is None and self._missing:
             names = " or ".join(map(str, dict.fromkeys(self._missing)))
             raise StateError(
@@ -193,7 +205,7 @@ class Checkpoints:
 
     def _require_own(self, loader: Loader, saved: Saved) -> None:
         chain, awaited = loader.origin.chain, [each for each in self._awaited if each.state]
-        unknown = chain not in saved.made and not any(each.saved for each in self.session.loaders)
+        unknown = chain not in saved.made and not any(each.saved for each in self.loaders.all)
         if loader.saved is None and awaited and (unknown or any(each.chain == chain for each in awaited)):
             names = ", ".join(Name.NUMBERED.format(each.chain, each.number) for each in awaited)
             raise StateError(
@@ -227,12 +239,12 @@ class Checkpoints:
                     reader.load_state_dict(entry.state)  # by its set_epoch, the program wants the rest of it
             except StateError as error:
                 ranks = f" It was saved on {saved.world_size} rank(s)."
-                ranks *= saved.world_size != self.session.topology().process_count
+                ranks *= saved.world_size != Topology.from_env().process_count
                 raise StateError(f"{self.source} does not fit {loader.name}.{ranks} {error}") from None
             start = reader.next_start().position
             if entry.loops:
                 self._resumed[loader] = entry, loader.batches
-                self.session.say(f"{loader.name} goes on at epoch {start.epoch}, batch {start.batches}.")
+                self.say(f"{loader.name} goes on at epoch {start.epoch}, batch {start.batches}.")
         loader.saved = None
 
     def _restore_generators(self, saved: Saved) -> None:
@@ -248,4 +260,4 @@ class Checkpoints:
                     f"{' and '.join(sorted(apart))}. Its data resumes exactly, but not what the model and the loop "
                     "draw. Call reprodata.save_position on every rank."
                 )
-        generators.restore(due, self.session.counts)
+        generators.restore(due, self.seeds.counts)

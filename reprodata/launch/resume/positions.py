@@ -11,7 +11,7 @@ import xxhash
 
 from reprodata.errors import StateError
 from reprodata.keys import State
-from reprodata.launch.words import PositionFile
+from reprodata.launch.keys import PositionFile
 from reprodata.reading.position import Position
 from reprodata.reading.reader import Reader
 

@@ -18,8 +18,8 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from reprodata.launch import frames, swap
+from reprodata.launch.keys import Derived
 from reprodata.launch.options import VARIABLE, Options
-from reprodata.launch.words import Derived
 from reprodata.patching.imports import when_imported
 from reprodata.topology import Topology, launcher_variables
 

@@ -18,11 +18,11 @@ from typing import Any
 from reprodata import registry
 from reprodata.keys import Stream
 from reprodata.launch import frames
+from reprodata.launch.keys import Derived
 from reprodata.launch.options import Options
 from reprodata.launch.seeding import hooks
 from reprodata.launch.seeding.children import Children
 from reprodata.launch.seeding.ledger import Ledger
-from reprodata.launch.words import Derived
 from reprodata.patching.callers import internally, seeking_entropy
 from reprodata.patching.imports import when_imported
 
@@ -53,7 +53,7 @@ class Defaults:
         for name in registry.NAMES:
             when_imported(name, self._seed_framework)
 
-    def part_from_other_ranks(self, rank: int, frameworks: Iterable[str] | None) -> None:
+    def diverge_by_rank(self, rank: int, frameworks: Iterable[str] | None) -> None:
         """From now on, what nobody has seeded differs by rank. With no `frameworks`, no generator is moved."""
         self._rank = (Derived.RANK, rank)
         if frameworks is not None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
@@ -17,11 +17,12 @@ from reprodata.errors import warn
 from reprodata.execution import epoch_calls
 from reprodata.keys import Stream
 from reprodata.launch import frames
-from reprodata.launch.seeding.history import Epoch, History, StreamKey
+from reprodata.launch.keys import Derived
+from reprodata.launch.loader import Loader, Loaders
+from reprodata.launch.seeding.history import SHUFFLE, UNSEEDED, Epoch, History, StreamKey
 from reprodata.launch.seeding.ledger import Generator, Seeding, SeedValue
 from reprodata.launch.seeding.resuming import Memory
-from reprodata.launch.seeding.streams import SHUFFLE, UNSEEDED
-from reprodata.launch.words import Derived
+from reprodata.launch.seeding.seeds import Seeds
 from reprodata.pipeline.node import Node
 from reprodata.pipeline.order import Shuffle
 from reprodata.pipeline.sources.samplers import Sampler
@@ -30,10 +31,7 @@ from reprodata.reading.reader import Reader, head_of
 from reprodata.scope import held, twins
 from reprodata.scope.loop_keys import ORDER, OTHERS, Key, LoopKeys
 from reprodata.seed import Seed, tag
-
-if TYPE_CHECKING:
-    from reprodata.launch.loader import Loader
-    from reprodata.launch.session import Session
+from reprodata.topology import Topology
 
 
 class Held(NamedTuple):
@@ -65,9 +63,9 @@ class Found(NamedTuple):
 class Keying:
     """Keys the loops of one session."""
 
-    def __init__(self, session: Session) -> None:
-        self.session, self.ledger = session, session.ledger
-        self.memory = Memory(session)
+    def __init__(self, seeds: Seeds, loaders: Loaders) -> None:
+        self.seeds, self.ledger, self.loaders = seeds, seeds.ledger, loaders
+        self.memory = Memory(seeds, loaders)
 
     def epoch(
         self, loader: Loader, get_reader: Callable[[], Reader], batches: Callable[[], Iterable[Any]]
@@ -114,12 +112,9 @@ class Keying:
         return Found(seedings, generators, borrowed, nodes, self.memory.loads)
 
     def _unseeded(self) -> tuple[SeedValue, ...]:
-        seeds, topology, process = (
-            self.session.script_seeds(),
-            self.session.topology(),
-            self.memory.process or self.session.process,
-        )
-        if self.session.raced:
+        seeds, topology = self.seeds.of_script(), Topology.from_env()
+        process = self.memory.process or self.seeds.process
+        if self.seeds.raced:
             warn(
                 "A shell runs this unseeded script twice at once, so timing decides which run gets which seed. Give "
                 "each its own `reprodata run --seed N`, or seed the script."
@@ -161,7 +156,7 @@ class Keying:
         if resumed is not None:
             epoch_calls.restore_epochs(samplers, resumed.sampler_epochs(inside=goes_on), epoch.number)
         if goes_on:
-            self.memory.go_on(found)
+            self.memory.go_on(found.seedings)
             streams.keys = self._with_own_seeds(streams.keys, found, loader) if resumed else streams.keys
             return found
         # An epoch that was loaded with no keys is known only by its number.
@@ -214,7 +209,7 @@ class Keying:
 
     def seed_of(self, key: StreamKey) -> Seed:
         """Return the seed that a key's streams derive from."""
-        return Seed(self.session.options.seed).child(*key.seed)
+        return self.seeds.of_run().child(*key.seed)
 
     def key(self, key: StreamKey, epoch: int) -> Key:
         """Return `key` for a Reader that is at `epoch`."""
@@ -249,7 +244,7 @@ class Keying:
     def _nested(self, outer: Loader, key: StreamKey, seeding: Seeding | None) -> Mapping[bytes, bytes]:
         """A loader that runs inside `outer` takes this seed, and its name counted from the seeding."""
         heads = {}
-        for loader in self.session.living_loaders():
+        for loader in self.loaders.living():
             if loader is not outer and loader.can_nest:
                 made: Mapping[str, int] = {}
                 if seeding is not None and seeding.seed in self.memory.histories:

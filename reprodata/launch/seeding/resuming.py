@@ -8,15 +8,13 @@ a seed that its first loop found, and that no later loop found afresh, was the s
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from collections.abc import Mapping
+from typing import Any, Final, NamedTuple
 
+from reprodata.launch.loader import Loader, Loaders
 from reprodata.launch.seeding.history import History, StreamKey
-from reprodata.launch.seeding.ledger import Birth, Seeding, SeedValue
-
-if TYPE_CHECKING:
-    from reprodata.launch.loader import Loader
-    from reprodata.launch.seeding.keying import Found
-    from reprodata.launch.session import Session
+from reprodata.launch.seeding.ledger import Birth, Generator, Seeding, SeedValue
+from reprodata.launch.seeding.seeds import Seeds
 
 _SAVED_NOTES = 64
 
@@ -51,8 +49,8 @@ def _to_json(seeding: Seeding) -> list[Any]:
 class Memory:
     """What one session remembers of its loops."""
 
-    def __init__(self, session: Session) -> None:
-        self.session, self.ledger = session, session.ledger
+    def __init__(self, seeds: Seeds, loaders: Loaders) -> None:
+        self.seeds, self.ledger, self.loaders = seeds, seeds.ledger, loaders
         self.process = ""  # the path of the process that saved, which a resumed one takes over
         self.histories: dict[SeedValue, History] = {}
         self.unseeded: dict[tuple[str, int], StreamKey] = {}  # by a global generator's name and count
@@ -80,7 +78,7 @@ class Memory:
         self._holders[generator] = loader, name
         if generator not in self.ledger.now:
             birth = self.ledger.births.get(generator, Birth())
-            fresh = Seeding(origin, 0, self.session.made_so_far(), "", birth.serial)
+            fresh = Seeding(origin, 0, self.loaders.made_so_far(), "", birth.serial)
             self.ledger.now[generator] = self._restored_held(loader, name, fresh) or fresh
 
     def _restored_held(self, loader: Loader, name: str, fresh: Seeding) -> Seeding | None:
@@ -118,7 +116,7 @@ class Memory:
             if not self._found.get(f"{loader.name} {name}", {}).get(seeding.seed)
         ]
         return {
-            _Field.PROCESS: self.process or self.session.process,
+            _Field.PROCESS: self.process or self.seeds.process,
             _Field.NOW: {name: _to_json(each) for name, each in (now | self._saved_now).items()},
             _Field.NOTES: [[*key, *_to_json(each)] for key, each in list(notes.items())[-_SAVED_NOTES:]],
             _Field.HISTORIES: [[seed, history.to_json()] for seed, history in self.histories.items()],
@@ -171,8 +169,8 @@ class Memory:
                     if list(found.items())[:1] == [(saved.seed, False)]:
                         self.ledger.now[name] = self._saved_now[name]
 
-    def go_on(self, found: Found) -> None:
+    def go_on(self, found: Mapping[Generator, Seeding]) -> None:
         """A loop goes on from the middle of an epoch. It was counted when it began."""
-        self.ledger.take_back(found.seedings)
+        self.ledger.take_back(found)
         self.ledger.now |= self._saved_now  # type: ignore[arg-type]
         self._saved_now = {}

@@ -32,7 +32,7 @@ _loops: Loops | None = None
 
 
 class _Observer:
-    """See `launch.session.Observer`. A Python that the script starts has one too, which sees nothing."""
+    """See `launch.loader.Observer`. A Python that the script starts has one too, which sees nothing."""
 
     def __init__(self, _: session.Session) -> None:
         pass

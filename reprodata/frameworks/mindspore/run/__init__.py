@@ -18,7 +18,7 @@ from reprodata.launch.session import Session
 
 
 def install(session: Session) -> None:
-    """See `plugins.Plugin`."""
+    """See `session.Plugin`."""
     sources.install(session)
     fallback.install(session)
     loops.install(session)
@@ -28,7 +28,7 @@ def install(session: Session) -> None:
 
 
 def seeds() -> tuple[int, ...]:
-    """See `plugins.Plugin`. `mindspore.set_seed` sets both."""
+    """See `session.Plugin`. `mindspore.set_seed` sets both."""
     return tuple(
         seed for seed in (mindspore.get_seed(), mindspore.dataset.config.get_seed()) if seed is not None
     )

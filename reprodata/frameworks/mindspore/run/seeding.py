@@ -26,13 +26,12 @@ from reprodata.frameworks.mindspore.stages import joins, rows, samplers
 from reprodata.frameworks.mindspore.stages.plan import Plan
 from reprodata.keys import Stream
 from reprodata.launch import frames, swap
+from reprodata.launch.keys import Derived
 from reprodata.launch.loader import Loader
-from reprodata.launch.seeding.history import Epoch, StreamKey
+from reprodata.launch.seeding.history import SHUFFLE, Epoch, StreamKey
 from reprodata.launch.seeding.keying import Found
 from reprodata.launch.seeding.ledger import is_script
-from reprodata.launch.seeding.streams import SHUFFLE
 from reprodata.launch.session import Session
-from reprodata.launch.words import Derived
 from reprodata.patching.callers import internally
 from reprodata.patching.functions import surround_everywhere
 from reprodata.pipeline.node import ENDLESS, Node
@@ -250,7 +249,7 @@ def _set_dataset_seed(set_seed: Function, seed: int) -> None:
         return internally(set_seed, seed)  # type: ignore[no-any-return]
     set_seed(seed)
     # A script that puts back what get_seed() told it means "no seed".
-    _session.ledger.seeded(Stream.MINDSPORE, None if seed in (NO_SEED, _session.default_seed()) else seed)
+    _session.ledger.seeded(Stream.MINDSPORE, None if seed in (NO_SEED, _session.seeds.default()) else seed)
 
 
 def install(session: Session) -> None:
