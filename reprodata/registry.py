@@ -1,21 +1,23 @@
 """The one place that names the frameworks, and through which lower layers reach their folders.
 
-Importing a module of a framework's folder imports that framework. So callers ask only for frameworks that the
-program has imported.
+A folder's `facts.py` imports no framework, so it may be read at any time. Each of its other modules imports the
+framework, so callers ask for those only when the program has imported it.
 """
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Reduced = tuple[Callable[..., object], tuple[object, ...]]
 
-# Each framework's import name, and its folder in `reprodata/frameworks`. Every folder has `generators.py`.
+# Each framework's import name, and its folder in `reprodata/frameworks`.
+# Every folder has `facts.py` and `generators.py`.
 FOLDERS = {"paddle": "paddle", "mindspore": "mindspore", "torch": "torch", "cv2": "opencv"}
 NAMES = tuple(FOLDERS)
 # The training frameworks. Their folders also have `run`, the plugin of `reprodata run`.
@@ -23,11 +25,47 @@ WITH_TENSORS = ("paddle", "mindspore", "torch")
 # Those whose folders also have `audit.py`, the probes for a training script.
 AUDITED = ("paddle", "mindspore")
 
-# Programs and modules that only start ranks. They are not seeded: two jobs would draw the same ports and names.
-LAUNCHERS = frozenset(
-    {"paddle.distributed.launch", "paddle.distributed.fleet.launch", "fleetrun", "msrun"}
-    | {"mindspore.parallel.cluster.run", "torch.distributed.run", "torchrun"}
-)
+
+class LaunchedRank(NamedTuple):
+    """The rank that a launcher has given this process."""
+
+    rank: int
+    world_size: int
+    # Why the numbers may be wrong, and how to settle them.
+    doubt: str | None = None
+
+
+class Facts(NamedTuple):
+    """What can be said of a framework without importing it. A class is named by its module and its name."""
+
+    title: str
+    # Programs and modules that only start ranks. They are not seeded: two jobs would draw the same ports and names.
+    launchers: tuple[str, ...] = ()
+    # The variables in which its launcher passes the rank and the number of ranks.
+    rank_variables: tuple[str, str] | None = None
+    # Returns the rank where the launcher passes it in some other way, and else None.
+    special_rank: Callable[[], LaunchedRank | None] = lambda: None
+    # Returns True in a helper process of the launcher that runs the script and trains nothing.
+    is_scheduler: Callable[[], bool] = lambda: False
+    # Its loader class in PyTorch's style, which has a `dataset` attribute.
+    loader_class: tuple[str, str] | None = None
+    # The base class of its dataset graphs. A framework that has one also has `graph.py`.
+    graph_class: tuple[str, str] | None = None
+    # The base class of its datasets that must be iterated, even if they have `__len__` and `__getitem__`.
+    stream_class: tuple[str, str] | None = None
+    # Prefixes of the modules whose code reads data on behalf of a loader.
+    loader_modules: tuple[str, ...] = ()
+    # The thread functions of its pools that give each piece of work to whichever thread is free.
+    pool_functions: tuple[tuple[str, str], ...] = ()
+    checkpoint_suffixes: tuple[str, ...] = ()
+    # A pattern for the files that a killed worker leaves in /dev/shm, with `{pid}` in it.
+    shared_memory: str | None = None
+    # The top-level functions whose calls the audit logs as draws. They must include `rand`.
+    traced_draws: tuple[str, ...] = ()
+    # Whether the pytest plugin seeds its generators for each test.
+    seeded_in_tests: bool = False
+    # Whether its folder has `demo.py`.
+    has_demo: bool = False
 
 
 class Generators(Protocol):
@@ -53,10 +91,21 @@ class Generators(Protocol):
         """Return how to pickle the tensor, or None where the framework's own way will do."""
 
 
-def load(name: str, part: Literal["generators", "run", "audit"]) -> ModuleType:
+def load(name: str, module: Literal["facts", "generators", "run", "audit", "graph", "demo"]) -> ModuleType:
     """Import one module of a framework's folder."""
-    module = f"reprodata.frameworks.{FOLDERS[name]}.{part}"
-    return sys.modules.get(module) or importlib.import_module(module)
+    path = f"reprodata.frameworks.{FOLDERS[name]}.{module}"
+    return sys.modules.get(path) or importlib.import_module(path)
+
+
+@functools.cache
+def facts() -> dict[str, Facts]:
+    """Return the facts of every framework, installed or not, by its import name."""
+    return {name: load(name, "facts").FACTS for name in NAMES}
+
+
+def is_launcher(program: str) -> bool:
+    """Return True for a program or module that only starts ranks."""
+    return any(program in each.launchers for each in facts().values())
 
 
 def generators(name: str) -> Generators:

@@ -1,14 +1,13 @@
 """Which process of how many this is, and which share of the data it has. This file does not need numpy."""
 
 import os
-import sys
 from typing import NamedTuple
 
+from reprodata import registry
 from reprodata.errors import UsageError
+from reprodata.registry import LaunchedRank
 
-# The variables of paddle.distributed.launch, msrun and torchrun.
-_LAUNCHERS = (("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"), ("RANK_ID", "RANK_SIZE"), ("RANK", "WORLD_SIZE"))
-# Those of Open MPI, MPICH and srun, the innermost first. They often start one of the launchers above on each node,
+# The variables of Open MPI, MPICH and srun, the innermost first. They often start a framework's launcher on each node,
 # and then count nodes. SLURM_NTASKS would not do: sbatch sets it for a script that is a single process.
 _SCHEDULERS = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
@@ -24,7 +23,8 @@ class Topology(NamedTuple):
     process_count: int = 1
     data_rank: int = 0
     data_size: int = 1
-    doubt: str | None = None  # why the numbers may be wrong, and how to settle them
+    # Why the numbers may be wrong, and how to settle them.
+    doubt: str | None = None
 
     @classmethod
     def from_env(cls) -> "Topology":
@@ -43,48 +43,43 @@ class Topology(NamedTuple):
 
 
 def is_scheduler() -> bool:
-    """Return True in msrun's scheduler. It runs the script as if it were rank 0, and trains nothing."""
-    return os.environ.get("MS_ROLE") == "MS_SCHED"
+    """Return True in a launcher's helper process, which runs the script as if it were rank 0 and trains nothing."""
+    return any(each.is_scheduler() for each in registry.facts().values())
 
 
 def launcher_variables() -> list[str]:
     """Return the names of the variables that give a process its rank."""
-    return [rank for rank, _ in (*_LAUNCHERS, *_SCHEDULERS)]
+    return [rank for rank, _ in (*_framework_variables(), *_SCHEDULERS)]
 
 
-def _launched() -> tuple[int, int, str | None]:
-    if is_scheduler():
-        return 0, _number("MS_WORKER_NUM", 1), None
-    if os.environ.get("MS_ROLE") == "MS_WORKER" and not os.environ.get("MS_NODE_ID"):
-        return _assigned_by_mindspore()
+def _framework_variables() -> list[tuple[str, str]]:
+    return [each.rank_variables for each in registry.facts().values() if each.rank_variables]
+
+
+def _launched() -> LaunchedRank:
+    for facts in registry.facts().values():
+        if (special := facts.special_rank()) is not None:
+            return special
     found, doubt = {}, None
-    for names in _LAUNCHERS:
+    for names in _framework_variables():
         given = [name for name in names if os.environ.get(name)]
         if len(given) == 2:
-            found[_number(names[0]), _number(names[1])] = "/".join(names)
+            found[integer_variable(names[0]), integer_variable(names[1])] = "/".join(names)
         elif given:
             doubt = f"{given[0]} is set but {({*names} - {*given}).pop()} is not. Set both."
     if len(found) > 1:
         doubt = f"{' and '.join(found.values())} disagree. Unset one pair."
     if found:
         # Of two that disagree, the one with fewer ranks is likely to count nodes.
-        return *max(found, key=lambda pair: pair[1]), doubt
+        return LaunchedRank(*max(found, key=lambda pair: pair[1]), doubt)
     for rank, count in _SCHEDULERS:
         if os.environ.get(rank) and os.environ.get(count):
-            return _number(rank), _number(count), doubt
-    return 0, 1, doubt
+            return LaunchedRank(integer_variable(rank), integer_variable(count), doubt)
+    return LaunchedRank(0, 1, doubt)
 
 
-def _assigned_by_mindspore() -> tuple[int, int, str | None]:
-    """Without --node_rank, msrun's workers inherit the scheduler's RANK_ID=0 and learn their ranks later."""
-    communication = sys.modules.get("mindspore.communication")
-    if communication is not None and communication.GlobalComm.INITED:
-        return communication.get_rank(), communication.get_group_size(), None
-    doubt = "msrun has not assigned the ranks yet. Give it --node_rank, or call communication.init() first."
-    return 0, _number("MS_WORKER_NUM", 1), doubt
-
-
-def _number(name: str, default: int = 0) -> int:
+def integer_variable(name: str, default: int = 0) -> int:
+    """Return the value of an environment variable, or `default` if it is unset or empty."""
     try:
         return int(os.environ.get(name) or default)
     except ValueError:

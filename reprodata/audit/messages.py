@@ -179,7 +179,7 @@ class Traits:
     set_epoch: bool = False
     indexed: bool = False  # it, or the dataset in a stock loader, can be read by index
     stock: bool = False  # a framework's own loader, round a dataset of the user's
-    mindspore: bool = False
+    graph: bool = False  # a graph of datasets, which its framework runs on threads of its own
     reprodata: bool = False  # a pipeline of ours is in use
     calendar: bool = False  # the user's code has imported datetime, whose clock cannot be pinned
     hidden_draws: bool = False  # it draws in compiled code
@@ -192,6 +192,13 @@ class Value(NamedTuple):
     digest: str
     text: str
     where: str | None  # the line that made it
+
+
+class Dropout(NamedTuple):
+    """A dropout layer that its framework cannot repeat on the CPU, and the line that made it."""
+
+    framework: str
+    where: str
 
 
 class Step(NamedTuple):
@@ -222,7 +229,7 @@ class Training:
     weights: dict[str, Value] = attrs.Factory(dict)  # before the first step
     steps: list[Step] = attrs.Factory(list)
     unseeded: str | None = None  # the call that would have seeded the first parameter, if it was missing
-    dropout: str | None = None  # the line that makes a Dropout which MindSpore runs on the CPU
+    dropout: Dropout | None = None
     workers: set[int] = attrs.Factory(set)  # the counts that the script asked for
     loaders: dict[str, LoaderUse] = attrs.Factory(dict)  # by the lines that make them
     # On a rank: the hashes of the items in lists and arrays, by the number of a loop and a path from its loader.

@@ -23,6 +23,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from reprodata import registry
 from reprodata.audit.messages import TRIAL_FOLDER, Import, Script, TrialSpec
 from reprodata.audit.probe import preloading, process, reading
 from reprodata.audit.script.probe import running
@@ -142,9 +143,11 @@ def _reap() -> None:
 
 
 def _tidy_after(pid: int) -> None:
-    """A worker of Paddle's that is ended leaves the batches that it had ready in shared memory."""
-    for batch in Path("/dev/shm").glob(f"paddle_{pid}_*"):
-        batch.unlink(missing_ok=True)
+    """Remove the batches that a framework's killed worker has left in shared memory."""
+    for facts in registry.facts().values():
+        if facts.shared_memory:
+            for batch in Path("/dev/shm").glob(facts.shared_memory.format(pid=pid)):
+                batch.unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

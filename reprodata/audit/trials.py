@@ -93,7 +93,7 @@ class Trials:
     @property
     def inline_noise(self) -> set[str]:
         """The columns that differ between trials under `inline`. With no other thread, timing is no part of that."""
-        if not self.noise or self.watched.did("start") or self.base.traits.mindspore:
+        if not self.noise or self.watched.did("start") or self.base.traits.graph:
             return self.noise
         return self.differing(self.watched, self.run(evolve(self.inline, process=1)))
 
@@ -122,7 +122,7 @@ class Trials:
 
     def steady(self, result: TrialResult) -> compare.Epochs:
         """The epochs to compare. After the audit cuts one short, how far workers had read ahead is its doing."""
-        ahead = result.did("start") or result.traits.mindspore
+        ahead = result.did("start") or result.traits.graph
         return result.epochs[:1] if ahead and not result.complete else result.epochs
 
     def differing(self, one: TrialResult, other: TrialResult) -> set[str]:

@@ -1,5 +1,6 @@
 """`reprodata demo`: the bug and its cure, on built-in data."""
 
+import contextlib
 import functools
 import importlib.util
 import pathlib
@@ -12,28 +13,19 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Protocol, cast
 
 import click
 import numpy as np
 
+from reprodata import registry
 from reprodata.api import wrap
 from reprodata.digest import digest
 from reprodata.errors import ReprodataError
 
 RUNS, BATCHES, SEED = 4, 12, 2020
 
-# Scripts that set a seed and know nothing of reprodata. Each prints its data, and takes a number of workers.
-_PADDLE_SCRIPT = """
-import sys, numpy as np, paddle
-class Images(paddle.io.Dataset):
-    def __len__(self): return 8
-    def __getitem__(self, index): return np.random.random(4) + index
-if __name__ == "__main__":
-    np.random.seed(2020), paddle.seed(2020)
-    for batch in paddle.io.DataLoader(Images(), batch_size=2, shuffle=True, num_workers=int(sys.argv[1])):
-        print(batch.tolist())
-"""
+# A script that sets a seed, knows nothing of reprodata and prints its data.
 _PLAIN_SCRIPT = """
 import numpy as np
 np.random.seed(2020)
@@ -41,33 +33,28 @@ print(list({"cat", "dog", "ship"}), np.random.default_rng().random())
 """
 
 
-def reader() -> Iterator[Any]:
-    """Ordinary code, the same in both columns."""
+Reader = Callable[[], Iterable[Any]]
+Load = Callable[[Reader, int | None], Iterable[Any]]
+
+
+class FrameworkDemo(Protocol):
+    """The `demo.py` of a framework."""
+
+    # The name of the loader that `load` uses.
+    LOADER: str
+    # A script that reads the framework's DataLoader, and takes a number of workers. None if it has no such loader.
+    SCRIPT: str | None
+    load: Load
+
+
+def _reader() -> Iterator[Any]:
+    """Yield random batches. This is ordinary code, and the same in both columns."""
     for _ in range(BATCHES):
         yield (np.random.random((4, 3, 64, 64)).astype("float32"),)
 
 
-def _paddle(seeded: bool) -> Iterable[Any]:
-    from reprodata.frameworks.paddle import private
-    from reprodata.paddle import DataLoader
-
-    create = functools.partial(DataLoader.from_generator, seed=SEED) if seeded else private.from_generator
-    return (batch[0].numpy() for batch in create(capacity=2).set_batch_generator(reader))
-
-
-def _mindspore(seeded: bool) -> Iterable[Any]:
-    import mindspore.dataset
-
-    from reprodata.mindspore import GeneratorDataset
-
-    create = functools.partial(GeneratorDataset, seed=SEED) if seeded else mindspore.dataset.GeneratorDataset
-    return (
-        row[0] for row in create(reader, ["image"]).create_tuple_iterator(num_epochs=1, output_numpy=True)
-    )
-
-
-def _thread(seeded: bool) -> Iterable[Any]:
-    source = wrap(reader, seed=SEED) if seeded else reader
+def _load_on_thread(reader: Reader, seed: int | None) -> Iterable[Any]:
+    source = reader if seed is None else wrap(reader, seed=seed)
     batches: queue.Queue[Any] = queue.Queue(2)
 
     def prefetch() -> None:
@@ -78,18 +65,20 @@ def _thread(seeded: bool) -> Iterable[Any]:
     return (batches.get() for _ in range(BATCHES))
 
 
-def _run(load: Callable[[bool], Iterable[Any]], seeded: bool, run: int) -> str:
+def _train(load: Load, seed: int | None, run: int) -> str:
+    """Return the digest of the batches that one run of a training loop gets."""
     np.random.seed(SEED)
     batches = []
-    for batch in load(seeded):
+    for batch in load(_reader, seed):
         batches.append(batch)
-        time.sleep(0.0004 * run**2)  # a training step, which never takes the same time twice
-        np.random.random()  # and draws, for mixup say
+        # A training step never takes the same time twice, and it draws too, for mixup say.
+        time.sleep(0.0004 * run**2)
+        np.random.random()
     return digest(batches)
 
 
-def _table(heads: tuple[str, str, str], labels: Iterable[int], bare: list[str], ours: list[str]) -> bool:
-    """Print the digests side by side, and say whether ours are all equal."""
+def _compare(heads: tuple[str, str, str], labels: Iterable[int], bare: list[str], ours: list[str]) -> bool:
+    """Print the digests side by side, and return True if ours are all equal."""
     for label, left, right in (heads, *zip(labels, bare, ours, strict=True)):
         click.echo(f"{label:<9}{left:<20}{right}")
     click.echo(
@@ -98,14 +87,14 @@ def _table(heads: tuple[str, str, str], labels: Iterable[int], bare: list[str], 
     return len(set(ours)) == 1
 
 
-def _show_script() -> bool:
-    has_paddle = importlib.util.find_spec("paddle") is not None
-    what = "reads Paddle's DataLoader" if has_paddle else "lists a set and draws from default_rng()"
+def _show_script(title: str, source: str | None) -> bool:
+    """Run a framework's script, or else the plain one, with and without `reprodata run`."""
+    what = f"reads {title}'s DataLoader" if source else "lists a set and draws from default_rng()"
     click.echo(f"Script: train.py calls np.random.seed({SEED}), then {what}. It is never edited.\n")
-    arguments = (0, 2) if has_paddle else (1, 2)
+    arguments = (0, 2) if source else (1, 2)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
         script = pathlib.Path(folder, "train.py")
-        script.write_text(_PADDLE_SCRIPT if has_paddle else _PLAIN_SCRIPT)
+        script.write_text(source or _PLAIN_SCRIPT)
 
         def output(start: list[str], argument: int) -> str:
             line = [sys.executable, *start, str(script), str(argument)]
@@ -116,28 +105,40 @@ def _show_script() -> bool:
 
         starts: list[list[str]] = [[], ["-m", "reprodata", "run"]]
         bare, ours = (list(pool.map(functools.partial(output, start), arguments)) for start in starts)
-    heads = "workers" if has_paddle else "run", "python train.py", "reprodata run train.py"
-    return _table(heads, arguments, bare, ours)
+    heads = "workers" if source else "run", "python train.py", "reprodata run train.py"
+    return _compare(heads, arguments, bare, ours)
 
 
-def _show_loader() -> bool:
-    load, name = _thread, "a plain prefetch thread (neither Paddle nor MindSpore is installed)"
-    if importlib.util.find_spec("paddle"):
-        load, name = _paddle, "Paddle's DataLoader.from_generator"
-    elif importlib.util.find_spec("mindspore"):
-        load, name = _mindspore, "MindSpore's GeneratorDataset"
+def _show_loader(name: str, load: Load) -> bool:
+    """Train several times on a racy loader, bare and with a seed."""
     click.echo(f"\nLoader: {name}")
     click.echo(
         f"Each run calls np.random.seed({SEED}), then reads {BATCHES} batches while the loop also draws.\n"
     )
+    with _without_notices():
+        bare, wrapped = ([_train(load, seed, run) for run in range(RUNS)] for seed in (None, SEED))
+    return _compare(("run", "bare", "with reprodata"), range(1, RUNS + 1), bare, wrapped)
+
+
+@contextlib.contextmanager
+def _without_notices() -> Iterator[None]:
+    """Hide the frameworks' own warnings."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the frameworks' own notices
-        bare, wrapped = ([_run(load, seeded, run) for run in range(RUNS)] for seeded in (False, True))
-    return _table(("run", "bare", "with reprodata"), range(1, RUNS + 1), bare, wrapped)
+        warnings.simplefilter("ignore")
+        yield
 
 
 @click.command()
 def command() -> None:
     """Show the bug and its cure, on built-in data."""
-    if not all([_show_script(), _show_loader()]):
+    titles = {name: facts.title for name, facts in registry.facts().items() if facts.has_demo}
+    installed = next(filter(importlib.util.find_spec, titles), None)
+    if installed is None:
+        loader = f"a plain prefetch thread (neither {' nor '.join(titles.values())} is installed)"
+        agreed = [_show_script("", None), _show_loader(loader, _load_on_thread)]
+    else:
+        with _without_notices():
+            demo = cast(FrameworkDemo, registry.load(installed, "demo"))
+        agreed = [_show_script(titles[installed], demo.SCRIPT), _show_loader(demo.LOADER, demo.load)]
+    if not all(agreed):
         raise SystemExit(1)

@@ -237,5 +237,5 @@ def start_inherited() -> None:
     program = os.path.basename(before_arguments[-1])
     options, raced = children.register(options, program)
     os.environ[VARIABLE] = options.encoded()
-    if program not in registry.LAUNCHERS:
+    if not registry.is_launcher(program):
         start(options).seeds.raced = raced

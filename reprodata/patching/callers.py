@@ -1,8 +1,9 @@
 """Tell who is using a generator. This file does not need numpy."""
 
-import inspect
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from contextvars import Context, ContextVar
+from types import FrameType
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -18,6 +19,22 @@ def internally(function: Callable[..., T], /, *args: object, **kwargs: object) -
     return context.run(function, *args, **kwargs)
 
 
+def stack(start: FrameType | None = None) -> Iterator[FrameType]:
+    """Return the frames from `start`, or else from the caller's, outwards."""
+    return _outwards(start or sys._getframe(1))  # noqa: SLF001 (documented, despite its name)
+
+
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def module_of(frame: FrameType) -> str:
+    """Return the name of the module whose code a frame is running."""
+    return str(frame.f_globals.get("__name__", ""))
+
+
 class Caller(NamedTuple):
     """Both words reach the key of a stream."""
 
@@ -28,13 +45,11 @@ class Caller(NamedTuple):
 def seeking_entropy() -> Caller | None:
     """The nearest function outside `random` and this package, or None if it has to get real entropy."""
     module = function = ""
-    frame = inspect.currentframe()
-    while frame is not None:
-        module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+    for frame in stack():
+        module, function = module_of(frame), frame.f_code.co_name
         # Python 3.12 runs comprehensions in their function's frame; earlier versions must agree.
         if module != "random" and not module.startswith("reprodata.") and not function.endswith("comp>"):
             break
-        frame = frame.f_back
     return (
         None if module in _KEEP_REAL_ENTROPY else Caller(module.replace("__mp_main__", "__main__"), function)
     )

@@ -13,6 +13,7 @@ import pytest
 
 import reprodata
 from reprodata.keys import Plugin
+from reprodata.pytest_plugin.ids import id_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -107,10 +108,3 @@ def random_state(request: pytest.FixtureRequest) -> np.random.RandomState:
 def _test_seed(request: pytest.FixtureRequest) -> reprodata.Seed:
     run = request.config.pluginmanager.get_plugin(_RUN)
     return reprodata.Seed(run.root if run else 0).child(Plugin.TEST, id_of(request.node))
-
-
-def id_of(node: pytest.Item | pytest.Collector) -> str:
-    """The node's id, without the group that xdist may append to a test's."""
-    if isinstance(node, pytest.Item) and node.parent:
-        return f"{node.parent.nodeid}::{node.name}"
-    return node.nodeid

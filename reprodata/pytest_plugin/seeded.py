@@ -18,12 +18,13 @@ import pytest
 from reprodata import registry
 from reprodata.keys import Plugin
 from reprodata.patching.imports import when_imported
-from reprodata.pytest_plugin import id_of, private
+from reprodata.pytest_plugin import private
+from reprodata.pytest_plugin.ids import id_of
 from reprodata.scope.blocks import scope
 from reprodata.seed import Seed
 
 Wrapper = Generator[None, Any, None]
-_FRAMEWORKS = ("paddle", "mindspore")
+_FRAMEWORKS = [name for name, facts in registry.facts().items() if facts.seeded_in_tests]
 _ROOTDIR_FILES = ("*pytest.ini", "*pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg", "setup.py")
 
 

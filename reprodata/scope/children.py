@@ -11,7 +11,7 @@ import os
 import threading
 from collections.abc import Callable
 
-from reprodata import keys
+from reprodata import keys, registry
 from reprodata.errors import warn
 from reprodata.scope.context import Scope, background, current
 from reprodata.scope.private import target_of
@@ -21,8 +21,7 @@ from reprodata.seed import tag
 _POOLS = {
     ("concurrent.futures.thread", "_worker"),
     ("multiprocessing.pool", "worker"),
-    ("paddle.reader.decorator", "handle_worker"),
-    ("paddle.reader.decorator", "order_handle_worker"),
+    *(function for each in registry.facts().values() for function in each.pool_functions),
 }
 _FORK = tag(keys.Step.FORK)
 

@@ -27,7 +27,7 @@ def buffer_reuse(trials: Trials) -> Finding | None:
     traits = trials.base.traits
     if (
         traits.stock
-        and traits.mindspore
+        and traits.graph
         and (rows := trials.attempt(evolve(trials.inline, plan="forward", watch=True)))
     ):
         results.insert(0, rows)  # What the others show depends on timing.
@@ -60,7 +60,7 @@ def _stacked_repeat(trial: TrialResult) -> Difference | None:
 def _excuse_races(trials: Trials, at: Difference) -> None:
     """What a buffer holds on delivery is up to timing when another thread writes to it."""
     base = trials.base
-    if base.did("start") or base.traits.mindspore:
+    if base.did("start") or base.traits.graph:
         field = base.epochs[0][0].get(str(at.field))
         trials.overwritten = {field.column} if field else set(compare.columns(base))
         trials.noise |= trials.overwritten
@@ -226,7 +226,7 @@ def _resumed(trials: Trials) -> Finding | None:
 def _after_break(trials: Trials) -> Finding | None:
     """With the generators held still, an epoch counter survives a `break` and a sample counter does not."""
     base = trials.base
-    is_plain_stream = not (base.traits.stock or base.traits.mindspore or base.traits.indexed)
+    is_plain_stream = not (base.traits.stock or base.traits.graph or base.traits.indexed)
     if base.did("start") or base.traits.set_epoch or not is_plain_stream or not base.epochs[1]:
         return None
     whole = trials.attempt(Conditions(plan="rewind", epochs=2))

@@ -4,6 +4,7 @@ from types import FrameType
 
 from reprodata import registry
 from reprodata.audit.probe.trace import Trace, is_user, place
+from reprodata.patching.callers import module_of, stack
 
 # By name, with the argument that puts results in order, if there is one.
 _UNORDERED = {
@@ -21,9 +22,10 @@ NAMES = frozenset({*_UNORDERED, "wait", "get", "put", "get_worker_info", "__init
 
 def log_call(trace: Trace, frame: FrameType) -> None:
     """`frame` is that of a library's function with one of the `NAMES`, which has just been entered."""
-    name, module, above = frame.f_code.co_name, str(frame.f_globals.get("__name__")), frame.f_back
-    while above is not None and str(above.f_globals.get("__name__")).startswith(_STAND_INS):
-        above = above.f_back  # a script's calls go through stand-ins
+    name, module = frame.f_code.co_name, module_of(frame)
+    # A script's calls go through stand-ins.
+    callers = (each for each in stack(frame) if each is not frame)
+    above = next((each for each in callers if not module_of(each).startswith(_STAND_INS)), None)
     where = place(above) if above is not None and is_user(above.f_code.co_filename) else None
     if name == "put" and module in _QUEUES:
         trace.log("put", where, state=str(id(frame.f_locals["self"])))

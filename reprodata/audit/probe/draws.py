@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import inspect
 import os
 import random
 from collections.abc import Callable
@@ -14,6 +13,7 @@ import numpy as np
 import xxhash
 
 from reprodata.audit.probe.trace import Trace, in_scope, user_line
+from reprodata.patching.callers import module_of, stack
 from reprodata.scope import numpy_generators, observing, python_generators
 
 _WATCHED = 200  # draws of each line whose states are noted
@@ -144,10 +144,7 @@ def _life_of(generator: random.Random) -> _Life:
 
 
 def _calling_frame() -> FrameType | None:
-    frame = inspect.currentframe()
-    while frame is not None and str(frame.f_globals.get("__name__")).startswith("reprodata."):
-        frame = frame.f_back
-    return frame
+    return next((frame for frame in stack() if not module_of(frame).startswith("reprodata.")), None)
 
 
 def _call() -> object:

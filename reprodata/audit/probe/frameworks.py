@@ -1,29 +1,34 @@
-"""What the audit knows of Paddle, MindSpore and PyTorch. It touches only those that the target imports."""
+"""Trace the frameworks' draws and look inside their loaders, by the facts in the registry.
+
+Only the frameworks that the target has imported are touched.
+"""
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol, cast
 
 from reprodata import registry
 from reprodata.audit.probe.draws import Draws
 from reprodata.registry import is_instance
 from reprodata.scope.process_wide import states
-from reprodata.scope.process_wide.generator import NO_SEED
 
-# MindSpore is left out: an operator of the audit's own would make the target's forked workers hang.
-_TRACED = ("paddle", "torch")
-_DRAWS = (
-    "rand",
-    "randn",
-    "randint",
-    "randperm",
-    "uniform",
-    "normal",
-    "bernoulli",
-    "multinomial",
-    "randn_like",
-)
+_FACTS = registry.facts()
+_TRACED = [name for name, facts in _FACTS.items() if facts.traced_draws]
+
+
+class Graphs(Protocol):
+    """The `graph.py` of a framework whose loaders are graphs of datasets. `last` is the dataset that is read."""
+
+    def nodes(self, last: Any) -> Iterator[Any]: ...
+
+    def source(self, last: Any) -> Any: ...
+
+    def draws_natively(self, node: object) -> bool: ...
+
+    def is_seeded(self) -> bool: ...
+
+    def one_epoch(self, last: Any) -> Iterable[Any]: ...
 
 
 def install(draws: Draws) -> None:
@@ -32,7 +37,7 @@ def install(draws: Draws) -> None:
         states.seed(name, draws.entropy("global", 31))
         module = sys.modules[name]
         rand = module.rand
-        for function in _DRAWS:
+        for function in _FACTS[name].traced_draws:
             if hasattr(module, function):
                 setattr(module, function, _traced(draws, getattr(module, function), rand))
 
@@ -62,57 +67,39 @@ def rewind() -> None:
         states.seed(name, 0)
 
 
+def graphs_of(loader: object) -> Graphs | None:
+    """Return the module that can inspect `loader` if it is a graph of datasets, and else None."""
+    for name, facts in _FACTS.items():
+        if facts.graph_class and is_instance(loader, *facts.graph_class):
+            return cast(Graphs, registry.load(name, "graph"))
+    return None
+
+
 def is_ours(loader: object) -> bool:
-    """Whether reprodata made `loader`, or a dataset below it."""
-    return any(
-        kind.__module__.startswith("reprodata.") for node in nodes(loader) for kind in type(node).__mro__
-    )
+    """Return True if reprodata made `loader`, or a dataset that it reads from."""
+    nodes = graphs.nodes(loader) if (graphs := graphs_of(loader)) else [loader]
+    return any(base.__module__.startswith("reprodata.") for node in nodes for base in type(node).__mro__)
 
 
-def is_mindspore(loader: object) -> bool:
-    """Whether it is a MindSpore dataset."""
-    return is_instance(loader, "mindspore.dataset", "Dataset")
-
-
-def is_stream(loader: object) -> bool:
-    """Iterable datasets have a __getitem__ that only raises."""
-    return is_instance(loader, "paddle.io", "IterableDataset") or is_instance(
-        loader, "torch.utils.data", "IterableDataset"
-    )
-
-
-def nodes(loader: Any) -> Iterator[Any]:
-    """The loader, and each MindSpore dataset below it."""
-    yield loader
-    if is_mindspore(loader):
-        for child in loader.children:
-            yield from nodes(child)
+def is_stream(dataset: object) -> bool:
+    """Return True for a DataLoader's iterable dataset, whose `__getitem__` only raises."""
+    classes = (facts.stream_class for facts in _FACTS.values() if facts.loader_class and facts.stream_class)
+    return any(is_instance(dataset, *each) for each in classes)
 
 
 def source(loader: Any) -> Any:
-    """The dataset inside a stock loader, or None. Of several, it is the first."""
+    """Return the user's dataset inside a stock loader, or None. Of several, return the first."""
     if is_ours(loader):
         return None
-    if is_mindspore(loader):
-        return getattr(next(node for node in nodes(loader) if not node.children), "source", None)
-    stock = is_instance(loader, "paddle.io", "DataLoader") or is_instance(
-        loader, "torch.utils.data", "DataLoader"
-    )
-    return loader.dataset if stock else None
+    if graphs := graphs_of(loader):
+        return graphs.source(loader)
+    classes = (facts.loader_class for facts in _FACTS.values() if facts.loader_class)
+    return loader.dataset if any(is_instance(loader, *each) for each in classes) else None
 
 
 def has_hidden_draws(loader: object) -> bool:
-    """Whether it has shuffles or transforms of MindSpore's, which draw where no instrument sees them."""
-    return is_mindspore(loader) and not is_ours(loader) and any(map(draws_unseen, nodes(loader)))
-
-
-def draws_unseen(node: object) -> bool:
-    """The same for one dataset of a chain."""
-    parts = [node, getattr(node, "sampler", None), *getattr(node, "operations", ())]
-    kinds = [type(part) for part in parts if type(part).__module__.startswith("mindspore.")]
-    return any(kind.__name__.startswith(("Random", "Shuffle")) for kind in kinds)
-
-
-def has_dataset_seed() -> bool:
-    """Whether those have been seeded."""
-    return bool(sys.modules["mindspore.dataset"].config.get_seed() != NO_SEED)
+    """Return True if a stock graph shuffles or transforms in compiled code, where no instrument sees the draws."""
+    graphs = graphs_of(loader)
+    return (
+        graphs is not None and not is_ours(loader) and any(map(graphs.draws_natively, graphs.nodes(loader)))
+    )

@@ -15,14 +15,13 @@ from typing import Any
 
 from reprodata.audit.messages import Import
 from reprodata.audit.probe.trace import is_user
-from reprodata.registry import WITH_TENSORS
+from reprodata.registry import NAMES, WITH_TENSORS
 
 _SLOW = frozenset(
     {
         "PIL",
         "albucore",
         "albumentations",
-        "cv2",
         "matplotlib",
         "pandas",
         "pyarrow",
@@ -30,7 +29,7 @@ _SLOW = frozenset(
         "scipy",
         "shapely",
     }
-    | {"skimage", "sklearn", "sympy", "torchvision", *WITH_TENSORS}
+    | {"skimage", "sklearn", "sympy", "torchvision", *NAMES}
 )
 # Most trials would import these again.
 _COMMON = ("numpy.ma", "concurrent.futures.thread", "multiprocessing.pool", "multiprocessing.synchronize")

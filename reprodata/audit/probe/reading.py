@@ -106,7 +106,7 @@ class Reading:
         for step in itertools.count():
             if step == limit:
                 self.result.complete &= number > 0
-                if self.result.traits.mindspore:
+                if self.result.traits.graph:
                     _abandoned.append(batches)
                 break
             self.process.enter(f"reading epoch {number}, step {step}")
@@ -150,17 +150,18 @@ _abandoned: list[object] = []  # MindSpore takes seconds to drop an iterator
 def traits_of(loader: object) -> Traits:
     """What can be told of a loader without reading it."""
     inner, hidden = frameworks.source(loader), frameworks.has_hidden_draws(loader)
+    graphs = frameworks.graphs_of(loader)
     calendars = (datetime, datetime.datetime, datetime.date)
     return Traits(
         one_epoch=target.has_one_epoch(loader),
         set_epoch=callable(getattr(loader, "set_epoch", None)),
         indexed=target.is_sequence(loader if inner is None else inner),
         stock=inner is not None,
-        mindspore=frameworks.is_mindspore(loader),
+        graph=graphs is not None,
         reprodata=len(stored.roots(loader)) > 1,
         calendar=any(
             value is kind for space in user_globals() for value in space.values() for kind in calendars
         ),
         hidden_draws=hidden,
-        hidden_entropy=hidden and not frameworks.has_dataset_seed(),
+        hidden_entropy=hidden and graphs is not None and not graphs.is_seeded(),
     )

@@ -191,8 +191,8 @@ def has_one_epoch(loader: object) -> bool:
 
 def iterate(loader: Any) -> Iterator[Any]:
     """The batches of the loader's next epoch."""
-    if frameworks.is_mindspore(loader):
-        batches = loader.create_dict_iterator(num_epochs=1, output_numpy=True)
+    if graphs := frameworks.graphs_of(loader):
+        batches = graphs.one_epoch(loader)
     elif is_sequence(loader) and not hasattr(type(loader), "__iter__"):
         batches = (loader[index] for index in range(len(loader)))
     else:

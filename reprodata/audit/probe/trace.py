@@ -8,7 +8,6 @@ The invariant: what the instruments count, they count for each worker, so timing
 
 import contextlib
 import functools
-import inspect
 import json
 import os
 import site
@@ -24,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from reprodata.audit.messages import Event, EventKind, TrialSpec
+from reprodata.patching.callers import stack
 from reprodata.scope.context import current
 
 _OURS = str(Path(__file__).parents[2]) + os.sep
@@ -59,8 +59,7 @@ def caller() -> str | None:
 
 def user_line(start: FrameType | None = None) -> str | None:
     """The user's innermost line: "" when a library acts alone, None when it has nothing to do with data."""
-    frame = start or inspect.currentframe()
-    while frame is not None:
+    for frame in stack(start):
         filename = frame.f_code.co_filename
         if is_user(filename):
             return place(frame)
@@ -68,7 +67,6 @@ def user_line(start: FrameType | None = None) -> str | None:
             return None
         if frame.f_code.co_name == "_bootstrap":  # above a forked worker are its parent's frames
             break
-        frame = frame.f_back
     return ""
 
 

@@ -39,7 +39,8 @@ def attempt(trials: ScriptTrials) -> Cure:
     if changed:
         return Cure(False, changed, gaps)
     if first.training.dropout and "computation" in trials.found:
-        return Cure(False, "The data agrees, but it cannot make MindSpore's Dropout repeat on the CPU.", gaps)
+        layer = f"{first.training.dropout.framework}'s Dropout"
+        return Cure(False, f"The data agrees, but it cannot make {layer} repeat on the CPU.", gaps)
     agreed = "batches, initial weights and training steps" if first.training.steps else "batches"
     workers = ", also on another number of workers" if len(others) > 1 else ""
     detail = f"Runs agree in their {agreed}{workers}."
@@ -94,7 +95,8 @@ def _difference(trials: ScriptTrials, one: TrialResult, other: TrialResult) -> s
     if parting := training.in_weights(one.training, other.training):
         return f"the initial weights ({parting.at.field})"
     if parting := training.in_steps(one.training, other.training):
-        known = ", as MindSpore's Dropout does on the CPU" if one.training.dropout else ""
+        dropout = one.training.dropout
+        known = f", as {dropout.framework}'s Dropout does on the CPU" if dropout else ""
         at = parting.at
         return f"the computation ({at.field}) from epoch {at.epoch}, step {at.step}{known}. Their data agrees"
     return None

@@ -68,7 +68,7 @@ _OF_SCRIPTS = ("rank-split", "weights", "computation")
 
 def validate(name: str, module: bool) -> None:
     """Raise a UsageError unless `name` is a Python script, or with `module` a module, that trains by itself."""
-    if name in registry.LAUNCHERS:
+    if registry.is_launcher(name):
         raise UsageError(
             f"{name} only starts ranks. Audit the script that it runs: the audit varies the rank."
         )

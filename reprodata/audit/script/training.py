@@ -110,8 +110,8 @@ def computation(trials: ScriptTrials) -> Finding | None:
     for rerun in alike:
         if parting := in_steps(base.training, rerun.result.training):
             return _explained(trials, _confirmed(trials, rerun), parting)
-    if base.training.dropout:
-        raise Skip(f"these runs agree, but the Dropout of {base.training.dropout} does not always on the CPU")
+    if dropout := base.training.dropout:
+        raise Skip(f"these runs agree, but the Dropout of {dropout.where} does not always on the CPU")
     return None
 
 
@@ -129,11 +129,9 @@ def _explained(trials: ScriptTrials, rerun: _Rerun, parting: Parting) -> Finding
     detail = f"{rerun.runs} compute different results from the same batches and initial weights."
     where, fix = None, "Look for operators that add up in any order. Try the framework's deterministic mode."
     if base.dropout:
-        detail += " MindSpore's Dropout does not repeat on the CPU, whatever the seed."
-        where, fix = (
-            base.dropout,
-            "Set p=0 to compare runs on the CPU, or pass in a mask that you drew yourself.",
-        )
+        detail += f" {base.dropout.framework}'s Dropout does not repeat on the CPU, whatever the seed."
+        where = base.dropout.where
+        fix = "Set p=0 to compare runs on the CPU, or pass in a mask that you drew yourself."
     elif conditions.hash_seed or conditions.listing:
         fix = "Put sorted() around the set or listing that orders the layers, the losses or the parameters."
     elif conditions.entropy and (draw := next(_loose_draws(trials, in_step=True), None)):

@@ -110,7 +110,7 @@ class ScriptTrials(Trials):
     @property
     def worker_counts(self) -> tuple[int, int]:
         """The fewest workers that the framework takes, and a number that works side by side."""
-        return (1 if self.base.traits.mindspore else 0), 2
+        return (1 if self.base.traits.graph else 0), 2
 
     @functools.cached_property
     def inline(self) -> Conditions:

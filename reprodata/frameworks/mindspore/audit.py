@@ -13,11 +13,11 @@ from typing import Any
 import mindspore
 from mindspore import communication, dataset, nn
 
-from reprodata.audit.probe import frameworks
+from reprodata.audit.messages import Dropout
 from reprodata.audit.probe.trace import user_line
 from reprodata.audit.script.probe import outputs, ranks
 from reprodata.audit.script.probe.loops import Loops
-from reprodata.frameworks.mindspore import stock
+from reprodata.frameworks.mindspore import graph, stock
 from reprodata.frameworks.mindspore.datasets.base import Covered
 from reprodata.launch import swap
 from reprodata.reading.shard import Shard
@@ -53,8 +53,13 @@ def _has_workers(node: Any) -> bool:
 
 
 def _suspicion(node: Any) -> int:
-    """Where no draw can be traced, the last to be logged is blamed: a map whose transforms draw, or else the source."""
-    return 2 * frameworks.draws_unseen(node) if node.children else 1
+    """Return a sort key that puts the likeliest culprit last: a map whose transforms draw, or else the source.
+
+    Where no draw can be traced, the audit blames the node that was logged last.
+    """
+    if not node.children:
+        return 1
+    return 2 if graph.draws_natively(node) else 0
 
 
 def _watch_datasets(loops: Loops) -> None:
@@ -64,7 +69,7 @@ def _watch_datasets(loops: Loops) -> None:
         loops.note_suite()
 
     def open_iterator(create: Function, last: Any, /, *args: Any, **kwargs: Any) -> Any:
-        for node in sorted(filter(_has_workers, frameworks.nodes(last)), key=_suspicion):
+        for node in sorted(filter(_has_workers, graph.nodes(last)), key=_suspicion):
             loops.note_suite(getattr(node, "source", None))
             usual = node.num_parallel_workers or dataset.config.get_num_parallel_workers()
             loops.made(type(node).__name__, usual, vars(node).get(_LINE))
@@ -73,7 +78,7 @@ def _watch_datasets(loops: Loops) -> None:
             return create(last, *args, **kwargs)
 
     def split(divide: Function, whole: Any, /, sizes: Any, randomize: bool = True) -> Any:
-        if randomize and frameworks.has_dataset_seed() and (where := user_line()):
+        if randomize and graph.is_seeded() and (where := user_line()):
             loops.result.training.split_seeds[where] = dataset.config.get_seed()
         return divide(whole, sizes, randomize)
 
@@ -100,8 +105,10 @@ def _watch_model(loops: Loops) -> None:
     def dropout(initialize: Function, cell: Any, /, *args: Any, **kwargs: Any) -> None:
         initialize(cell, *args, **kwargs)
         drops = cell.p if cell.p is not None else cell.keep_prob != 1
-        if drops and mindspore.get_context("device_target") == "CPU":
-            loops.result.training.dropout = loops.result.training.dropout or user_line()
+        training = loops.result.training
+        on_cpu = drops and mindspore.get_context("device_target") == "CPU"
+        if on_cpu and training.dropout is None and (where := user_line()):
+            training.dropout = Dropout("MindSpore", where)
 
     def call(construct: Function, cell: Any, /, *args: Any, **kwargs: Any) -> Any:
         nonlocal depth

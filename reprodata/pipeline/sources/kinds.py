@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from reprodata import registry
 from reprodata.errors import UsageError
 from reprodata.pipeline.calls import injecting
 from reprodata.pipeline.copying import is_subclass
@@ -12,10 +13,8 @@ from reprodata.pipeline.sources.tables import table_node
 
 # These are streams, though a subclass may have a __len__ and inherit a __getitem__ that gives no samples.
 _STREAM_CLASSES = (
-    ("paddle.io", "IterableDataset"),
-    ("torch.utils.data", "IterableDataset"),
     ("datasets", "IterableDataset"),
-    ("mindspore.dataset.engine.datasets", "SourceDataset"),
+    *(each.stream_class for each in registry.facts().values() if each.stream_class),
 )
 
 

@@ -8,17 +8,16 @@ The invariant: where a trial stops depends on what the script did, and never on 
 """
 
 import contextlib
-import inspect
 import itertools
 import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from types import FrameType
 from typing import Any, NoReturn
 
 import attrs
 
+from reprodata import registry
 from reprodata.audit.messages import Batch, Failure, LoaderUse, Script, TrialResult
 from reprodata.audit.probe import preloading, reading
 from reprodata.audit.probe.batches import Epoch
@@ -28,10 +27,11 @@ from reprodata.audit.script.probe import splits
 from reprodata.audit.script.probe.model import Model
 from reprodata.launch import frames, session
 from reprodata.launch.recording import digestible
+from reprodata.patching.callers import module_of, stack
 
 _END = object()
 _WITHOUT_TRAINING = 200  # batches beyond the bounds, for which a script gets to start training
-_LOADERS = ("paddle.reader", "paddle.batch", "paddle.base.reader", "paddle.io", "mindspore.dataset")
+_LOADERS = tuple(module for each in registry.facts().values() for module in each.loader_modules)
 _NO_LOADER = (
     "the script read no batch from a loader of Paddle's, MindSpore's or reprodata's. If it starts other processes "
     "that train, audit what they run. For another kind of loader, audit a function that builds it: file.py:name."
@@ -71,7 +71,7 @@ class Loops:
 
     def note_suite(self, source: object = None) -> None:
         """An installed package that is making a loader, or that defines its `source`, may be blamed too."""
-        modules = (str(frame.f_globals.get("__name__")) for frame in _stack())
+        modules = map(module_of, stack())
         maker = next((module for module in modules if not _is_library(module)), "")
         self._installed.update(filter(None, map(_folder_of, (maker, type(source).__module__))))
 
@@ -114,7 +114,7 @@ class Loops:
 
     def _is_inner(self) -> bool:
         """Whether another loader is running this code."""
-        modules = (str(frame.f_globals.get("__name__")) for frame in _stack())
+        modules = map(module_of, stack())
         is_waiting = not self.trace.between_batches and not self.trace.worker()
         return (
             self.trace.forked
@@ -234,13 +234,6 @@ def _side_by_side(epochs: dict[str, list[Batch]]) -> list[Batch]:
                     field, column=(prefix + field.column).strip()
                 )
     return merged
-
-
-def _stack() -> Iterator[FrameType]:
-    frame = inspect.currentframe()
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
 
 
 def _is_library(module: str) -> bool:

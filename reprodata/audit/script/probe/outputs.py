@@ -8,10 +8,14 @@ import os
 import sys
 from typing import Any
 
+from reprodata import registry
 from reprodata.audit.script.probe.loops import Loops
 from reprodata.patching.functions import precede
 
-_CHECKPOINTS = (".pdparams", ".pdopt", ".pdstates", ".ckpt", ".safetensors", ".pt", ".pth")
+_CHECKPOINTS = (
+    ".safetensors",
+    *(suffix for each in registry.facts().values() for suffix in each.checkpoint_suffixes),
+)
 
 
 def before_checkpoint(loops: Loops) -> None:

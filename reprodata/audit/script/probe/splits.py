@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from reprodata import registry
 from reprodata.audit.probe import stored
-from reprodata.registry import is_instance
 
 _FEWEST_ITEMS, _MOST_ITEMS = 8, 2_000_000
 _MOST_BYTES = 2**28
 # Labels repeat, and so overlap between any two shares of a dataset.
 _LEAST_DISTINCT = 0.9
+# Their `random_split` may keep its indices in a tensor.
+_WITH_DATA_LOADER = [name for name, facts in registry.facts().items() if facts.loader_class]
 _INSIDE_A_SAMPLE = re.compile(r"\[\d+\]")
 
 
@@ -43,7 +45,7 @@ def collections_in(loader: object) -> dict[str, frozenset[int]]:
 
 
 def _items_of(thing: Any) -> Any:
-    if is_instance(thing, "paddle", "Tensor") or is_instance(thing, "torch", "Tensor"):
+    if any(registry.is_instance(thing, name, "Tensor") for name in _WITH_DATA_LOADER):
         thing = thing.numpy()
     if issubclass(type(thing), np.ndarray):
         if thing.nbytes > _MOST_BYTES // 2:
