@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from reprodata.shards.parquet import read_parquet
     from reprodata.shards.tar import read_tar
 else:
-    # Importing the package `scope` sets this attribute, once. Get that over with, so that the name is the function's.
+    # The first import of the package `scope` sets this attribute. Do it now, so that `rd.scope` stays the function.
     importlib.import_module("reprodata.scope")
     globals().pop("scope", None)
 

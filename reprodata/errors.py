@@ -72,26 +72,30 @@ class ReproducibilityWarning(UserWarning):
     """
 
 
-listeners: list[Callable[[str], None]] = []  # each hears every warning, whatever the program's filters say
-_outboxes: dict[int, list[str]] = {}  # by process id, so that a fork of a worker has none
+# Each is called with every warning, whatever the program's filters say.
+listeners: list[Callable[[str], None]] = []
+# The diverted warnings, by process id, so that a fork of a worker does not divert its own.
+_outboxes: dict[int, list[str]] = {}
 
 
 def divert_warnings() -> list[str]:
-    """In a worker process: collect warnings in the list returned, for the consumer to issue."""
+    """Collect this worker process's warnings in the returned list, for the consumer to issue."""
     return _outboxes.setdefault(os.getpid(), [])
 
 
 def warn(message: str) -> None:
     """Issue a ReproducibilityWarning that points at the nearest line outside this package."""
     if (outbox := _outboxes.get(os.getpid())) is not None:
-        outbox += [message] * (message not in outbox)
+        if message not in outbox:
+            outbox.append(message)
         return
     for listener in listeners:
         listener(message)
     level = 1
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "reprodata":
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, ReproducibilityWarning, stacklevel=level)
 
 

@@ -7,22 +7,22 @@ Container = tuple[Any, ...] | list[Any] | Mapping[Any, Any]
 
 
 def is_container(value: object) -> TypeGuard[Container]:
-    """Whether `value` is a tuple, a list or a mapping."""
+    """Return True for a tuple, a list or a mapping."""
     return isinstance(value, (tuple, list, Mapping))
 
 
 def keys_of(container: Container) -> Sequence[Any]:
-    """What its members are looked up by: a mapping's keys, or else their indices."""
+    """Return a mapping's keys, or a sequence's indices."""
     return list(container) if isinstance(container, Mapping) else range(len(container))
 
 
 def members(container: Container) -> Iterable[Any]:
-    """Its members, in the order of `keys_of`."""
+    """Return a container's members, in the order of `keys_of`."""
     return container.values() if isinstance(container, Mapping) else container
 
 
 def rebuild(like: Container, values: list[Any]) -> Any:
-    """A container of the same kind and keys as `like`. A named tuple keeps its class; any mapping gives a dict."""
+    """Return `values` in a container like `like`. A named tuple keeps its class, and any mapping gives a dict."""
     if isinstance(like, Mapping):
         return dict(zip(like, values, strict=True))
     if hasattr(like, "_fields"):
@@ -31,7 +31,7 @@ def rebuild(like: Container, values: list[Any]) -> Any:
 
 
 def leaves(value: Any, descend: Callable[[Any], bool] = is_container) -> Iterator[Any]:
-    """The leaves of `value`, depth first. `descend` says which containers are looked into."""
+    """Yield the leaves of `value`, depth first. `descend` says which containers are opened."""
     if descend(value):
         for member in members(value):
             yield from leaves(member, descend)
@@ -45,7 +45,7 @@ def map_leaves(
     descend: Callable[[Any], bool] = is_container,
     build: Callable[[Container, list[Any]], Any] = rebuild,
 ) -> Any:
-    """`value` with each leaf replaced by `function(leaf)`, in new containers that `build` makes."""
+    """Return `value` with each leaf replaced by `function(leaf)`, in new containers that `build` makes."""
     if not descend(value):
         return function(value)
     return build(value, [map_leaves(function, member, descend, build) for member in members(value)])

@@ -1,4 +1,4 @@
-"""Paddle's, MindSpore's and PyTorch's tensors, whichever of them the program has imported."""
+"""Handle the tensors of whichever frameworks the program has imported, through their `generators.py`."""
 
 import functools
 from typing import Any
@@ -9,41 +9,41 @@ from reprodata.registry import WITH_TENSORS, Generators, Reduced, generators
 
 
 @functools.lru_cache(maxsize=1024)
-def _table_of(kind: type) -> Generators | None:
+def _framework_of_class(kind: type) -> Generators | None:
     packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
-    tables = (generators(name) for name in WITH_TENSORS if name in packages)
-    return next((each for each in tables if issubclass(kind, each.Tensor)), None)
+    frameworks = (generators(name) for name in WITH_TENSORS if name in packages)
+    return next((each for each in frameworks if issubclass(kind, each.Tensor)), None)
 
 
-def _table(tensor: object) -> Generators:
-    found = _table_of(type(tensor))  # type: ignore[arg-type]
+def _framework_of(tensor: object) -> Generators:
+    found = _framework_of_class(type(tensor))  # type: ignore[arg-type]
     assert found is not None, "ask is_tensor first"
     return found
 
 
 def is_tensor(value: object) -> bool:
-    """Whether `value` is a framework's tensor or parameter."""
-    return _table_of(type(value)) is not None  # type: ignore[arg-type]
+    """Return True if `value` is a framework's tensor or parameter."""
+    return _framework_of_class(type(value)) is not None  # type: ignore[arg-type]
 
 
 def to_numpy(tensor: object) -> NDArray[Any]:
-    """Its values, which may share its memory. bfloat16, which numpy lacks, becomes float32 with no loss."""
-    return _table(tensor).to_numpy(tensor)
+    """Return a tensor's values, which may share its memory. bfloat16, which numpy lacks, becomes float32."""
+    return _framework_of(tensor).to_numpy(tensor)
 
 
 def is_bfloat16(tensor: object) -> bool:
-    """Whether `to_numpy` widens it."""
-    return _table(tensor).is_bfloat16(tensor)
+    """Return True for a bfloat16 tensor, which `to_numpy` widens."""
+    return _framework_of(tensor).is_bfloat16(tensor)
 
 
 def copy_tensor(tensor: object) -> object:
-    """A tensor with the same values, dtype, place and need for a gradient, in memory of its own.
+    """Return a tensor with the same values, dtype, place and need for a gradient, in memory of its own.
 
     On the CPU this uses none of the framework's threads, which a forked child would wait for in vain.
     """
-    return _table(tensor).copy_tensor(tensor)
+    return _framework_of(tensor).copy_tensor(tensor)
 
 
 def reduce_tensor(value: object) -> Reduced | None:
-    """For a pickler's `reducer_override`: how to pickle `value`, or None if it needs no help."""
-    return _table(value).reduce_tensor(value) if is_tensor(value) else None
+    """Return how to pickle `value`, or None if it needs no help. This serves a pickler's `reducer_override`."""
+    return _framework_of(value).reduce_tensor(value) if is_tensor(value) else None

@@ -1,9 +1,10 @@
 """Run a loader under changing conditions and name what makes it differ.
 
-One run of the target under one set of conditions is a trial. `engine` goes through the `checks`, which ask `trials`
-for the trials that they need and `compare` them. The `runner` has a `supervisor` start a process for each trial, in
-the private view that `isolation` chose. There `probe` fits its instruments and reads the loader. `messages` has all
-that crosses between the two sides. `script` does the same for a whole training script.
+The loader or script under audit is the target. One run of it under one set of conditions is a trial. `engine` goes
+through the `checks`, which ask `trials` for the trials that they need and `compare` them. The `runner` has a
+`supervisor` start a process for each trial, in the private view of the files that `isolation` chose. In that process,
+`probe` installs its instruments and reads the loader. `messages` defines all that passes between the two sides.
+`script` does the same for a whole training script.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Compare what trials delivered. A column is one field, through all batches."""
+"""Compare what trials delivered. A column is one field, followed through all batches."""
 
 import operator
 from collections import Counter
@@ -11,7 +11,8 @@ from reprodata.audit.messages import Batch, Difference, FieldDigest, TrialResult
 from reprodata.audit.probe.batches import load_values
 from reprodata.record.values import first_difference
 
-LENGTH = "<length>"  # stands for an epoch's number of batches among the columns
+# A pseudo-column that stands for the number of batches in an epoch.
+LENGTH = "<length>"
 Epochs = Sequence[list[Batch]]
 
 
@@ -19,13 +20,14 @@ class _Mismatch(NamedTuple):
     column: str
     epoch: int
     step: int
-    name: str | None = None  # None where one epoch has ended
+    # The field's name, or None if one of the two epochs has ended.
+    name: str | None = None
     left: FieldDigest | None = None
     right: FieldDigest | None = None
 
 
-class Views(NamedTuple):
-    """The digests of a column's items, both ways: nothing tells whether a loader yields samples or batches."""
+class ItemDigests(NamedTuple):
+    """A column's digests by batch and by row, since nothing tells whether a loader yields samples or batches."""
 
     batches: list[str]
     rows: list[str]
@@ -43,12 +45,12 @@ def _mismatches(one: Epochs, other: Epochs) -> Iterator[_Mismatch]:
 
 
 def differing(one: Epochs, other: Epochs) -> set[str]:
-    """The columns that differ."""
+    """Return the columns that differ."""
     return {mismatch.column for mismatch in _mismatches(one, other)}
 
 
 def first(one: Epochs, other: Epochs, values: Path, ignored: Collection[str] = ()) -> Difference | None:
-    """The first difference outside the `ignored` columns. `values` is the folder that has the batches' values."""
+    """Return the first difference outside the `ignored` columns. `values` is the folder of the batches' values."""
     for column, epoch, step, name, a, b in _mismatches(one, other):
         if column in ignored or (ignored and column == LENGTH):
             continue
@@ -66,50 +68,50 @@ def first(one: Epochs, other: Epochs, values: Path, ignored: Collection[str] = (
 
 
 def columns(trial: TrialResult) -> list[str]:
-    """In the order in which they first come."""
+    """Return the columns of epoch 0, in the order in which they first appear."""
     return list(dict.fromkeys(field.column for batch in trial.epochs[0] for field in batch.values()))
 
 
 def fields(epoch: list[Batch], column: str) -> list[FieldDigest]:
-    """The column's field of each batch."""
+    """Return the column's field from each batch."""
     return [field for batch in epoch for field in batch.values() if field.column == column]
 
 
-def views(epoch: list[Batch], column: str) -> Views:
-    """The column's items in one epoch."""
+def views(epoch: list[Batch], column: str) -> ItemDigests:
+    """Return the digests of the column's items in one epoch."""
     found = fields(epoch, column)
-    return Views([field.digest for field in found], [row for field in found for row in field.rows])
+    return ItemDigests([field.digest for field in found], [row for field in found for row in field.rows])
 
 
 def overlap(one: list[str], other: list[str]) -> float:
-    """The share of items that both have, from 0 to 1."""
+    """Return the fraction of items that both lists have, from 0 to 1."""
     return (Counter(one) & Counter(other)).total() / max(len(one), len(other), 1)
 
 
 def same_items(one: list[Batch], other: list[Batch], column: str) -> bool:
-    """Whether the column holds the same items in both, in whatever order."""
+    """Return True if the column holds the same items in both epochs, in any order."""
     return any(overlap(a, b) == 1 for a, b in zip(views(one, column), views(other, column), strict=True))
 
 
 def are_moved(one: list[Batch], other: list[Batch], column: str) -> bool:
-    """Whether a good part of the column's items is in both, but at other places."""
+    """Return True if a quarter or more of the column's items are in both epochs, but at other positions."""
     pairs = zip(views(one, column), views(other, column), strict=True)
     return any(overlap(a, b) - sum(map(operator.eq, a, b)) / max(len(a), 1) >= 0.25 for a, b in pairs)
 
 
 def is_varied(epoch: list[Batch], column: str) -> bool:
-    """Whether the column has too many different items to be equal in two trials by chance."""
+    """Return True if the column has too many distinct items to be equal in two trials by chance."""
     return any(len(set(items)) >= 8 for items in views(epoch, column))
 
 
 def start_of(trial: TrialResult, column: str, epoch: int = 0) -> Difference:
-    """The column's first field in an epoch."""
+    """Return the position of the column's first field in an epoch."""
     names = (name for batch in trial.epochs[0] for name, field in batch.items() if field.column == column)
     return Difference(epoch, 0, next(names, None))
 
 
 def first_repeat(trial: TrialResult, column: str) -> Difference:
-    """Where an item of the column comes for the second time."""
+    """Return the position at which an item of the column first comes again."""
     found = [
         (step, name, field)
         for step, batch in enumerate(trial.epochs[0])

@@ -1,4 +1,4 @@
-"""Put what the checks found together: root causes first, each with a line and with advice that fits."""
+"""Put the checks' findings together: root causes first, each with a line of code and with advice that fits."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ class Advice(NamedTuple):
     """What to do about a cause."""
 
     fix: str
-    shortcut: str = ""  # the way with reprodata, for code that does not use it yet
+    # How to fix it with reprodata, for code that does not use it yet.
+    shortcut: str = ""
 
 
 # In the order of the report.
@@ -61,21 +62,21 @@ ADVICE = {
 
 # Each worker has its own copy of what is written, so these follow from a write unless they have a line of their own.
 _FOLLOW_A_WRITE = ("unseeded", "worker-count", "arrival-order", "history")
-# These follow when one generator is copied to each worker.
+# These are symptoms when one generator is copied to each worker.
 _FOLLOW_A_COPY = ("worker-count", "same-every-epoch", "history")
 _PARAMETERS = {"worker-count": "workers", "seed-ignored": "seed", "same-across-ranks": "rank"}
 
 
 def conclude(trials: Trials) -> tuple[Finding, ...]:
-    """The findings, with each symptom right after its root cause."""
+    """Return the findings, with each symptom right after its root cause."""
     found = [trials.found[cause] for cause in ADVICE if cause in trials.found]
     roots = {each.cause: _root_of(each, trials) for each in found}
     ordered = []
     for root in sorted(found, key=lambda each: each not in roots.values()):
         if roots[root.cause] is None:
             symptoms = [each for each in found if roots[each.cause] is root]
-            root = evolve(_placed(root, trials), fix=root.fix or _advice(root.cause, trials))
-            ordered += [root, *(_under(root, symptom) for symptom in symptoms)]
+            root = evolve(_with_line(root, trials), fix=root.fix or _advice(root.cause, trials))
+            ordered += [root, *(_as_symptom(root, symptom) for symptom in symptoms)]
     return tuple(ordered)
 
 
@@ -85,6 +86,7 @@ def _advice(cause: str, trials: Trials) -> str:
 
 
 def _root_of(finding: Finding, trials: Trials) -> Finding | None:
+    """Return the finding that this one is a symptom of, or None if it is a root cause."""
     write = trials.found.get("source-mutated") or trials.found.get("history")
     if (
         write
@@ -100,18 +102,18 @@ def _root_of(finding: Finding, trials: Trials) -> Finding | None:
 
 
 def _generators(finding: Finding, trials: Trials) -> set[str]:
-    """Where the generators were seeded that the finding's line seeds or draws from."""
+    """Return the lines that seeded the generators which the finding's line seeds or draws from."""
     draws = trials.draws if finding.where else ()
     return {draw.origin for draw in draws if draw.origin and finding.where in (draw.where, draw.origin)}
 
 
-def _under(root: Finding, symptom: Finding) -> Finding:
+def _as_symptom(root: Finding, symptom: Finding) -> Finding:
     located = symptom if symptom.where else root
     return evolve(symptom, where=located.where, thread=located.thread, fix=root.fix, symptom_of=root.cause)
 
 
-def _placed(finding: Finding, trials: Trials) -> Finding:
-    """A cause that no draw, write or call shows lies with what the target passed on, or with the loader it made."""
+def _with_line(finding: Finding, trials: Trials) -> Finding:
+    """Give a line to a finding that has none: where the target used the parameter, or where it made the loader."""
     if finding.where:
         return finding
     base = trials.base

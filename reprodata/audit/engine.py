@@ -23,33 +23,34 @@ from reprodata.errors import UsageError
 from reprodata.execution.remote.pickling import dumps
 
 BATCHES, EPOCHS, TIMEOUT = 64, 2, 60.0
-FORK = sys.platform == "linux"  # Elsewhere a fork after a framework's import is impossible or unsafe.
+# Elsewhere a fork after a framework's import is impossible or unsafe.
+FORK = sys.platform == "linux"
 
 T = TypeVar("T", bound=Trials)
 
 
 @attrs.frozen
-class Method(Generic[T]):
-    """How one cause is looked for."""
+class CheckMethod(Generic[T]):
+    """The function that looks for one cause, and a summary of how it does so."""
 
     run: Callable[[T], Finding | None]
     summary: str
 
 
 CHECKS = {
-    "buffer-reuse": Method(state.buffer_reuse, "batches on delivery and afterwards"),
-    "unseeded": Method(reruns.unseeded, "fresh processes, other entropy, another time"),
-    "duplicate-draws": Method(seeding.duplicate_draws, "repeats inside one epoch"),
-    "arrival-order": Method(reruns.arrival_order, "workers delayed in turn"),
-    "shared-global": Method(reruns.shared_global, "other draws while reading"),
-    "worker-count": Method(seeding.worker_count, "0, 1 and 2 workers"),
-    "same-every-epoch": Method(seeding.same_every_epoch, "epoch 1 against epoch 0"),
-    "seed-ignored": Method(seeding.seed_ignored, "four seeds, 0 among them"),
-    "same-across-ranks": Method(ranks.same_across_ranks, "rank 1 against rank 0"),
-    "source-mutated": Method(state.source_mutated, "stored data before and after an epoch"),
-    "history": Method(state.history, "another access order, another start"),
-    "listing-order": Method(reruns.listing_order, "listings in other orders"),
-    "hash-order": Method(reruns.hash_order, "other values of PYTHONHASHSEED"),
+    "buffer-reuse": CheckMethod(state.buffer_reuse, "batches on delivery and afterwards"),
+    "unseeded": CheckMethod(reruns.unseeded, "fresh processes, other entropy, another time"),
+    "duplicate-draws": CheckMethod(seeding.duplicate_draws, "repeats inside one epoch"),
+    "arrival-order": CheckMethod(reruns.arrival_order, "workers delayed in turn"),
+    "shared-global": CheckMethod(reruns.shared_global, "other draws while reading"),
+    "worker-count": CheckMethod(seeding.worker_count, "0, 1 and 2 workers"),
+    "same-every-epoch": CheckMethod(seeding.same_every_epoch, "epoch 1 against epoch 0"),
+    "seed-ignored": CheckMethod(seeding.seed_ignored, "four seeds, 0 among them"),
+    "same-across-ranks": CheckMethod(ranks.same_across_ranks, "rank 1 against rank 0"),
+    "source-mutated": CheckMethod(state.source_mutated, "stored data before and after an epoch"),
+    "history": CheckMethod(state.history, "another access order, another start"),
+    "listing-order": CheckMethod(reruns.listing_order, "listings in other orders"),
+    "hash-order": CheckMethod(reruns.hash_order, "other values of PYTHONHASHSEED"),
 }
 
 
@@ -62,7 +63,10 @@ def audit(
     starting: Callable[[str], None] = lambda name: None,
     runner: TrialRunner | None = None,
 ) -> Report:
-    """`starting` hears the name of each check. A `runner` that is passed in is left open for reuse."""
+    """Audit a loader or its factory.
+
+    `starting` is called with the name of each check. A `runner` that is passed in is left open for reuse.
+    """
     check_bounds(batches, epochs, timeout)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reprodata-audit-")))
@@ -77,7 +81,7 @@ def audit(
 
 
 def check_bounds(batches: int, epochs: int, timeout: float) -> None:
-    """Raise a UsageError unless an audit can start with these."""
+    """Raise a UsageError if a bound is not positive, or if this process is itself a trial."""
     if TRIAL_FOLDER in os.environ:
         raise UsageError(
             'the target starts an audit itself. Put that call under `if __name__ == "__main__":`.'
@@ -90,6 +94,7 @@ def check_bounds(batches: int, epochs: int, timeout: float) -> None:
 
 
 def _portable(target: object) -> str | bytes:
+    """Return the target in a form that another process can load: its name, or a pickle."""
     if not isinstance(target, str | os.PathLike):
         try:
             return dumps(target)
@@ -99,15 +104,17 @@ def _portable(target: object) -> str | bytes:
             ) from None
     text = str(target)
     source, _, name = text.rpartition(":")
-    if not source or not all(part.isidentifier() for part in name.split(".")):
+    if not source or not all(piece.isidentifier() for piece in name.split(".")):
         raise UsageError(f"{text!r} names no target. Write file.py:name or module:name.")
     if is_file(source) and not os.path.isfile(source):
         raise UsageError(f"there is no file {source}. Check the path.")
     return text
 
 
-def examine(trials: T, methods: Mapping[str, Method[T]], starting: Callable[[str], None]) -> dict[str, Check]:
-    """Run each check. What they find is left in `trials.found`."""
+def examine(
+    trials: T, methods: Mapping[str, CheckMethod[T]], starting: Callable[[str], None]
+) -> dict[str, Check]:
+    """Run each check and return its status. The findings are left in `trials.found`."""
     trials.prepare(Conditions(process=1))
     for seed in reruns.hash_seeds(trials):
         trials.prepare(Conditions(hash_seed=seed))

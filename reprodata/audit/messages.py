@@ -9,82 +9,110 @@ import attrs
 from reprodata.launch.private_view import PrivateView
 from reprodata.reading.shard import Shard
 
-TRIAL_FOLDER = "REPRODATA_AUDIT_TRIAL"  # the variable that leads a trial's processes to its folder
+# The environment variable that tells a trial's processes where its folder is.
+TRIAL_FOLDER = "REPRODATA_AUDIT_TRIAL"
 
 Plan = Literal[
-    "epochs",  # one epoch after the other, as a training loop reads them
-    "resume",  # the same, but without epoch 0
-    "rewind",  # each epoch starts from the same generator states
-    "break",  # as "rewind", and epoch 0 is left early
-    "forward",  # the dataset by index, each sample from the same generator states
-    "backward",  # as "forward", from the last index down
-    "twice",  # as "forward", after the first half has been read once
+    # One epoch after the other, as a training loop reads them.
+    "epochs",
+    # The same, but without epoch 0.
+    "resume",
+    # Each epoch starts from the same generator states.
+    "rewind",
+    # As "rewind", and epoch 0 is left early.
+    "break",
+    # The dataset by index, each sample from the same generator states.
+    "forward",
+    # As "forward", from the last index down.
+    "backward",
+    # As "forward", after the first half has been read once.
+    "twice",
 ]
 
 
 @attrs.frozen
 class Conditions:
-    """The defaults pin everything that can be pinned, so that one thing at a time can be changed."""
+    """How one trial is run. The defaults pin all that can be pinned, so that a check can change one thing."""
 
-    process: int = 0  # trials with different numbers share no parent process
-    repeat: bool = False  # the same conditions once more
+    # Trials with different numbers share no parent process.
+    process: int = 0
+    # Run the same conditions once more.
+    repeat: bool = False
     hash_seed: int = 0
-    entropy: int = 0  # stands in for the system's entropy and for the clock
-    listing: int = 0  # directories are listed sorted (0), reversed (1) or scrambled (2)
-    jitter: int = 0  # no worker is delayed (0), all at random (1), or every other one (2 and 3)
-    seed: int | None = None  # None takes the usual one
-    true_zero: bool = False  # the seed is a 0 that passes `if seed:`
+    # Stands in for the system's entropy and for the clock.
+    entropy: int = 0
+    # Directories are listed sorted (0), reversed (1) or scrambled (2).
+    listing: int = 0
+    # No worker is delayed (0), all at random (1), or every other one (2 and 3).
+    jitter: int = 0
+    # The target's `seed` argument. None takes its default.
+    seed: int | None = None
+    # The seed is a 0 that passes `if seed:`.
+    true_zero: bool = False
     workers: int | None = None
     rank: Shard | None = None
-    disturb: bool = False  # other code draws from the global generators
-    nudge: Literal["reading", "building"] | None = None  # generators skip ahead before each draw
-    sets: Literal["sorted", "reversed"] | None = (
-        None  # the order in which the user's code meets a set's items
-    )
-    only: tuple[str, ...] | None = None  # the lines to which `entropy`, `listing`, `nudge` or `sets` applies
-    alter: tuple[str, ...] = ()  # the paths of stored data to alter before reading
-    writes: tuple[str, ...] | None = (
-        None  # log the writes to the stored data at these paths, or with none, to all
-    )
-    undo: str | None = None  # what a sample writes from this line on is taken back after it
+    # Draw from the global generators between batches, as a training loop would.
+    disturb: bool = False
+    # Make generators skip ahead before each draw in this phase, to see which fields the draws reach.
+    nudge: Literal["reading", "building"] | None = None
+    # The order in which the user's code iterates over sets.
+    sets: Literal["sorted", "reversed"] | None = None
+    # The lines to which `entropy`, `listing`, `nudge` or `sets` applies.
+    only: tuple[str, ...] | None = None
+    # The paths of stored data to alter before reading.
+    alter: tuple[str, ...] = ()
+    # Log the writes to the stored data at these paths. An empty tuple means all of it.
+    writes: tuple[str, ...] | None = None
+    # After each sample, undo what it wrote from this line on.
+    undo: str | None = None
     epochs: int | None = None
     plan: Plan = "epochs"
-    watch: bool = False  # also note generator states, yields and changes to stored data
-    protect: bool = False  # a script runs as under `reprodata run`
+    # Also log generator states, yields and changes to stored data.
+    watch: bool = False
+    # Run a script as under `reprodata run`.
+    protect: bool = False
 
 
 class Import(NamedTuple):
     """A module that a supervisor imports once, so that its forks need not."""
 
     module: str
-    environ: dict[str, str]  # the variables that the target had set by then
+    # The environment variables that the target had set when it imported the module.
+    environ: dict[str, str]
 
 
 @attrs.frozen
 class Script:
-    """A training script, and what its first trials have shown of it."""
+    """A training script, and what the audit has learnt about it from its first trials."""
 
     name: str
     arguments: tuple[str, ...]
     module: bool
-    start_time: float  # what its pinned clock begins at
-    installed: tuple[str, ...] = ()  # the folders of installed packages that make its loaders
-    loader: str | None = None  # the one that it trains on
-    activates: bool = False  # it calls reprodata.activate()
+    # The time at which its pinned clock starts.
+    start_time: float
+    # The folders of installed packages that make its loaders.
+    installed: tuple[str, ...] = ()
+    # The name of the loader that it trains on.
+    loader: str | None = None
+    # Whether it calls reprodata.activate().
+    activates: bool = False
 
 
 @attrs.frozen
 class TrialSpec:
     """All that a trial's process needs to know."""
 
-    target: str | bytes | Script  # a name such as "data.py:make", a pickle, or a script
+    # A name such as "data.py:make", a pickle, or a script.
+    target: str | bytes | Script
     search_path: list[str]
     batches: int
     epochs: int
     timeout: float
-    folder: Path  # the trial's own. Its parent holds the values of all trials' batches.
+    # The trial's own folder. Its parent holds the values of all trials' batches.
+    folder: Path
     fork: bool
-    view: PrivateView | None  # None where it runs on the real files
+    # None if the trial runs on the real files.
+    view: PrivateView | None
     conditions: Conditions = Conditions()
     preload: tuple[Import, ...] = ()
 
@@ -92,52 +120,70 @@ class TrialSpec:
 EventKind = Literal[
     "draw",
     "clock",
-    "outside",  # a reading that cannot be pinned: the pid, a uuid or the system's entropy
-    "hash",  # a call of hash(), or the use of a set's order
+    # A reading that cannot be pinned: the pid, a uuid or the system's entropy.
+    "outside",
+    # A call of hash(), or the use of a set's order.
+    "hash",
     "listing",
-    "truth",  # the seed was tested with `if seed:`
-    "start",  # of a thread or process
-    "work",  # a worker entered one of the user's functions
+    # The seed was tested with `if seed:`.
+    "truth",
+    # A thread or process was started.
+    "start",
+    # A worker entered one of the user's functions.
+    "work",
     "yield",
-    "reuse",  # an array that had been yielded has changed
+    # An array that had been yielded has changed.
+    "reuse",
     "write",
-    "unordered",  # a call that hands out results as they come
+    # A call that hands out results as they come.
+    "unordered",
     "put",
     "get",
-    "made",  # a library's dataset, loader, sampler or random transform
-    "parameter",  # a use of the seed, the workers or the rank
+    # A library's dataset, loader, sampler or random transform.
+    "made",
+    # A use of the seed, the workers or the rank.
+    "parameter",
 ]
 
 
 class Event(NamedTuple):
-    """Something that the target did, and the line of the user's that did it."""
+    """Something that the target did. `where` is the line of the user's code that did it, as `file:line`."""
 
     kind: EventKind
     where: str | None
     thread: str
-    worker: str  # "" on the consumer's thread
+    # Identifies the worker thread or process. It is empty on the consumer's thread.
+    worker: str
     forked: bool
-    epoch: int | None  # None until the loader is built
-    in_step: bool = False  # a script did it with a batch in hand, and not its loader
-    shared: bool = False  # a draw from a global generator
+    # None until the loader is built.
+    epoch: int | None
+    # A script did it during a training step, outside its loader.
+    in_step: bool = False
+    # It is a draw from a global generator.
+    shared: bool = False
     unseeded: bool = False
-    origin: str | None = None  # where the generator was seeded
-    state: str | None = (
-        None  # identifies the generator's state, the value, the queue, the class or the variable
-    )
-    age: int = 0  # draws since the generator was seeded
-    reseeded: bool = False  # the generator was seeded after reading had begun
-    loop: int = 0  # the number of the script's loop that was reading
+    # Where the generator was seeded.
+    origin: str | None = None
+    # Depending on `kind`, identifies the generator's state, the value, the queue, the class or the variable.
+    state: str | None = None
+    # The number of draws since the generator was seeded.
+    age: int = 0
+    # The generator was seeded after reading had begun.
+    reseeded: bool = False
+    # The number of the script's loop that was reading.
+    loop: int = 0
 
 
 @attrs.frozen
 class FieldDigest:
-    """One field of one batch."""
+    """The digests of one field of one batch, whole and row by row."""
 
-    column: str  # the field's name, less its place in a list of samples
+    # The field's name, without its index in a list of samples.
+    column: str
     digest: str
     rows: tuple[str, ...]
-    precise: bool  # too finely valued for rows to be equal by chance
+    # Its values have so many digits that two rows cannot be equal by chance.
+    precise: bool
     dimensions: int
     summary: str
 
@@ -147,7 +193,7 @@ Batch = dict[str, FieldDigest]
 
 @attrs.frozen
 class Difference:
-    """A place in the data, and the two values that were seen there."""
+    """A position in the data, and the two values that were seen there."""
 
     epoch: int
     step: int
@@ -161,37 +207,47 @@ class Change:
     """Stored data that reading changed."""
 
     path: str
-    reordered: bool = False  # it holds the same items as before
+    # It holds the same items as before.
+    reordered: bool = False
     element: tuple[int, ...] | None = None
     values: tuple[str, str] | None = None
 
     @property
     def family(self) -> str:
-        """What it has in common with the same store of other rows."""
+        """The path without its indices, which the same store of other rows shares."""
         return re.sub(r"\[\d+\]", "[]", self.path)
 
 
 @attrs.frozen
 class Traits:
-    """What kind of loader the target gave."""
+    """What kind of loader the target built."""
 
-    one_epoch: bool = False  # an iterator that cannot start again
+    # It is an iterator that cannot start again.
+    one_epoch: bool = False
     set_epoch: bool = False
-    indexed: bool = False  # it, or the dataset in a stock loader, can be read by index
-    stock: bool = False  # a framework's own loader, round a dataset of the user's
-    graph: bool = False  # a graph of datasets, which its framework runs on threads of its own
-    reprodata: bool = False  # a pipeline of ours is in use
-    calendar: bool = False  # the user's code has imported datetime, whose clock cannot be pinned
-    hidden_draws: bool = False  # it draws in compiled code
-    hidden_entropy: bool = False  # and nothing has seeded that
+    # It, or the dataset in a stock loader, can be read by index.
+    indexed: bool = False
+    # It is a framework's own loader around a dataset of the user's.
+    stock: bool = False
+    # It is a graph of datasets, which its framework runs on threads of its own.
+    graph: bool = False
+    # It uses a reprodata pipeline.
+    reprodata: bool = False
+    # The user's code has imported datetime, whose clock cannot be pinned.
+    calendar: bool = False
+    # It draws in compiled code.
+    hidden_draws: bool = False
+    # It draws in compiled code, and nothing has seeded those draws.
+    hidden_entropy: bool = False
 
 
-class Value(NamedTuple):
-    """A parameter or a loss."""
+class TensorDigest(NamedTuple):
+    """The digest of a parameter or a loss, and its text for the report."""
 
     digest: str
     text: str
-    where: str | None  # the line that made it
+    # The line that made it.
+    where: str | None
 
 
 class Dropout(NamedTuple):
@@ -201,20 +257,24 @@ class Dropout(NamedTuple):
     where: str
 
 
-class Step(NamedTuple):
+class TrainingStep(NamedTuple):
     """One training step."""
 
     epoch: int
     step: int
-    loss: Value | None  # None where it is out of sight
-    weights: dict[str, Value]  # afterwards
+    # None if the loss could not be observed.
+    loss: TensorDigest | None
+    # The parameters after the step.
+    weights: dict[str, TensorDigest]
 
 
 class LoaderUse(NamedTuple):
     """What a script did with one of its loaders."""
 
-    passes: list[list[Batch]]  # the batches of its first loops, named as in the trial's epochs
-    loops: set[int]  # the numbers that the events of its loops have
+    # The batches of its first loops. Their fields are named as in `TrialResult.epochs`.
+    passes: list[list[Batch]]
+    # The `Event.loop` numbers of its loops.
+    loops: set[int]
     trained: bool
 
     @property
@@ -226,51 +286,64 @@ class LoaderUse(NamedTuple):
 class Training:
     """What a script did besides reading."""
 
-    weights: dict[str, Value] = attrs.Factory(dict)  # before the first step
-    steps: list[Step] = attrs.Factory(list)
-    unseeded: str | None = None  # the call that would have seeded the first parameter, if it was missing
+    # The parameters before the first step.
+    weights: dict[str, TensorDigest] = attrs.Factory(dict)
+    steps: list[TrainingStep] = attrs.Factory(list)
+    # The call that would have seeded the first parameter, if it was missing.
+    unseeded: str | None = None
     dropout: Dropout | None = None
-    workers: set[int] = attrs.Factory(set)  # the counts that the script asked for
-    loaders: dict[str, LoaderUse] = attrs.Factory(dict)  # by the lines that make them
+    # The worker counts that the script asked for.
+    workers: set[int] = attrs.Factory(set)
+    # Keyed by the lines that make each loader.
+    loaders: dict[str, LoaderUse] = attrs.Factory(dict)
     # On a rank: the hashes of the items in lists and arrays, by the number of a loop and a path from its loader.
     collections: dict[tuple[int, str], frozenset[int]] = attrs.Factory(dict)
-    split_seeds: dict[str, int] = attrs.Factory(dict)  # of the lines that split a dataset in compiled code
-    joined: bool = False  # it tried to reach other ranks
-    gaps: list[str] = attrs.Factory(list)  # what `reprodata run` did not cover
-    stopped: str = ""  # why the trial ended
+    # The seed in force on each line that splits a dataset in compiled code.
+    split_seeds: dict[str, int] = attrs.Factory(dict)
+    # Whether it tried to connect to other ranks.
+    joined: bool = False
+    # What `reprodata run` did not cover.
+    gaps: list[str] = attrs.Factory(list)
+    # Why the trial ended.
+    stopped: str = ""
 
 
 @attrs.define
 class TrialResult:
-    """What a trial read and saw."""
+    """The batches that a trial read, and the events that its instruments logged."""
 
     epochs: list[list[Batch]] = attrs.Factory(list)
-    complete: bool = True  # epoch 0 ended by itself
-    arguments: dict[str, int] = attrs.Factory(dict)  # those that the audit varies, as they were in this trial
+    # Epoch 0 ended by itself, and not at the bound of --batches.
+    complete: bool = True
+    # The target's arguments that the audit varies, with their values in this trial.
+    arguments: dict[str, int] = attrs.Factory(dict)
     traits: Traits = Traits()
-    overwritten: list[Difference] = attrs.Factory(list)  # within their own epoch
+    # Fields that changed after delivery: within their own epoch, and during a later one.
+    overwritten: list[Difference] = attrs.Factory(list)
     overwritten_later: list[Difference] = attrs.Factory(list)
     changes: list[Change] = attrs.Factory(list)
     events: list[Event] = attrs.Factory(list)
     training: Training = attrs.Factory(Training)
 
     def did(self, kind: EventKind) -> list[Event]:
+        """Return the events of one kind, in the order in which they were logged."""
         return [event for event in self.events if event.kind == kind]
 
 
 @attrs.frozen
 class Failure:
-    """The target could not be read to the end."""
+    """A trial's outcome when the target could not be read to the end."""
 
     message: str
 
 
 @attrs.frozen
 class Preload:
-    """The target makes slow imports that its supervisor should do. The trial is to be run again."""
+    """A trial's request to be run again, after its supervisor has done the target's slow imports."""
 
     imports: tuple[Import, ...]
-    script: Script | None = None  # with what the next trials have to know from their start
+    # The script, updated with what later trials have to know from their start.
+    script: Script | None = None
 
 
 Outcome = TrialResult | Failure | Preload

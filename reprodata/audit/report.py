@@ -19,12 +19,13 @@ class Finding:
     where: str | None
     thread: str | None
     fix: str
-    symptom_of: str | None = None  # the cause of the finding that this one follows from
+    # The cause of the finding that this one follows from.
+    symptom_of: str | None = None
 
 
 @attrs.frozen
 class Check:
-    """Whether one cause was looked for and found. `detail` says how, or why not."""
+    """The status of the search for one cause. `detail` says how it was done, or why it was not."""
 
     name: str
     status: Literal["passed", "failed", "skipped"]
@@ -40,11 +41,11 @@ class Report:
 
     @property
     def stable(self) -> bool:
-        """Whether nothing was found."""
+        """True if nothing was found."""
         return not self.findings
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--format json` prints."""
+        """Return what `--format json` prints."""
         return {
             "stable": self.stable,
             "findings": [attrs.asdict(finding) for finding in self.findings],
@@ -71,9 +72,9 @@ class ScriptReport(Report):
 
     @property
     def differs_in(self) -> list[str]:
-        """Those of "data", "weights" and "computation" that have a finding."""
-        parts = (each.cause if each.cause in ("weights", "computation") else "data" for each in self.findings)
-        return list(dict.fromkeys(parts))
+        """Which of "data", "weights" and "computation" have a finding."""
+        areas = (each.cause if each.cause in ("weights", "computation") else "data" for each in self.findings)
+        return list(dict.fromkeys(areas))
 
     def to_dict(self) -> dict[str, Any]:
         own = {"differs_in": self.differs_in, "reprodata_run": attrs.asdict(self.cure)}

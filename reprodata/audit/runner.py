@@ -19,12 +19,13 @@ from pathlib import Path
 from reprodata.audit.messages import Event, Failure, Import, Outcome, Preload, Script, TrialResult, TrialSpec
 from reprodata.errors import UsageError
 
-_QUIET = {"NO_ALBUMENTATIONS_UPDATE": "1"}  # it would ask PyPI for its latest version in each process
+# Without this, albumentations asks PyPI for its latest version in each process.
+_QUIET = {"NO_ALBUMENTATIONS_UPDATE": "1"}
 _LAST_LINES = 15
 _SUPERVISOR = "reprodata.audit.supervisor"
 # The supervisor imports numpy, which starts threads. After that it could not prepare for private views.
 _PREPARED = ("reprodata.launch.private_view", _SUPERVISOR)
-# What a write fails with where a private view cannot take it.
+# The errors of a write that a private view cannot take.
 _VIEW_ERRORS = (errno.EROFS, errno.EXDEV, errno.EBUSY, errno.EOVERFLOW)
 
 
@@ -37,7 +38,8 @@ class TrialRunner:
 
     def __init__(self) -> None:
         self._supervisors: dict[tuple[int, int, bool], subprocess.Popen[str]] = {}
-        self.loaded: tuple[Import, ...] = ()  # what its supervisors have imported
+        # The modules that its supervisors have imported.
+        self.loaded: tuple[Import, ...] = ()
         self.runs = 0
         self._busy: subprocess.Popen[str] | None = None
 
@@ -46,7 +48,7 @@ class TrialRunner:
         self._send(spec, None)
 
     def run(self, spec: TrialSpec) -> TrialResult | Preload:
-        """Wait for one trial. A TrialError if its target raises, hangs or dies."""
+        """Run one trial and wait for it. Raise a TrialError if its target raises, hangs or dies."""
         self.runs += 1
         spec.folder.mkdir()
         (spec.folder / "spec").write_bytes(pickle.dumps(spec))
@@ -55,15 +57,16 @@ class TrialRunner:
         ending = supervisor.stdout.readline().strip()
         self._busy = None
         if not (spec.folder / "outcome").exists():
-            raise TrialError(_in_full(spec, _explain(spec, ending)))
+            raise TrialError(_with_context(spec, _explain(spec, ending)))
         outcome: Outcome = pickle.loads((spec.folder / "outcome").read_bytes())
         if isinstance(outcome, Failure):
-            raise TrialError(_in_full(spec, outcome.message))
+            raise TrialError(_with_context(spec, outcome.message))
         if isinstance(outcome, TrialResult):
             outcome.events = [Event(*json.loads(line)) for line in _lines(spec.folder / "events")]
         return outcome
 
     def _send(self, spec: TrialSpec, folder: str | None) -> "subprocess.Popen[str]":
+        """Give an order to the trial's supervisor, which is started if need be. With no `folder`, it only imports."""
         forks_views = spec.fork and spec.view is not None
         key = spec.conditions.hash_seed, spec.conditions.process, forks_views
         if key not in self._supervisors:
@@ -74,12 +77,14 @@ class TrialRunner:
                 stderr=subprocess.DEVNULL,
                 text=True,
                 env={**_QUIET, **os.environ, "PYTHONHASHSEED": str(spec.conditions.hash_seed)},
-                start_new_session=True,  # Ctrl-C must leave it alive to clean up.
+                # Ctrl-C must leave it alive to clean up.
+                start_new_session=True,
             )
         supervisor = self._supervisors[key]
         assert supervisor.stdin is not None
         self.loaded = spec.preload
-        with contextlib.suppress(OSError):  # A dead supervisor shows when its answer is read.
+        # A dead supervisor shows when its answer is read.
+        with contextlib.suppress(OSError):
             print(json.dumps([spec.preload if spec.fork else (), folder]), file=supervisor.stdin, flush=True)
         return supervisor
 
@@ -96,7 +101,7 @@ class TrialRunner:
 
 
 def _explain(spec: TrialSpec, ending: str) -> str:
-    """Why a trial left no outcome. `ending` is the supervisor's answer: an exit status, or "timeout"."""
+    """Say why a trial left no outcome. `ending` is the supervisor's answer: an exit status, or "timeout"."""
     stage = "".join(_lines(spec.folder / "stage")[-1:]) or "starting"
     is_script = isinstance(spec.target, Script)
     noun = "script" if is_script else "target"
@@ -110,8 +115,8 @@ def _explain(spec: TrialSpec, ending: str) -> str:
     return f"the {noun}'s process ended (status {ending or 'unknown'}) while {stage}.{printed}"
 
 
-def _in_full(spec: TrialSpec, message: str) -> str:
-    """The message of a failed trial, with the end of its output, and the fix if the private view may be the cause."""
+def _with_context(spec: TrialSpec, message: str) -> str:
+    """Add the end of a failed trial's output to `message`, and the fix if the private view may be the cause."""
     output = _end_of_output(spec)
     if spec.view is not None and any(os.strerror(number) in message + output for number in _VIEW_ERRORS):
         message += (
@@ -122,7 +127,7 @@ def _in_full(spec: TrialSpec, message: str) -> str:
 
 
 def _end_of_output(spec: TrialSpec) -> str:
-    """The last that a script printed, with a line that it had not finished."""
+    """Return the last lines that a script printed, including an unfinished one."""
     log = spec.folder / "log"
     if not isinstance(spec.target, Script) or not log.exists():
         return ""
@@ -132,6 +137,6 @@ def _end_of_output(spec: TrialSpec) -> str:
 
 
 def _lines(path: Path) -> list[str]:
-    """The file's whole lines: its writers may have been killed."""
+    """Return a file's complete lines. Its writers may have been killed in the middle of one."""
     text = path.read_text("utf-8", "replace") if path.exists() else ""
     return [line for line in text.split("\n")[:-1] if line.strip()]

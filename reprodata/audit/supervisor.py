@@ -1,4 +1,4 @@
-"""A process that starts trials and sees to it that nothing of theirs survives.
+"""A process that starts trials, and makes sure that none of their processes outlives them.
 
 A target may hang, start workers of its own, or be running when the audit is killed. So each trial is a process group
 below a supervisor, which has a session of its own and on Linux adopts the trial's orphans. The supervisor never
@@ -32,8 +32,10 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class _Running(NamedTuple):
-    pid: int  # also that of its process group
-    poll: Callable[[], int | None]  # its exit status, once it has one
+    # It is also the id of the trial's process group.
+    pid: int
+    # Returns the trial's exit status, or None while it runs.
+    poll: Callable[[], int | None]
 
 
 def _spec_in(folder: str) -> TrialSpec:
@@ -52,12 +54,14 @@ def _run_trial(spec: TrialSpec) -> NoReturn:
 
 
 def _serve() -> None:
+    """Carry out the orders on standard input, and answer each trial with how it ended."""
     orders, answers = os.fdopen(os.dup(0), "rb", buffering=0), os.fdopen(os.dup(1), "w")
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)
     os.dup2(null, 1)
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # A trial's orphans become ours.
+        # A trial's orphans become ours.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     for line in orders:
         imports, folder = json.loads(line)
         preloading.preload(Import(*each) for each in imports)
@@ -76,6 +80,7 @@ def _serve() -> None:
 
 
 def _start(spec: TrialSpec, private: tuple[int, int]) -> _Running:
+    """Start a trial in a new session. A fork closes the supervisor's `private` file descriptors."""
     if not spec.fork:
         command = [sys.executable, "-m", "reprodata.audit.supervisor", str(spec.folder)]
         started = subprocess.Popen(
@@ -102,6 +107,7 @@ def _start(spec: TrialSpec, private: tuple[int, int]) -> _Running:
 
 
 def _wait(trial: _Running, timeout: float, orders: int) -> str:
+    """Wait for a trial, and return its exit status, "timeout", or "abandoned" if the audit has gone."""
     deadline = time.monotonic() + timeout
     while (status := trial.poll()) is None:
         if time.monotonic() > deadline:
@@ -114,21 +120,22 @@ def _wait(trial: _Running, timeout: float, orders: int) -> str:
 
 
 def _stop(trial: _Running) -> None:
+    """End a trial's process group, and the processes that have left it."""
     pid, poll = trial
     if sys.platform == "win32":
         if poll() is None:
             process.end_tree(pid)
         return
     # SIGTERM comes first, so that resource trackers can free shared memory.
-    for kill, patience in ((signal.SIGTERM, 0.25), (signal.SIGKILL, 5)):
-        deadline = time.monotonic() + patience
+    for kill, grace in ((signal.SIGTERM, 0.25), (signal.SIGKILL, 5)):
+        deadline = time.monotonic() + grace
         with contextlib.suppress(ProcessLookupError, PermissionError):
             while time.monotonic() < deadline:
                 poll()
                 _reap()
                 os.killpg(pid, kill)
                 time.sleep(0.002)
-    # These left the trial's process group.
+    # Our remaining children are those that left the trial's process group.
     children = Path(f"/proc/self/task/{os.getpid()}/children")
     while children.exists() and (strays := children.read_text().split()):
         for stray in map(int, strays):
@@ -154,7 +161,8 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         _run_trial(_spec_in(sys.argv[1]))
     _serve()
-    os._exit(0)  # Frameworks are slow to shut down.
+    # Frameworks are slow to shut down.
+    os._exit(0)
 elif __name__ == "__mp_main__":
     # A worker that the target spawned imports this module as its main script.
     process.instrument(_spec_in(os.environ[TRIAL_FOLDER]), spawned=True)

@@ -19,7 +19,10 @@ class Skip(Exception):
 
 
 class Trials:
-    """Runs a trial for each set of conditions that a check asks for, once. `base` is the one that pins everything."""
+    """Runs the trials that the checks ask for, each set of conditions once, and keeps what they have shown.
+
+    `base` is the trial in which everything is pinned. A column is one field, followed through all batches.
+    """
 
     def __init__(self, spec: TrialSpec, runner: TrialRunner) -> None:
         self._spec, self._runner = evolve(spec, preload=runner.loaded), runner
@@ -32,9 +35,12 @@ class Trials:
                 "the target yields nothing. Check its paths and filters, and that it is not used up."
             )
         self.found: dict[str, Finding] = {}
-        self.noise: set[str] = set()  # columns that differ although everything is pinned
-        self.overwritten: set[str] = set()  # the part of that noise that a reused buffer explains
-        self.unseeded: set[str] = set()  # columns that follow entropy or the clock
+        # Columns that differ although everything is pinned.
+        self.noise: set[str] = set()
+        # The columns of `noise` that a reused buffer explains.
+        self.overwritten: set[str] = set()
+        # Columns that follow entropy or the clock.
+        self.unseeded: set[str] = set()
 
     @property
     def has_framework(self) -> bool:
@@ -42,7 +48,7 @@ class Trials:
 
     @property
     def offers_shortcuts(self) -> bool:
-        """Whether advice should name reprodata's own loaders."""
+        """Whether the advice should recommend reprodata's own loaders."""
         return not self.base.traits.reprodata
 
     def _spec_for(self, conditions: Conditions) -> TrialSpec:
@@ -53,7 +59,7 @@ class Trials:
         self._runner.prepare(self._spec_for(conditions))
 
     def run(self, conditions: Conditions) -> TrialResult:
-        """The trial under `conditions`. A TrialError if the target fails under them."""
+        """Return the trial under `conditions`. Raise a TrialError if the target fails under them."""
         while conditions not in self._results:
             try:
                 outcome = self._runner.run(self._spec_for(conditions))
@@ -72,7 +78,7 @@ class Trials:
         return result
 
     def attempt(self, conditions: Conditions) -> TrialResult | None:
-        """A trial under conditions that the target need not support."""
+        """Return the trial under conditions that the target need not support, or None if it fails or is empty."""
         with contextlib.suppress(TrialError):
             result = self.run(conditions)
             return result if any(result.epochs) else None
@@ -80,19 +86,19 @@ class Trials:
 
     @functools.cached_property
     def inline(self) -> Conditions:
-        """The conditions under which the loader does the most in the process that the audit can see into."""
+        """The conditions with the fewest workers, under which the instruments see most of the loader's work."""
         if "workers" not in self.base.arguments:
             return Conditions()
         return Conditions(workers=0 if self.attempt(Conditions(workers=0, watch=True)) else 1)
 
     @property
     def watched(self) -> TrialResult:
-        """The trial under `inline` that notes all it can."""
+        """The trial under `inline` that logs all it can."""
         return self.run(evolve(self.inline, watch=True))
 
     @property
     def inline_noise(self) -> set[str]:
-        """The columns that differ between trials under `inline`. With no other thread, timing is no part of that."""
+        """The columns that differ between trials under `inline`. With no other thread, timing cannot cause that."""
         if not self.noise or self.watched.did("start") or self.base.traits.graph:
             return self.noise
         return self.differing(self.watched, self.run(evolve(self.inline, process=1)))
@@ -110,7 +116,7 @@ class Trials:
 
     @functools.cached_property
     def drawn(self) -> set[str]:
-        """The columns that draws made while reading reach."""
+        """The columns whose values depend on draws made while reading."""
         if self.base.traits.hidden_draws:
             return set(compare.columns(self.base))
         return self.differing(self.base, self.nudged)
@@ -120,23 +126,26 @@ class Trials:
         """The columns that differ between any two real runs."""
         return self.noise | self.unseeded
 
-    def steady(self, result: TrialResult) -> compare.Epochs:
-        """The epochs to compare. After the audit cuts one short, how far workers had read ahead is its doing."""
+    def comparable_epochs(self, result: TrialResult) -> compare.Epochs:
+        """Return the epochs to compare.
+
+        When the audit cuts an epoch short, later ones depend on how far the workers had read ahead, and are left out.
+        """
         ahead = result.did("start") or result.traits.graph
         return result.epochs[:1] if ahead and not result.complete else result.epochs
 
     def differing(self, one: TrialResult, other: TrialResult) -> set[str]:
-        """The columns in which two trials differ."""
-        return compare.differing(self.steady(one), self.steady(other))
+        """Return the columns in which two trials differ."""
+        return compare.differing(self.comparable_epochs(one), self.comparable_epochs(other))
 
     def first(self, one: TrialResult, other: TrialResult, ignored: Collection[str]) -> Difference | None:
-        """Where two trials first differ, outside the `ignored` columns."""
-        return compare.first(self.steady(one), self.steady(other), self.values, ignored)
+        """Return where two trials first differ, outside the `ignored` columns."""
+        return compare.first(self.comparable_epochs(one), self.comparable_epochs(other), self.values, ignored)
 
     def effect(
         self, conditions: Conditions, ignored: Collection[str], reference: TrialResult | None = None
     ) -> Difference | None:
-        """The first difference that `conditions` make outside the `ignored` columns."""
+        """Return the first difference that `conditions` make outside the `ignored` columns."""
         reference, result = reference or self.base, self.run(conditions)
         if self.noise and self.first(reference, result, ignored):
             # Noise that seldom reaches a column may have been missed, so the difference has to repeat.
@@ -146,7 +155,7 @@ class Trials:
     def blame(
         self, suspects: Iterable[Event], conditions: Conditions, reference: TrialResult | None = None
     ) -> Event | None:
-        """The first suspect whose line makes a difference under `conditions`, found by halving. None if none does."""
+        """Bisect for the first suspect whose line makes a difference under `conditions`. Return None if none does."""
         events = {event.where: event for event in suspects if event.where}
         lines = tuple(events)
 
@@ -167,11 +176,11 @@ class Trials:
 
 
 def finding(cause: str, detail: str, at: Difference, event: Event | None = None) -> Finding:
-    """A finding that shows first `at` a place, and is due to the line of `event`. Its fix comes later."""
+    """Build a finding that first shows `at` a position and blames the line of `event`. Its fix is added later."""
     where, thread = (event.where, event.thread) if event and event.where else (None, None)
     return Finding(cause, detail, at.epoch, at.step, at.field, at.element, at.values, where, thread, fix="")
 
 
-def seeding(draw: Event) -> Event:
-    """The line that seeded a draw's generator, or else the draw's own."""
+def at_seeding_line(draw: Event) -> Event:
+    """Return the draw's event, moved to the line that seeded its generator if that is known."""
     return draw._replace(where=draw.origin or draw.where)

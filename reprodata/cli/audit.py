@@ -21,8 +21,9 @@ from reprodata.audit.script import engine as scripts
 from reprodata.errors import UsageError
 
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
-_PATIENCE = 5.0  # seconds for which an audit stays silent where there is no terminal
-_PARTS = {"data": "the data", "weights": "the initial weights", "computation": "the computation"}
+# How long an audit stays silent where there is no terminal.
+_SILENT_SECONDS = 5.0
+_AREAS = {"data": "the data", "weights": "the initial weights", "computation": "the computation"}
 
 
 def _is_factory(target: str) -> bool:
@@ -31,7 +32,7 @@ def _is_factory(target: str) -> bool:
 
 class _Audit(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """What follows a script is its own. What follows a factory is ours."""
+        """Leave the options after a script to the script. Those after a factory's name are ours."""
         ctx.allow_interspersed_args = False
         parsed: dict[str, Any] = self.make_parser(ctx).parse_args(list(args))[0]
         target = parsed.get("target")
@@ -94,8 +95,10 @@ def command(
         scripts.validate(target, module)
     elif arguments:
         raise UsageError(f"{target} takes no arguments, and got {arguments[0]!r}. Only a script does.")
-    isolation = _announced(Isolation((target, *arguments, *writable), in_place), target, is_script)
-    with _unwinding_on_signals(), _progress(len(defaults.CHECKS) + 1 + is_script) as starting:
+    isolation = _confirm_isolation(Isolation((target, *arguments, *writable), in_place), target, is_script)
+    # Besides the checks there are the first runs, and for a script, the trial of `reprodata run`.
+    stages = len(defaults.CHECKS) + (2 if is_script else 1)
+    with _unwinding_on_signals(), _progress(stages) as starting:
         report: Report = (
             scripts.audit(target, arguments, module, *bounds, isolation, starting)
             if is_script
@@ -108,7 +111,7 @@ def command(
     click.get_current_context().exit(0 if report.stable else 1)
 
 
-def _announced(isolation: Isolation, target: str, is_script: bool) -> Isolation:
+def _confirm_isolation(isolation: Isolation, target: str, is_script: bool) -> Isolation:
     """Say what will become of the target's writes, and return the isolation to use.
 
     Where the system refuses a private view, a script runs in place only after a yes.
@@ -151,14 +154,14 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _progress(total: int) -> Iterator[Callable[[str], None]]:
-    """Shows each check as it starts: as a bar on a terminal, and else as a line, once the audit proves slow."""
+    """Show each check as it starts: in a bar on a terminal, and else as a line, once the audit proves slow."""
     if sys.stderr.isatty():
         with Progress(console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task("first runs", total=total)
             yield lambda name: bar.update(task, advance=1, description=name)
         return
     stages = ["first runs"]
-    timer = threading.Timer(_PATIENCE, lambda: click.echo(f"Auditing: {stages[-1]}", err=True))
+    timer = threading.Timer(_SILENT_SECONDS, lambda: click.echo(f"Auditing: {stages[-1]}", err=True))
 
     def starting(name: str) -> None:
         stages.append(name)
@@ -190,9 +193,8 @@ def _show(report: Report, console: Console) -> None:
         if report.stable
         else f"Not stable: {', '.join(found.cause for found in report.findings if not found.symptom_of)}"
     )
-    console.print(
-        Text(f"\n{verdict}." + f" {skipped} of {len(report.checks)} checks were not run." * bool(skipped))
-    )
+    not_run = f" {skipped} of {len(report.checks)} checks were not run." if skipped else ""
+    console.print(Text(f"\n{verdict}.{not_run}"))
     if isinstance(report, ScriptReport):
         for line in _closing_lines(report):
             console.print(Text(line))
@@ -203,8 +205,8 @@ def _closing_lines(report: ScriptReport) -> Iterator[str]:
     if report.stable:
         return
     passed = {check.name for check in report.checks if check.status == "passed"} | {"data"}
-    sound = [words for part, words in _PARTS.items() if part in passed and part not in report.differs_in]
-    faulty = " and ".join(_PARTS[part] for part in report.differs_in)
+    sound = [label for area, label in _AREAS.items() if area in passed and area not in report.differs_in]
+    faulty = " and ".join(_AREAS[area] for area in report.differs_in)
     yield f"It is {faulty}" + (f", not {' or '.join(sound)}." if sound else ".")
     verdict = {True: "cures it", False: "does not cure it", None: "may or may not cure it"}[report.cure.cured]
     yield f"`reprodata run` {verdict}. {report.cure.detail}"
@@ -212,6 +214,7 @@ def _closing_lines(report: ScriptReport) -> Iterator[str]:
 
 
 def _lines(finding: Finding) -> list[tuple[str, str]]:
+    """Return a finding's details as pairs of a label and a text."""
     place = f"epoch {finding.epoch}, step {finding.step}"
     place += f", field {finding.field}" if finding.field else ""
     place += f", element {list(finding.element)}" if finding.element else ""

@@ -1,4 +1,4 @@
-"""`reprodata scan`."""
+"""`reprodata scan`: find seeding hazards in source code."""
 
 import sys
 from pathlib import Path
@@ -73,6 +73,7 @@ def _explanation(label: str) -> str:
 
 
 def _write(result: engine.Result, files: dict[Path, Path], named: Path | None) -> None:
+    """Write the findings to the `named` baseline, or else to the one that each scanned file's settings give."""
     if not named and (not files or len(files) < len(result.scanned)):
         raise UsageError("--write-baseline needs a file. Add --baseline FILE, or set it in [tool.reprodata].")
     for file in [named] if named else dict.fromkeys(files.values()):
@@ -80,6 +81,6 @@ def _write(result: engine.Result, files: dict[Path, Path], named: Path | None) -
 
 
 def _print(text: str, err: bool = False) -> None:
-    """A name that the terminal's encoding lacks is escaped, and does not end the scan."""
+    """Print a line. Characters that the terminal's encoding lacks are escaped, so that they do not end the scan."""
     encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "utf-8"
     click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)

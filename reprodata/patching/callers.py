@@ -1,4 +1,4 @@
-"""Tell who is using a generator. This file does not need numpy."""
+"""Inspect the call stack to tell who is using a generator. This file does not need numpy."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ is_internal: ContextVar[bool] = ContextVar("reprodata.internal", default=False)
 
 
 def internally(function: Callable[..., T], /, *args: object, **kwargs: object) -> T:
-    """Call `function` outside any scope, and so that no hook takes what it does for the program's doing."""
+    """Call `function` outside any scope, and mark it as ours so that no hook takes it for the program's doing."""
     context = Context()
     context.run(is_internal.set, True)
     return context.run(function, *args, **kwargs)
@@ -36,14 +36,14 @@ def module_of(frame: FrameType) -> str:
 
 
 class Caller(NamedTuple):
-    """Both words reach the key of a stream."""
+    """A function that asked for entropy. Both names enter the key of its stream."""
 
     module: str
     function: str
 
 
 def seeking_entropy() -> Caller | None:
-    """The nearest function outside `random` and this package, or None if it has to get real entropy."""
+    """Return the nearest function outside `random` and this package, or None if it must get real entropy."""
     module = function = ""
     for frame in stack():
         module, function = module_of(frame), frame.f_code.co_name

@@ -8,7 +8,7 @@ from reprodata.errors import ReprodataError
 
 
 def set_on_class(cls: type, name: str, value: object) -> None:
-    """`setattr` for a class that is written in C. Its instances keep their type, as a subclass's would not."""
+    """Do `setattr` on a class that is written in C. Unlike with a subclass, its instances keep their type."""
     namespaces = gc.get_referents(vars(cls))
     if namespaces != [dict(vars(cls))]:
         raise ReprodataError(

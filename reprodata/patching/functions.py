@@ -1,4 +1,4 @@
-"""Two ways for a table to see the calls of a framework's function. Neither changes what a call does."""
+"""Intercept the calls of a framework's functions, in one namespace or under every name."""
 
 import functools
 import types
@@ -23,9 +23,10 @@ def _trampoline(*args: Any, _wrapper: Any, _stock: Any, **kwargs: Any) -> Any:
 
 
 def surround_everywhere(function: types.FunctionType, wrapper: Callable[..., Any]) -> None:
-    """Make `function(...)` do `wrapper(stock, ...)`, under whatever name it was imported. It may have no closure.
+    """Make `function(...)` call `wrapper(stock, ...)`, under whatever name it was imported.
 
-    The function keeps its identity, signature and source, by which the frameworks' compilers know it.
+    `function` must have no closure. It keeps its identity, signature and source, by which the frameworks' compilers
+    know it.
     """
     stock = types.FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
     stock.__kwdefaults__, stock.__annotations__ = function.__kwdefaults__, function.__annotations__
@@ -35,7 +36,7 @@ def surround_everywhere(function: types.FunctionType, wrapper: Callable[..., Any
 
 
 def precede_everywhere(function: types.FunctionType, report: Callable[[], object]) -> None:
-    """Call `report()` before each call of such a function."""
+    """Call `report()` before each call of `function`, under whatever name it was imported."""
 
     def call(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         report()

@@ -24,7 +24,8 @@ class _Hook(NamedTuple):
     around: Callable[[], AbstractContextManager[object]]
 
 
-_waiting: dict[str, dict[object, _Hook]] = {}  # by module name, and then by the token that cancels the hook
+# The hooks, by module name and then by the token that cancels each.
+_waiting: dict[str, dict[object, _Hook]] = {}
 # The names that are being found or loaded. OpenCV's package imports its extension module under its own name.
 _busy: set[str] = set()
 
@@ -40,7 +41,8 @@ def when_imported(
     The module's own code then runs under `around()`. Returns a function that cancels the call.
     """
     if sys.modules.get(name) is not None:
-        callback(importlib.import_module(name))  # waits for another thread that is still importing it
+        # `import_module` waits for another thread that is still importing it.
+        callback(importlib.import_module(name))
         return lambda: None
     token = object()
     hooks = _waiting.setdefault(name, {})
@@ -73,12 +75,12 @@ class _Finder:
         with _busy_with(name):
             spec = importlib.util.find_spec(name)
         if spec is not None and spec.loader is not None:
-            spec.loader = _Loader(spec)  # type: ignore[assignment]
+            spec.loader = _HookedLoader(spec)  # type: ignore[assignment]
         return spec
 
 
-class _Loader:
-    """Has the attributes of a module's own loader, and runs the hooks with whichever of its methods loads."""
+class _HookedLoader:
+    """A proxy for a module's own loader, which runs the hooks around whichever of its methods loads the module."""
 
     _own: Any = None
 

@@ -24,7 +24,7 @@ _RUN = "reprodata-run"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    """Offer the two options and the setting."""
+    """Add the two command-line options and the ini setting."""
     group = parser.getgroup("reprodata")
     group.addoption(
         "--reprodata-seed",
@@ -57,12 +57,14 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _root(config: pytest.Config) -> int | None:
+    """Return the root seed from the command line or the ini file, or None if neither gives one."""
     name, value = "--reprodata-seed", config.getoption("reprodata_seed")
     if value is None:
         name, value = "reprodata_seed", config.getini("reprodata_seed")
         if value == "":
             return None
-    if value == "random":  # xdist's workers take the controller's choice
+    # xdist's workers take the seed that the controller chose.
+    if value == "random":
         return int(getattr(config, "workerinput", {}).get("reprodata_seed", secrets.randbits(32)))
     if not str(value).isdecimal():
         raise pytest.UsageError(f"{name} takes an integer of at least 0, or 'random', not {value!r}.")
@@ -90,7 +92,8 @@ def rng(request: pytest.FixtureRequest) -> np.random.Generator:
         ...     assert (np.diff(np.sort(rng.random(9))) >= 0).all()
         >>> test_sorting(rd.Seed(0).generator())
     """
-    return _test_seed(request).generator()  # not through `seed`, a name that many suites parametrize
+    # This does not use the `seed` fixture, since many suites parametrize that name.
+    return _test_seed(request).generator()
 
 
 @pytest.fixture

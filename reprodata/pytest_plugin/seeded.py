@@ -28,7 +28,7 @@ _FRAMEWORKS = [name for name, facts in registry.facts().items() if facts.seeded_
 _ROOTDIR_FILES = ("*pytest.ini", "*pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg", "setup.py")
 
 
-class _Streams:
+class _GlobalGenerators:
     """Makes the global generators follow a seed, also those of a framework that is imported late."""
 
     def __init__(self, config: pytest.Config) -> None:
@@ -42,8 +42,9 @@ class _Streams:
 
     @contextlib.contextmanager
     def following(self, seed: Seed) -> Iterator[None]:
+        """Seed every global generator from `seed` for the block, and restore them all afterwards."""
         outer, loaded = self.seed, registry.imported(_FRAMEWORKS)
-        saved = {each: each.get_state() for table in loaded.values() for each in table.GENERATORS}
+        saved = {each: each.get_state() for framework in loaded.values() for each in framework.GENERATORS}
         try:
             with scope(seed):
                 self.seed = seed
@@ -66,10 +67,10 @@ class _Streams:
 
 
 class SeededRun:
-    """The hooks of a seeded run."""
+    """The hooks of a run with a root seed."""
 
     def __init__(self, config: pytest.Config, root: int) -> None:
-        self.config, self.root, self.streams = config, root, _Streams(config)
+        self.config, self.root, self.generators = config, root, _GlobalGenerators(config)
         self.failed = False
         self.replays: dict[str, str] = {}
 
@@ -85,7 +86,7 @@ class SeededRun:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         # Not from the root: a sweep imports a module once, and each of its seeds must still replay.
-        with self.streams.following(Seed(0).child(Plugin.COLLECT, collector.nodeid)):
+        with self.generators.following(Seed(0).child(Plugin.COLLECT, collector.nodeid)):
             yield
 
     @pytest.hookimpl(hookwrapper=True)
@@ -95,15 +96,16 @@ class SeededRun:
 
     @contextlib.contextmanager
     def testing(self, item: pytest.Item) -> Iterator[None]:
-        """A block with the test's own streams."""
-        with self.streams.following(Seed(self.root).child(Plugin.GLOBALS, id_of(item))):
+        """Give the block the test's own streams."""
+        with self.generators.following(Seed(self.root).child(Plugin.GLOBALS, id_of(item))):
             if isinstance(getattr(item, "instance", None), unittest.IsolatedAsyncioTestCase):
-                private.renew_instance(item)  # it runs in the context in which it was made
+                # Such a test case runs in the context in which it was created, so create it again in this one.
+                private.renew_instance(item)
             yield
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: "pytest.FixtureDef[object]", request: Any) -> Wrapper:
-        """A shared fixture runs during whichever test needs it first, so it gets streams of its own."""
+        """Give a shared fixture streams of its own, since it runs during whichever test needs it first."""
         if request.scope == "function":
             yield
             return
@@ -114,33 +116,35 @@ class SeededRun:
         own = Seed(self.root).child(Plugin.FIXTURE, id_of(request.node), module, fixturedef.argname, which)
         teardown = contextlib.ExitStack()
         request.addfinalizer(teardown.close)
-        with self.streams.following(own):
+        with self.generators.following(own):
             yield
         request.addfinalizer(
-            lambda: teardown.enter_context(self.streams.following(own.child(Plugin.TEARDOWN)))
+            lambda: teardown.enter_context(self.generators.following(own.child(Plugin.TEARDOWN)))
         )
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)  # outermost, to see what xfail made of the outcome
+    # The outermost wrapper sees what xfail made of the outcome.
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Wrapper:
         report = (yield).get_result()
         if report.failed:
             self.failed = True
-            report.reprodata_replay = self.command(item, self.root)  # travels from xdist's workers
+            # An attribute of the report reaches the controller from xdist's workers.
+            report.reprodata_replay = self.command(item, self.root)
             if hasattr(report.longrepr, "addsection"):
                 report.longrepr.addsection("replay", report.reprodata_replay)
 
     def command(self, item: pytest.Item, root: int) -> str:
-        """The command that runs just this test under `root`."""
+        """Return the command that runs just this test under `root`."""
         config, here = self.config, self.config.invocation_params.dir
-        words = ["pytest", f"{os.path.relpath(item.path, here)}::{id_of(item).partition('::')[2]}"]
+        arguments = ["pytest", f"{os.path.relpath(item.path, here)}::{id_of(item).partition('::')[2]}"]
         if config.option.inifilename:
-            words += ["-c", str(config.option.inifilename)]
+            arguments += ["-c", str(config.option.inifilename)]
         # Ids are relative to the rootdir, which pytest might place elsewhere when given just this test.
         below = [folder for folder in item.path.parents if here in folder.parents]
         nested = any(any(folder.glob(name)) for folder in below for name in _ROOTDIR_FILES)
         if nested or config.option.rootdir or config.rootpath != here:
-            words.append(f"--rootdir={os.path.relpath(config.rootpath, here)}")
-        return shlex.join([*words, "--reprodata-seed", str(root)])
+            arguments.append(f"--rootdir={os.path.relpath(config.rootpath, here)}")
+        return shlex.join([*arguments, "--reprodata-seed", str(root)])
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if replay := getattr(report, "reprodata_replay", None):
@@ -154,7 +158,7 @@ class SeededRun:
 
 
 class Sweep:
-    """Runs each test under every root, and reports it once: by its first failure, if it has one."""
+    """Runs each test under every root seed, and reports it once: by its first failure, if it has one."""
 
     def __init__(self, run: SeededRun, roots: range) -> None:
         self.run, self.roots = run, roots
@@ -190,16 +194,18 @@ class Sweep:
         return True
 
     def run_once(self, item: pytest.Item, root: int) -> list[pytest.TestReport]:
-        """The reports of the test's setup, call and teardown under `root`."""
+        """Run a test under `root`, and return the reports of its setup, call and teardown."""
         self.run.root, self.run.failed = root, False
-        if self.timer.get("item") is item:  # pytest-timeout's limit is meant for one run
+        # Restart the timer, since pytest-timeout's limit is meant for one run.
+        if self.timer.get("item") is item:
             item.ihook.pytest_timeout_cancel_timer(item=item)
             item.ihook.pytest_timeout_set_timer(**self.timer)
         names = item.dtest.globs if isinstance(item, pytest.DoctestItem) else {}
         before = names.copy()
         with self.run.testing(item):
             reports = private.run_unreported(item)
-        names.update(before)  # doctest empties them
+        # doctest empties a test's globals when it ends.
+        names.update(before)
         return reports
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:

@@ -1,4 +1,4 @@
-"""The cause that lies between the ranks of a distributed job."""
+"""Find out whether the ranks of a distributed job get the same data or the same draws."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -13,13 +13,15 @@ from reprodata.audit.trials import Skip, Trials, finding
 from reprodata.reading.shard import Shard
 
 FIRST = Conditions(rank=Shard(0, 2), epochs=1, watch=True)
-SECOND = evolve(FIRST, rank=Shard(1, 2), entropy=1)  # real ranks do not share the system's entropy
+# Real ranks do not share the system's entropy.
+SECOND = evolve(FIRST, rank=Shard(1, 2), entropy=1)
 _ALONE = Conditions(rank=Shard(0, 1), epochs=1)
-_SAMPLES = 3  # a line that draws from fewer states is a shuffle, which ranks are right to share
+# A line that draws from fewer states than this is taken for a shuffle, which ranks are right to share.
+_SAMPLES = 3
 
 
 def same_across_ranks(trials: Trials) -> Finding | None:
-    """Read as each of two ranks. They may share an order, and not the draws of their samples."""
+    """Read as each of two ranks. They may share an order, but not the draws of their samples."""
     if "rank" not in trials.base.arguments:
         raise Skip("the target has no `rank` and `world_size` parameters")
     trials.require_stable_column(trials.unstable)
@@ -64,7 +66,7 @@ class _Site(NamedTuple):
 
 
 def _states(trial: TrialResult) -> dict[_Site, dict[str, Event]]:
-    """The draws of each site that draws for each sample, by the generator's state."""
+    """Return the draws of each site that draws once or more per sample, keyed by the generator's state."""
     sites: dict[_Site, dict[str, Event]] = defaultdict(dict)
     for draw in trial.did("draw"):
         if draw.state:
@@ -73,7 +75,7 @@ def _states(trial: TrialResult) -> dict[_Site, dict[str, Event]]:
 
 
 def _copied_draws(first: TrialResult, second: TrialResult) -> list[Event]:
-    """A draw of each site that mostly meets the same states on both ranks."""
+    """Return one draw of each site whose generator states are mostly the same on both ranks."""
     ours, theirs = _states(first), _states(second)
     return [
         next(iter(ours[site].values()))
@@ -84,7 +86,7 @@ def _copied_draws(first: TrialResult, second: TrialResult) -> list[Event]:
 
 
 def _is_random(trials: Trials, column: str) -> bool:
-    """Draws in a scope are not seen, but what they reach follows the seed."""
+    """Return True if the column depends on draws. Those in a scope are not logged, but they follow the seed."""
     if column in trials.drawn:
         return True
     seed = trials.base.arguments.get("seed")
@@ -93,7 +95,7 @@ def _is_random(trials: Trials, column: str) -> bool:
 
 
 def _is_share(trials: Trials, rank: TrialResult, column: str) -> bool:
-    """Whether a single process has the rank's items too: each rank may draw for all, and keep its own."""
+    """Return True if a single process yields the rank's items too. Each rank may draw for all and keep its share."""
     if (alone := trials.attempt(_ALONE)) is None:
         return False
     batches = rank.epochs[0] if alone.complete else rank.epochs[0][: len(alone.epochs[0]) // 2]
@@ -102,7 +104,7 @@ def _is_share(trials: Trials, rank: TrialResult, column: str) -> bool:
 
 
 def _chooses_samples(trials: Trials, draw: Event) -> bool:
-    """Whether other numbers on that line move items about or change every field, as in a shuffle buffer."""
+    """Return True if other numbers on the draw's line move items or change every field, as in a shuffle buffer."""
     alone = trials.attempt(_ALONE)
     nudged = trials.attempt(evolve(_ALONE, nudge="reading", only=(draw.where or "",)))
     if alone is None or nudged is None:
@@ -114,7 +116,7 @@ def _chooses_samples(trials: Trials, draw: Event) -> bool:
 
 
 def _seeding(trial: TrialResult, draw: Event) -> Event:
-    """Where the draw's generator was seeded. A stock loader seeds its workers from the parent's global one."""
+    """Move a draw to the line that seeded it. A stock loader seeds its workers from the parent's global generator."""
     inherited = (each for each in trial.did("draw") if draw.shared and each.shared and each.origin)
     seeded = draw if draw.origin else next(inherited, None)
     return seeded._replace(where=seeded.origin, thread="MainThread") if seeded else draw

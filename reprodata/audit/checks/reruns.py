@@ -8,11 +8,11 @@ from attrs import evolve
 from reprodata.audit import compare
 from reprodata.audit.messages import Conditions, Event, TrialResult
 from reprodata.audit.report import Finding
-from reprodata.audit.trials import Trials, finding, seeding
+from reprodata.audit.trials import Trials, at_seeding_line, finding
 
 
 def hash_seeds(trials: Trials) -> range:
-    """Each seed needs its own interpreter, and with a framework that costs seconds."""
+    """Return the hash seeds to try. Each needs its own interpreter, which takes seconds with a framework."""
     return range(1, 4 if trials.has_framework else 8)
 
 
@@ -23,14 +23,15 @@ def _jittered(trials: Trials) -> list[TrialResult]:
 
 
 def repeats(trials: Trials) -> list[TrialResult]:
-    """The trials that differ from the first only in their process and their timing."""
+    """Return the trials that differ from the first only in their process and their timing."""
     return [trials.run(Conditions(process=1)), *_jittered(trials)]
 
 
 def measure_noise(trials: Trials) -> None:
-    """Note the columns that differ between trials although all that can be pinned is."""
+    """Find the columns that differ between trials although everything that can be pinned is pinned."""
     if trials.base.traits.calendar:
-        time.sleep(1)  # datetime.now() cannot be pinned, and is often cut to seconds.
+        # Datetime.now() cannot be pinned, and is often cut to seconds.
+        time.sleep(1)
     for trial in repeats(trials):
         trials.noise |= trials.differing(trials.base, trial)
 
@@ -40,7 +41,7 @@ def _threaded_global_draws(trials: Trials) -> list[Event]:
 
 
 def _is_race(trials: Trials) -> bool:
-    """Whether timing explains the noise, rather than entropy that cannot be pinned."""
+    """Return True if timing explains the noise, and False if entropy that cannot be pinned does."""
     base = trials.base
     if base.traits.hidden_entropy or (base.did("outside") and base.did("draw")):
         return False
@@ -56,7 +57,7 @@ def _is_race(trials: Trials) -> bool:
 
 
 def _reordered(trials: Trials) -> set[str]:
-    """The noisy columns that keep their items and change their order."""
+    """Return the noisy columns that keep their items and change their order."""
     found = set()
     for column in trials.noise:
         own, nudged = (
@@ -80,7 +81,7 @@ def unseeded(trials: Trials) -> Finding | None:
     """Give the target other entropy and another time. Noise that no race explains counts too."""
     base = trials.base
     draws = [draw for draw in base.did("draw") if draw.unseeded]
-    suspects = [*map(seeding, draws), *base.did("clock")]
+    suspects = [*map(at_seeding_line, draws), *base.did("clock")]
     detail = "Two fresh processes deliver different data."
     varied = [
         trials.run(Conditions(entropy=n))
@@ -94,13 +95,13 @@ def unseeded(trials: Trials) -> Finding | None:
             return finding(
                 "unseeded", detail, at, _unseeded_line(trials, suspects, Conditions(entropy=number))
             )
-    reaching = [seeding(draw) for draw in draws if draw.where]
+    reaching = [at_seeding_line(draw) for draw in draws if draw.where]
     if trials.noise - trials.overwritten and (reaching or not _is_race(trials)):
         trials.unseeded |= trials.noise if not _is_race(trials) else trials.noise - _reordered(trials)
         culprits = [
             *reaching,
             *base.did("outside"),
-            *(seeding(draw) for draw in base.did("draw") if draw.origin),
+            *(at_seeding_line(draw) for draw in base.did("draw") if draw.origin),
         ]
         for trial in repeats(trials):
             if trials.unseeded and (at := trials.first(base, trial, trials.overwritten)):
@@ -109,7 +110,7 @@ def unseeded(trials: Trials) -> Finding | None:
 
 
 def _unseeded_line(trials: Trials, suspects: list[Event], conditions: Conditions) -> Event | None:
-    """A draw from a global generator that nobody seeded, or else the line where entropy or the time comes in."""
+    """Return a draw from an unseeded global generator, or else the line where entropy or the time comes in."""
     shared = [draw for draw in trials.base.did("draw") if draw.shared and (draw.where or draw.unseeded)]
     if shared and trials.effect(evolve(conditions, only=("global",)), trials.noise):
         return min(shared, key=lambda draw: (not draw.unseeded, draw.where is None, draw.epoch is None))
@@ -117,7 +118,7 @@ def _unseeded_line(trials: Trials, suspects: list[Event], conditions: Conditions
 
 
 def arrival_order(trials: Trials) -> Finding | None:
-    """Noise that comes with delayed workers, and keeps the items or has no other cause."""
+    """Look for noise that appears when workers are delayed, and that only reorders items or has no other cause."""
     if not trials.noise - trials.overwritten or not _is_race(trials):
         return None
     columns = _reordered(trials)
@@ -140,7 +141,7 @@ def arrival_order(trials: Trials) -> Finding | None:
 
 
 def _by_timing(base: TrialResult, jittered: TrialResult, reordered: bool) -> Event | None:
-    """The call that hands out results as they come, or the read of a queue that several workers fill."""
+    """Return the call that yields results as they finish, or the read of a queue that several workers fill."""
     fillers = defaultdict(set)
     for put in base.did("put"):
         fillers[put.state].add(put.worker)

@@ -7,10 +7,11 @@ from attrs import evolve
 from reprodata.audit import compare
 from reprodata.audit.messages import Batch, Conditions, Event, TrialResult
 from reprodata.audit.report import Finding
-from reprodata.audit.trials import Skip, Trials, finding, seeding
+from reprodata.audit.trials import Skip, Trials, at_seeding_line, finding
 
 
 def _require(trials: Trials, parameter: str) -> int:
+    """Return the usual value of one of the target's parameters, or skip the check if it has no such parameter."""
     if parameter not in trials.base.arguments:
         raise Skip(f"the target has no `{parameter}` parameter")
     trials.require_stable_column(trials.unstable)
@@ -18,6 +19,7 @@ def _require(trials: Trials, parameter: str) -> int:
 
 
 def _drawing(trials: Trials) -> list[str]:
+    """Return the stable columns that depend on draws."""
     return [column for column in compare.columns(trials.base) if column in trials.drawn - trials.unstable]
 
 
@@ -28,7 +30,7 @@ def worker_count(trials: Trials) -> Finding | None:
         conditions = Conditions(workers=count, watch=True)
         if at := trials.effect(conditions, trials.unstable):
             is_drawn = trials.differing(trials.base, trials.run(conditions)) & trials.drawn - trials.unstable
-            culprit = next(map(seeding, trials.draws), None) if is_drawn else None
+            culprit = next(map(at_seeding_line, trials.draws), None) if is_drawn else None
             return finding(
                 "worker-count", f"workers={usual} and {count} deliver different data.", at, culprit
             )
@@ -36,7 +38,7 @@ def worker_count(trials: Trials) -> Finding | None:
 
 
 def seed_ignored(trials: Trials) -> Finding | None:
-    """Try three more seeds: what draws reach has to follow them, and 0 has to count as one."""
+    """Try three more seeds. Columns that depend on draws must change with them, and 0 must count as a seed."""
     usual, base = _require(trials, "seed"), trials.base
     zero, *others = (trials.run(Conditions(seed=seed)) for seed in (0, usual + 1, usual + 2))
     following = set().union(*(trials.differing(base, trial) for trial in others))
@@ -59,21 +61,21 @@ def seed_ignored(trials: Trials) -> Finding | None:
     true_zero = trials.attempt(Conditions(seed=0, true_zero=True))
     if true_zero and true_zero.did("truth") and (at := trials.first(zero, true_zero, trials.unstable)):
         return finding("seed-ignored", detail, at, true_zero.did("truth")[0])
-    loose = next((seeding(draw) for draw in zero.did("draw") if draw.unseeded), None)
+    unseeded = next((at_seeding_line(draw) for draw in zero.did("draw") if draw.unseeded), None)
     if at := trials.effect(Conditions(seed=0, entropy=1), trials.unstable, zero):
-        return finding("seed-ignored", detail, at, loose)
+        return finding("seed-ignored", detail, at, unseeded)
     return None
 
 
 def _fixed_seeding(base: TrialResult, other: TrialResult) -> Event | None:
-    """The seeding of a generator that is in the same state under both seeds."""
+    """Return the line that seeds a generator which is in the same state under both seeds."""
     states = {draw.state for draw in other.did("draw")} - {None}
     draws = sorted(base.did("draw"), key=lambda draw: (draw.state not in states, draw.epoch is None))
-    return next((seeding(draw) for draw in draws if draw.where), None)
+    return next((at_seeding_line(draw) for draw in draws if draw.where), None)
 
 
 def same_every_epoch(trials: Trials) -> Finding | None:
-    """What draws reach has to change from epoch 0 to epoch 1."""
+    """Check that the columns which depend on draws change from epoch 0 to epoch 1."""
     base = trials.base
     if base.traits.one_epoch:
         raise Skip("the loader is an iterator, so it has one epoch")
@@ -82,7 +84,8 @@ def same_every_epoch(trials: Trials) -> Finding | None:
     trials.require_stable_column(trials.unstable)
     before, after = ({draw.state for draw in trials.draws if draw.epoch == n} - {None} for n in (0, 1))
     if after and not before & after and not base.traits.hidden_draws:
-        return None  # Every generator moved on, so equal epochs are chance.
+        # Every generator moved on, so equal epochs are chance.
+        return None
     one, other = base.epochs[:2]
     changing = compare.differing([one], [other])
     for column in _drawing(trials):
@@ -93,12 +96,12 @@ def same_every_epoch(trials: Trials) -> Finding | None:
             )
             at = evolve(compare.start_of(base, column, 1), values=("the draws of epoch 0", "the same again"))
             detail = "It draws, yet epoch 1 repeats epoch 0."
-            return finding("same-every-epoch", detail, at, next(map(seeding, draws), None))
+            return finding("same-every-epoch", detail, at, next(map(at_seeding_line, draws), None))
     return None
 
 
 def _only_reshuffled(trials: Trials, one: list[Batch], other: list[Batch], column: str) -> bool:
-    """Whether a new order hides that each sample gets the same draws from the seed again."""
+    """Return True if each sample gets the same draws in both epochs, and only a new order hides that."""
     if "seed" not in trials.base.arguments or not trials.base.complete or not compare.is_varied(one, column):
         return False
     if not compare.same_items(one, other, column) or compare.same_items(one, trials.nudged.epochs[0], column):
@@ -126,7 +129,7 @@ def duplicate_draws(trials: Trials) -> Finding | None:
 
 
 def _repeats(trials: Trials, column: str) -> bool:
-    """Whether the column repeats finely valued items, and stops once the generators are pulled apart."""
+    """Return True if the column repeats precise values, and stops once copies of a generator are pulled apart."""
     epoch = trials.base.epochs[0]
     if not any(field.precise for field in compare.fields(epoch, column)):
         return False
@@ -138,7 +141,7 @@ def _repeats(trials: Trials, column: str) -> bool:
 
 
 def _repeated_state(trials: Trials) -> Event | None:
-    """A line that draws from one generator state again and again, or from the same states in two workers."""
+    """Return a line that keeps drawing from one generator state, or from the same states in two workers."""
     lines = defaultdict(list)
     for draw in trials.draws:
         if draw.epoch == 0 and draw.state and draw.where and not draw.unseeded:
@@ -149,7 +152,7 @@ def _repeated_state(trials: Trials) -> Event | None:
         once_a_worker = len(fresh) <= len({draw.worker for draw in draws})
         states = [draw.state for draw in draws] if once_a_worker else fresh
         if len(set(states)) == 1 and max(Counter(draw.worker for draw in draws).values()) >= 3:
-            return seeding(draws[0])
+            return at_seeding_line(draws[0])
         owners = defaultdict(list)
         for draw in draws:
             owners[draw.state].append(draw.worker)
@@ -165,7 +168,7 @@ def _is_doubled(items: list[str]) -> bool:
 
 
 def _replayed(trial: TrialResult) -> Event | None:
-    """A line that yields the same stream in two workers, when the epoch does hold its samples twice."""
+    """Return a line that yields the same stream in two workers, if the epoch does hold its samples twice."""
     streams: dict[tuple[str | None, str], list[Event]] = defaultdict(list)
     for event in trial.did("yield"):
         if event.epoch == 0 and event.worker:

@@ -11,11 +11,15 @@ from reprodata.audit.messages import Change, Conditions, Difference, Event, Tria
 from reprodata.audit.report import Finding
 from reprodata.audit.trials import Skip, Trials, finding
 
-_SUSPECTS = 5  # that are tried one by one
+# How many suspects are tried one by one.
+_SUSPECTS = 5
 
 
 def _reuses(trial: TrialResult) -> bool:
-    """Stored rows that are changed in place are overwritten too, but only when they come up again."""
+    """Return True if the loader reuses a buffer.
+
+    Stored rows that are changed in place are overwritten too, but only when they are read again.
+    """
     steps = {at.step for at in trial.overwritten if at.epoch == 0}
     return bool(trial.overwritten) and (not trial.changes or len(steps) >= len(trial.epochs[0]) / 2)
 
@@ -23,14 +27,15 @@ def _reuses(trial: TrialResult) -> bool:
 def buffer_reuse(trials: Trials) -> Finding | None:
     """Compare each batch's digests on delivery with those afterwards."""
     results = [trials.base, trials.watched]
-    # MindSpore queues its source's rows without copying them.
+    # A dataset graph queues its source's rows without copying them.
     traits = trials.base.traits
     if (
         traits.stock
         and traits.graph
         and (rows := trials.attempt(evolve(trials.inline, plan="forward", watch=True)))
     ):
-        results.insert(0, rows)  # What the others show depends on timing.
+        # This trial goes first, since what the others show depends on timing.
+        results.insert(0, rows)
     for trial in results:
         if at := trial.overwritten[0] if _reuses(trial) else _stacked_repeat(trial):
             _excuse_races(trials, at)
@@ -45,7 +50,7 @@ def buffer_reuse(trials: Trials) -> Finding | None:
 
 
 def _stacked_repeat(trial: TrialResult) -> Difference | None:
-    """Samples that shared a buffer are equal once they are stacked."""
+    """Look for batches whose rows are all equal, as stacked samples are when they shared a buffer."""
     for column in compare.columns(trial) if trial.did("reuse") else ():
         fields = [
             field
@@ -58,7 +63,7 @@ def _stacked_repeat(trial: TrialResult) -> Difference | None:
 
 
 def _excuse_races(trials: Trials, at: Difference) -> None:
-    """What a buffer holds on delivery is up to timing when another thread writes to it."""
+    """Count a reused buffer's column as noise if another thread writes to it, since timing then decides its content."""
     base = trials.base
     if base.did("start") or base.traits.graph:
         field = base.epochs[0][0].get(str(at.field))
@@ -67,7 +72,7 @@ def _excuse_races(trials: Trials, at: Difference) -> None:
 
 
 def _effect_of(trials: Trials, changes: list[Change]) -> Difference | None:
-    """Where the stored data that `changes` name reaches the batches, if it does."""
+    """Alter the stored data that `changes` name, and return where that shows in the batches, if anywhere."""
     if not changes:
         return None
     trial = trials.watched
@@ -79,7 +84,7 @@ def _effect_of(trials: Trials, changes: list[Change]) -> Difference | None:
 
 
 def _harmful(trials: Trials, changes: list[Change]) -> list[Change]:
-    """Of changes that reach the batches together, those to one kind of store that does. Others may be scratch."""
+    """Narrow `changes` down to one family of stores that affects the batches. The others may be scratch space."""
     families: dict[str, list[Change]] = defaultdict(list)
     for change in changes:
         families[change.family].append(change)
@@ -88,16 +93,16 @@ def _harmful(trials: Trials, changes: list[Change]) -> list[Change]:
 
 
 def _write_to(trials: Trials, changes: list[Change]) -> Event | None:
-    """The first line that writes to the stores of `changes`."""
+    """Return the first line that writes to the stores of `changes`."""
     traced = trials.attempt(evolve(trials.inline, writes=tuple(change.path for change in changes), epochs=1))
     return next(iter(traced.did("write")), None) if traced else None
 
 
 def _lasting_write(trials: Trials, conditions: Conditions, otherwise: Iterable[Event] = ()) -> Event | None:
-    """The line whose write later samples depend on, as they do not on a cache or a hit count.
+    """Return the line whose write later samples depend on, as opposed to a cache or a hit count.
 
-    Taking back the writes from a line on changes the data only if that line or a later one matters. So the last
-    line for which it does is the one.
+    Undoing the writes from a line on changes the data only if that line or a later one matters. So the culprit is the
+    last line for which it does.
     """
     traced = trials.attempt(evolve(conditions, writes=()))
     if traced is None:
@@ -113,9 +118,11 @@ def _lasting_write(trials: Trials, conditions: Conditions, otherwise: Iterable[E
 
 
 def _kept_in(write: Event | None) -> str:
+    """Return a sentence that names the variable which was written, or an empty string."""
     if write is None or write.kind != "write":
         return ""
-    return f" Reading changes `{str(write.state).removeprefix('[0].')}`."  # the first root is the loader
+    # The path starts with "[0]." when it begins at the first root, which is the loader.
+    return f" Reading changes `{str(write.state).removeprefix('[0].')}`."
 
 
 def source_mutated(trials: Trials) -> Finding | None:
@@ -126,7 +133,8 @@ def source_mutated(trials: Trials) -> Finding | None:
         at = evolve(at, element=changes[0].element, values=changes[0].values)
         detail = f"Reading one epoch changed the stored data in `{changes[0].path}`."
         return finding("source-mutated", detail, at, _write_to(trials, changes))
-    at, was_read = _second_reading(trials)  # Stores of other kinds show only by their effect.
+    # Stores of other kinds show only by their effect on a second reading.
+    at, was_read = _second_reading(trials)
     if at and was_read:
         write = _lasting_write(trials, evolve(trials.inline, plan="twice"))
         detail = f"A sample is different when it is read a second time.{_kept_in(write)}"
@@ -135,11 +143,12 @@ def source_mutated(trials: Trials) -> Finding | None:
 
 
 class _ByIndex(NamedTuple):
-    """The dataset, read by index."""
+    """The trials that read the dataset by index, forwards and backwards."""
 
     forward: TrialResult
     backward: TrialResult
-    unseeded: set[str]  # the columns that follow entropy
+    # The columns that follow entropy.
+    unseeded: set[str]
 
 
 def _read_by_index(trials: Trials) -> _ByIndex | None:
@@ -154,12 +163,16 @@ def _read_by_index(trials: Trials) -> _ByIndex | None:
 
 
 def _second_reading(trials: Trials) -> tuple[Difference | None, bool]:
-    """Where reading the first half beforehand shows though order does not, and whether it is in that half."""
+    """Read the first half of the dataset beforehand, and look for a change that the access order does not cause.
+
+    Return its position, and whether the changed sample was among those that were read twice.
+    """
     if not (by_index := _read_by_index(trials)):
         return None, False
     forward, backward, unseeded = by_index
     if any(not draw.shared and draw.epoch is not None for draw in forward.did("draw")):
-        return None, False  # A held generator moves with each reading.
+        # A held generator moves with each reading.
+        return None, False
     twice = trials.attempt(evolve(trials.inline, plan="twice"))
     ignored = trials.unstable | unseeded | trials.differing(forward, backward)
     at = trials.first(forward, twice, ignored) if twice else None
@@ -183,12 +196,13 @@ def history(trials: Trials) -> Finding | None:
 def _history(
     trials: Trials, detail: str, at: Difference, conditions: Conditions, draws: Iterable[Event] = ()
 ) -> Finding:
-    """The finding, at the line that writes under `conditions`. A generator that moves on may stand in for it."""
+    """Build the finding, and blame the line that writes under `conditions`, or else one of `draws`."""
     write = _lasting_write(trials, conditions, draws)
     return finding("history", detail + _kept_in(write), at, write)
 
 
 def _by_index(trials: Trials) -> Finding | None:
+    """Look for samples that depend on which others were read before them."""
     if not (by_index := _read_by_index(trials)):
         return None
     forward, backward, unseeded = by_index
@@ -213,8 +227,13 @@ def _shuffled_in_place(trials: Trials) -> Finding | None:
 
 
 def _resumed(trials: Trials) -> Finding | None:
+    """Compare epoch 1 with and without reading epoch 0 first."""
     whole = trials.watched
-    if not whole.traits.set_epoch or len(trials.steady(whole)) < 2 or "shared-global" in trials.found:
+    if (
+        not whole.traits.set_epoch
+        or len(trials.comparable_epochs(whole)) < 2
+        or "shared-global" in trials.found
+    ):
         return None
     resumed = trials.attempt(evolve(trials.inline, plan="resume"))
     ignored = trials.inline_noise | trials.unseeded - trials.noise
@@ -224,7 +243,10 @@ def _resumed(trials: Trials) -> Finding | None:
 
 
 def _after_break(trials: Trials) -> Finding | None:
-    """With the generators held still, an epoch counter survives a `break` and a sample counter does not."""
+    """Compare epoch 1 after a whole epoch 0 and after a `break`, with the generators rewound.
+
+    An epoch counter gives the same in both cases, and a sample counter does not.
+    """
     base = trials.base
     is_plain_stream = not (base.traits.stock or base.traits.graph or base.traits.indexed)
     if base.did("start") or base.traits.set_epoch or not is_plain_stream or not base.epochs[1]:

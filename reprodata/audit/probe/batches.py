@@ -12,7 +12,8 @@ from reprodata.digest import Field, fields
 from reprodata.record.values import first_difference, summary
 
 _ROWS = 256
-_KEPT = 2**27  # bytes of each epoch whose values are kept
+# How many bytes of each epoch's values are kept.
+_KEPT = 2**27
 _SAMPLE = re.compile(r"^\[\d+\]")
 
 
@@ -24,6 +25,7 @@ def _rows(field: Field) -> tuple[str, ...]:
 
 
 def _is_precise(field: Field) -> bool:
+    """Return True if the field's values have too many digits to be equal by chance."""
     some = field.array.flat[:64]
     if some.dtype.kind == "f":
         return bool(np.any(np.isfinite(some) & (some != np.round(some, 2))))
@@ -31,12 +33,12 @@ def _is_precise(field: Field) -> bool:
 
 
 def load_values(folder: Path, digest: str) -> Field | None:
-    """The field that has this digest, if its values were kept."""
+    """Return the field that has this digest, or None if its values were not kept."""
     path = folder / digest
     return pickle.loads(path.read_bytes()) if path.exists() else None
 
 
-class Epoch:
+class EpochDigests:
     """The digests of one epoch's batches. The values of the first ones go to `folder`, under their digests."""
 
     def __init__(self, number: int, folder: Path) -> None:
@@ -52,7 +54,8 @@ class Epoch:
         )
         batch = {}
         for name, live in leaves.items():
-            field = Field(live.dtype, live.array.copy())  # Another thread may be writing to it.
+            # Another thread may be writing to it.
+            field = Field(live.dtype, live.array.copy())
             column, digest = _SAMPLE.sub("[]", name) if samples else name, field.digest()
             batch[name] = FieldDigest(
                 column,
@@ -70,7 +73,7 @@ class Epoch:
         self.batches.append(batch)
 
     def overwritten(self) -> list[Difference]:
-        """The fields that have changed since they were delivered."""
+        """Return the fields that have changed since they were delivered."""
         found = []
         for step, value in self._held:
             now = fields(value)

@@ -1,4 +1,4 @@
-"""Tell which of the user's calls into a library may be to blame, where no draw or write of their own is."""
+"""Log the user's calls into libraries, which may be to blame when no draw or write of the user's is."""
 
 from types import FrameType
 
@@ -6,7 +6,7 @@ from reprodata import registry
 from reprodata.audit.probe.trace import Trace, is_user, place
 from reprodata.patching.callers import module_of, stack
 
-# By name, with the argument that puts results in order, if there is one.
+# Functions that yield results as they finish, each with the argument that puts them in order, if it has one.
 _UNORDERED = {
     "as_completed": None,
     "imap_unordered": None,
@@ -14,14 +14,15 @@ _UNORDERED = {
     "multiprocess_reader": "use_pipe",
 }
 _QUEUES = ("queue", "multiprocessing.queues")
-_DECORATED = "new_method"  # what MindSpore's argument checks call a constructor
+# The name that a constructor has under MindSpore's argument checks.
+_DECORATED = "new_method"
 _STAND_INS = ("reprodata.launch.", *(f"reprodata.frameworks.{name}.run" for name in registry.WITH_TENSORS))
 _MAY_DRAW = ("Dataset", "DataLoader", "Sampler")
 NAMES = frozenset({*_UNORDERED, "wait", "get", "put", "get_worker_info", "__init__", _DECORATED})
 
 
 def log_call(trace: Trace, frame: FrameType) -> None:
-    """`frame` is that of a library's function with one of the `NAMES`, which has just been entered."""
+    """Log the call that has just entered `frame`, which runs a library function with one of the `NAMES`."""
     name, module = frame.f_code.co_name, module_of(frame)
     # A script's calls go through stand-ins.
     callers = (each for each in stack(frame) if each is not frame)
@@ -43,7 +44,8 @@ def log_call(trace: Trace, frame: FrameType) -> None:
         trace.log("parameter", where, state="workers")
     elif name in ("__init__", _DECORATED):
         made = type(frame.f_locals.get("self")).__name__
-        if frame.f_locals.get("in_order") is False:  # PyTorch's DataLoader
+        # `in_order` is an argument of PyTorch's DataLoader.
+        if frame.f_locals.get("in_order") is False:
             trace.log("unordered", where)
         if made.startswith("Random") or made.endswith(_MAY_DRAW):
             trace.log("made", where, state=made)

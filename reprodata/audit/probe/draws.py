@@ -16,13 +16,15 @@ from reprodata.audit.probe.trace import Trace, in_scope, user_line
 from reprodata.patching.callers import module_of, stack
 from reprodata.scope import numpy_generators, observing, python_generators
 
-_WATCHED = 200  # draws of each line whose states are noted
-_LIFE = "_audit_life"  # the attribute under which a Python generator keeps its _Life
+# For how many draws of each line the generator's state is logged.
+_WATCHED = 200
+# The attribute in which a Python generator keeps its _Provenance.
+_PROVENANCE = "_audit_provenance"
 
 
 @attrs.define
-class _Life:
-    """What is known of one generator."""
+class _Provenance:
+    """Where and how one generator was seeded, and how often it has drawn since. See `Event` for the fields."""
 
     origin: str | None = None
     unseeded: bool = False
@@ -36,11 +38,12 @@ class _Life:
 
 
 class Draws:
-    """The audit's `scope.observing.Observer`."""
+    """Logs each draw and seeding. It implements `scope.observing.Observer`."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self._numpy_life = _Life(unseeded=True, shared=True)  # of the global generator
+        # That of numpy's global generator.
+        self._numpy_provenance = _Provenance(unseeded=True, shared=True)
         self._newest: _Watcher | None = None
         self.issued: set[int] = set()
         self._skips = 0
@@ -50,19 +53,18 @@ class Draws:
         observing.observe(self)
         bits = np.random.MT19937(self.entropy("global", 64))
         assert self._newest is not None
-        self._newest.life = self._numpy_life
+        self._newest.provenance = self._numpy_provenance
         np.random.set_bit_generator(bits)  # type: ignore[attr-defined, unused-ignore]
         self._restart_python()
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(
-                after_in_child=self._restart_python
-            )  # Python reseeds it from entropy in each fork.
+            # Python reseeds `random` from real entropy in each fork.
+            os.register_at_fork(after_in_child=self._restart_python)
 
     def _restart_python(self) -> None:
         if not in_scope():
             with self.trace.quiet():
                 random.seed(self.entropy("global", 128))
-            vars(python_generators.GLOBAL)[_LIFE] = _Life(unseeded=True, shared=True)
+            vars(python_generators.GLOBAL)[_PROVENANCE] = _Provenance(unseeded=True, shared=True)
 
     def watch_bits(self, bits: np.random.BitGenerator) -> "_Watcher":
         self._newest = _Watcher(self, bits)
@@ -73,8 +75,8 @@ class Draws:
 
     def numpy_seeding(self, function: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
         if (where := self.line()) is not None:
-            self._numpy_life.restart(self.trace, next(iter((*args, *kwargs.values())), None) is None)
-            if self._numpy_life.unseeded and function.__name__ == "seed":
+            self._numpy_provenance.restart(self.trace, next(iter((*args, *kwargs.values())), None) is None)
+            if self._numpy_provenance.unseeded and function.__name__ == "seed":
                 args, kwargs = (self.entropy(where, 32),), {}
         with self.trace.quiet():
             function(*args, **kwargs)
@@ -82,20 +84,20 @@ class Draws:
     def python_draw(self, generator: random.Random, core: random.Random) -> None:
         if (where := self.line()) is None:
             return
-        life = _life_of(generator)
-        if skips := self.skips(where, life.shared):
+        provenance = _provenance_of(generator)
+        if skips := self.skips(where, provenance.shared):
             core.getrandbits(32 * skips)
-        # One shuffle is many draws, and workers are right to share it before they take their parts.
-        watched = (not _is_shuffling() or not life.age) and self.watches(where)
-        self.note(life, where, str(hash(core.getstate())) if watched else None)
+        # One shuffle is many draws, and workers are right to make the same ones before they take their shares.
+        watched = (not _is_shuffling() or not provenance.age) and self.watches(where)
+        self.note(provenance, where, str(hash(core.getstate())) if watched else None)
 
     def python_seed(self, generator: random.Random, seed: Any) -> Any:
         if (where := self.line()) is not None:
-            _life_of(generator).restart(self.trace, seed is None)
+            _provenance_of(generator).restart(self.trace, seed is None)
         return self.entropy(where, 128) if seed is None and where else seed
 
     def entropy(self, where: str | None, bits: int) -> int:
-        """What the system's entropy is taken to be: new for each request, and the same in each run."""
+        """Return a stand-in for the system's entropy: new for each request, and the same in each run."""
         trace = self.trace
         key = trace.entropy_at(where), where, trace.count("entropy", where), trace.ordinal, trace.epoch
         value: int = xxhash.xxh3_128_intdigest(repr(key).encode()) % 2**bits
@@ -103,11 +105,11 @@ class Draws:
         return value
 
     def line(self) -> str | None:
-        """The line that is drawing, or None for a draw that cannot be a hazard."""
+        """Return the user's line that is drawing, or None for a draw that cannot be a hazard."""
         return None if self.trace.local.quiet or in_scope() else user_line()
 
     def skips(self, where: str, shared: bool) -> int:
-        """How many numbers to take from under the coming draw."""
+        """Return how many numbers the generator should skip before the coming draw."""
         trace = self.trace
         nudge = trace.conditions.nudge if trace.varies(where) else None
         if (nudge == "reading" and trace.epoch is not None) or (nudge == "building" and trace.building):
@@ -115,32 +117,35 @@ class Draws:
             # Differing amounts pull copies of one generator apart. They are small for long-lived ones.
             return 1 + 4 * (self._skips % 61) + 251 * (trace.ordinal % 17) if self._skips < 2000 else 0
         # Another thread may get its turn before any draw that is not on the consumer's.
-        return 3 * bool(trace.conditions.disturb and shared and not trace.forked and trace.worker())
+        return 3 if trace.conditions.disturb and shared and not trace.forked and trace.worker() else 0
 
     def watches(self, where: str) -> bool:
-        """Whether the state at this draw is to be noted."""
+        """Return True if the generator's state should be logged with this draw."""
         trace = self.trace
-        wanted = trace.epoch is not None or trace.conditions.repeat  # a rerun shows how generators start
+        # A rerun also logs the draws before reading, to show how generators start.
+        wanted = trace.epoch is not None or trace.conditions.repeat
         return trace.conditions.watch and wanted and trace.count("state", where) < _WATCHED
 
-    def note(self, life: _Life, where: str, state: str | None) -> None:
+    def note(self, provenance: _Provenance, where: str, state: str | None) -> None:
         """Log a draw."""
-        self.trace.log("draw", where, state=state, **attrs.asdict(life))
-        life.age += 1
+        self.trace.log("draw", where, state=state, **attrs.asdict(provenance))
+        provenance.age += 1
 
 
 def _fingerprint(state: Any) -> str:
-    parts = sorted(state.items()) if isinstance(state, dict) else None
-    if parts is not None:
-        state = [_fingerprint(part) for _, part in parts]
+    items = sorted(state.items()) if isinstance(state, dict) else None
+    if items is not None:
+        state = [_fingerprint(item) for _, item in items]
     return xxhash.xxh3_64_hexdigest(
         state.tobytes() if isinstance(state, np.ndarray) else repr(state).encode()
     )
 
 
-def _life_of(generator: random.Random) -> _Life:
-    life: _Life = vars(generator).setdefault(_LIFE, _Life(shared=generator is python_generators.GLOBAL))
-    return life
+def _provenance_of(generator: random.Random) -> _Provenance:
+    provenance: _Provenance = vars(generator).setdefault(
+        _PROVENANCE, _Provenance(shared=generator is python_generators.GLOBAL)
+    )
+    return provenance
 
 
 def _calling_frame() -> FrameType | None:
@@ -148,7 +153,7 @@ def _calling_frame() -> FrameType | None:
 
 
 def _call() -> object:
-    """Identifies the call into numpy that is under way."""
+    """Return a value that identifies the call into numpy that is under way."""
     frame = _calling_frame()
     return frame and (frame.f_code, frame.f_lasti)
 
@@ -160,14 +165,17 @@ def _is_shuffling() -> bool:
 
 
 class _Watcher:
-    """Surrounds each use of one bit generator, its own uses included."""
+    """A context manager around each use of one bit generator. It is reentrant, since it uses the generator itself."""
 
     def __init__(self, draws: Draws, bits: np.random.BitGenerator) -> None:
-        self.draws, self.bits, self.life = draws, bits, _Life(user_line() or None)
+        self.draws, self.bits, self.provenance = draws, bits, _Provenance(user_line() or None)
         self.depth = 0
-        self.making = _call()  # `RandomState(seed)` makes unseeded bits and then seeds them, which is no draw
-        self.where: str | None = None  # the line that is drawing
-        self.before: str | None = None  # the state before it did, if that is watched
+        # `RandomState(seed)` makes unseeded bits and then seeds them, which is no draw.
+        self.making = _call()
+        # The line that is drawing.
+        self.where: str | None = None
+        # The state before that draw, if it is being logged.
+        self.before: str | None = None
 
     def __enter__(self) -> None:
         self.depth += 1
@@ -177,7 +185,7 @@ class _Watcher:
             self.making = None
         self.where = self.draws.line() if self.making is None else None
         if self.where is not None:
-            if skips := self.draws.skips(self.where, self.life.shared):
+            if skips := self.draws.skips(self.where, self.provenance.shared):
                 self.bits.random_raw(skips)
             self.before = _fingerprint(self.bits.state) if self.draws.watches(self.where) else None
 
@@ -191,10 +199,10 @@ class _Watcher:
             self.depth -= 1
 
     def _note(self, where: str, after: str | None) -> None:
-        if not self.life.shared:
+        if not self.provenance.shared:
             entropy = getattr(self.bits.seed_seq, "entropy", None)
-            self.life.unseeded = isinstance(entropy, int) and entropy in self.draws.issued
-        self.draws.note(self.life, where, after)
+            self.provenance.unseeded = isinstance(entropy, int) and entropy in self.draws.issued
+        self.draws.note(self.provenance, where, after)
 
 
 def rewinder(held: bool) -> Callable[[], None]:

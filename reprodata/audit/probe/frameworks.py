@@ -32,7 +32,7 @@ class Graphs(Protocol):
 
 
 def install(draws: Draws) -> None:
-    """Start the frameworks' generators from pinned entropy, and log the common ways to draw from them."""
+    """Seed the frameworks' generators from pinned entropy, and log the common ways to draw from them."""
     for name in registry.imported(_TRACED):
         states.seed(name, draws.entropy("global", 31))
         module = sys.modules[name]

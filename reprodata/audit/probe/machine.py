@@ -21,11 +21,12 @@ from reprodata.audit.probe.trace import Trace, caller, user_line
 from reprodata.launch import listings
 
 START = 1_700_000_000.0
-_TICK = 1e-4  # The clock moves with each reading, so that waiting for it ends.
+# The clock advances with each reading, so that a loop which waits for it ends.
+_TICK = 1e-4
 
 
 def install(trace: Trace, start: float) -> None:
-    """Replace the clocks, which begin at `start`, the listings, and the readings that can only be logged."""
+    """Replace the clocks, which begin at `start`, and the listings. Log the readings that cannot be pinned."""
     for name in ("time", "monotonic", "perf_counter"):
         _pin_clock(trace, name, start, float)
         _pin_clock(trace, f"{name}_ns", start, lambda seconds: int(seconds * 1e9))
@@ -67,7 +68,7 @@ def _pin_clock(trace: Trace, name: str, start: float, unit: Callable[[float], fl
 
 
 def _arranged(trace: Trace, names: list[Any]) -> list[Any]:
-    """The names in a directory, in the order that the trial's conditions give this line."""
+    """Return a directory's names in the order that the trial's conditions ask for on the calling line."""
     names = sorted(names)
     if (where := user_line()) is not None and len(names) > 1:
         trace.log("listing", where)

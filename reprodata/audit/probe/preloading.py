@@ -1,6 +1,6 @@
 """Spare each trial the imports that take seconds, by doing them once in its supervisor.
 
-A module that is imported before the instruments are fitted could draw or list unseen. So only known libraries are,
+A module that is imported before the instruments are installed could draw or list unseen. So only known libraries are,
 which do neither as they load. Each is imported in the target's order, and with the variables that it would have set.
 """
 
@@ -37,23 +37,29 @@ _tried: set[str] = set()
 
 
 def is_known_library(package: str) -> bool:
-    """Whether it is one of those that are imported ahead, and so never the user's own code."""
+    """Return True for a package that is imported ahead, and so is never the user's own code."""
     return package in _SLOW
 
 
 def preload(imports: Iterable[Import]) -> None:
-    """Import what this process has not tried to yet."""
+    """Import each module that this process has not tried to import yet."""
     for module, environ in (*imports, *(Import(name, {}) for name in _COMMON)):
         if module not in _tried:
             _tried.add(module)
             os.environ.update(environ)
-            with contextlib.suppress(Exception):  # The target's own import will report it.
+            # The target's own import will report it.
+            with contextlib.suppress(Exception):
                 importlib.import_module(module)
-    gc.freeze()  # Searches for generators need not look through the libraries.
+    # Searches for generators need not look through the libraries.
+    gc.freeze()
 
 
 class Imports:
-    """Notes the target's slow imports. A framework cannot be instrumented later, so `at_framework` ends the trial."""
+    """Records the target's slow imports.
+
+    A framework cannot be instrumented once the trial has begun, so its import calls `at_framework`, which ends the
+    trial.
+    """
 
     def __init__(self, at_framework: Callable[[Import], None]) -> None:
         self._at_framework, self._environ = at_framework, dict(os.environ)
@@ -61,7 +67,7 @@ class Imports:
         self._seen: list[Import] = []
 
     def listen(self) -> None:
-        """Start noting them. The hook cannot be removed, and slows down each call of `id`."""
+        """Start recording. The audit hook cannot be removed, and slows down each call of `id`."""
         sys.addaudithook(self._notice)
 
     def _notice(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -76,6 +82,6 @@ class Imports:
         self._seen.append(Import(arguments[0], environ))
 
     def done(self) -> list[Import]:
-        """Those that succeeded, unless they are the user's own modules under a library's name."""
+        """Return the imports that succeeded, except the user's own modules that have a library's name."""
         files = ((each, getattr(sys.modules.get(each.module), "__file__", None)) for each in self._seen)
         return [each for each, file in files if file and not is_user(file) and each.module not in _tried]

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 
 def system_entropy() -> Callable[[int], bytes]:
-    """What `random.SystemRandom` and `secrets` read."""
+    """Return the function from which `random.SystemRandom` and `secrets` read."""
     return random._urandom  # type: ignore[attr-defined, no-any-return]
 
 
 def replace_system_entropy(urandom: Callable[[int], bytes]) -> None:
-    """Have them read `urandom`."""
+    """Make `random.SystemRandom` and `secrets` read from `urandom`."""
     random._urandom = urandom  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""A trial's process: fit the instruments, say how far the target has got, and hand back the outcome.
+"""A trial's process: install the instruments, record how far the target has got, and hand back the outcome.
 
 The instruments patch the interpreter for good, and stock loaders cannot always stop their own workers. So a trial
 never returns or cleans up: it writes its outcome and leaves at once, and its supervisor ends what is left.
@@ -33,9 +33,10 @@ from reprodata.errors import UsageError
 
 
 def instrument(spec: TrialSpec, spawned: bool = False) -> Trace:
-    """Put this process under the trial's conditions. `spawned` says that it is a worker of the target's."""
+    """Put this process under the trial's conditions. `spawned` is True in a worker that the target spawned."""
     trace = Trace(spec, spawned)
-    if not spec.conditions.protect:  # or else seeding is left to `reprodata run`, which is on trial
+    # In a trial of `reprodata run`, the seeding is left to it.
+    if not spec.conditions.protect:
         with trace.quiet():
             watcher = draws.Draws(trace)
             watcher.install()
@@ -49,12 +50,12 @@ def instrument(spec: TrialSpec, spawned: bool = False) -> Trace:
 
 
 def end_tree(pid: int) -> None:
-    """Windows has no process groups, and finds a process's children only while it lives."""
+    """Kill a process and its children on Windows, which has no process groups and finds them only while it lives."""
     subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
 
 
 class TrialProcess:
-    """Making one turns this process into the trial that `spec` describes."""
+    """The current process as a trial. Creating one redirects its output and installs the instruments."""
 
     def __init__(self, spec: TrialSpec) -> None:
         log = os.open(spec.folder / "log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
@@ -74,12 +75,12 @@ class TrialProcess:
             self._imports.listen()
 
     def enter(self, stage: str) -> None:
-        """Note what the target is doing now, for the message if it fails or hangs."""
+        """Record what the target is doing now, for the message if it fails or hangs."""
         self._stage = stage
         print(stage, file=self._stages)
 
     def finish(self, outcome: Outcome) -> NoReturn:
-        """Hand back `outcome`, and leave."""
+        """Write `outcome`, unless this is a worker process, and exit."""
         if not self.trace.forked:
             self._finishing.acquire()
             with atomic_write(self.spec.folder / "outcome") as file:
@@ -89,16 +90,17 @@ class TrialProcess:
         os._exit(0)
 
     def succeed(self, result: TrialResult, script: Script | None = None) -> NoReturn:
-        """Hand back `result`. The first trial is run again if that spares the others some imports.
+        """Finish with `result`, or ask for the first trial to be run again.
 
-        It is also if `script`, which is the target as this trial has come to know it, has anything new.
+        It is run again if preloading would spare later trials some imports, or if `script`, the target as this trial
+        has come to know it, has anything new.
         """
         slow = self._imports.done() if self._is_first and self.spec.fork else []
         again = slow or (self._is_first and script not in (None, self.spec.target))
         self.finish(Preload((*self.spec.preload, *slow), script) if again else result)
 
     def fail(self, error: BaseException) -> NoReturn:
-        """Hand back what the target raised, in one line."""
+        """Finish with a one-line description of what the target raised."""
         self.finish(Failure(self._explain(error)))
 
     def _explain(self, error: BaseException) -> str:

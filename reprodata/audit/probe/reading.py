@@ -10,12 +10,13 @@ import numpy as np
 
 from reprodata.audit.messages import Script, Traits, TrialResult
 from reprodata.audit.probe import draws, frameworks, stored, target, writes
-from reprodata.audit.probe.batches import Epoch
+from reprodata.audit.probe.batches import EpochDigests
 from reprodata.audit.probe.process import TrialProcess
 from reprodata.audit.probe.trace import user_globals
 
 _END = object()
-_BEFORE_BREAK = 3  # batches
+# How many batches the "break" plan reads before it leaves epoch 0.
+_BEFORE_BREAK = 3
 
 
 def read_factory(process: TrialProcess) -> TrialResult:
@@ -101,8 +102,8 @@ class Reading:
         self._read(0, samples(), len(indices))
         self.result.epochs[0] = self.result.epochs[0][::order]
 
-    def _read(self, number: int, batches: Iterator[object], limit: int) -> Epoch:
-        epoch = Epoch(number, self.spec.folder.parent)
+    def _read(self, number: int, batches: Iterator[object], limit: int) -> EpochDigests:
+        epoch = EpochDigests(number, self.spec.folder.parent)
         for step in itertools.count():
             if step == limit:
                 self.result.complete &= number > 0
@@ -125,7 +126,7 @@ class Reading:
             self._undo.after_sample()
 
     def _rewinder(self, held: bool) -> Callable[[], None]:
-        """A function that puts the global generators, and the `held` ones, back as they are now."""
+        """Return a function that puts the global generators, and with `held` all others, back as they are now."""
         with self.trace.quiet():
             restore = draws.rewinder(held)
 
@@ -144,11 +145,12 @@ class Reading:
                 frameworks.draw()
 
 
-_abandoned: list[object] = []  # MindSpore takes seconds to drop an iterator
+# Unfinished iterators of dataset graphs are kept here, since dropping one takes seconds.
+_abandoned: list[object] = []
 
 
 def traits_of(loader: object) -> Traits:
-    """What can be told of a loader without reading it."""
+    """Return what can be told of a loader without reading it."""
     inner, hidden = frameworks.source(loader), frameworks.has_hidden_draws(loader)
     graphs = frameworks.graphs_of(loader)
     calendars = (datetime, datetime.datetime, datetime.date)

@@ -47,7 +47,8 @@ def _rewrite(tree: ast.Module) -> ast.Module:
             case ast.Call(func=ast.Attribute(attr="pop") as method, args=[], keywords=[]):
                 method.value = _through(_POPPED, method.value)
             case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) if name in _TAKE_ORDER:
-                if name not in ("sorted", "min", "max") or node.keywords:  # only a key can leave ties
+                # These three depend on the order only through ties, which need a `key`.
+                if name not in ("sorted", "min", "max") or node.keywords:
                     node.args = [
                         each if isinstance(each, ast.Starred) else _through(_ORDERED, each)
                         for each in node.args
@@ -56,7 +57,7 @@ def _rewrite(tree: ast.Module) -> ast.Module:
 
 
 def compiled(path: str) -> CodeType:
-    """A file's code as it is now, since cached bytecode misses an edit made within the same second."""
+    """Compile a file from its source, since cached bytecode misses an edit made within the same second."""
     tree = ast.parse(Path(path).read_bytes(), path)
     return compile(_rewrite(tree) if hasattr(builtins, _ORDERED) else tree, path, "exec", dont_inherit=True)
 
@@ -66,7 +67,10 @@ def _hashes_by_value(value: object) -> bool:
 
 
 def _follows_hash_seed(value: object) -> bool:
-    """Numbers hash alike in each process, and an object that hashes by its address cannot be sorted."""
+    """Return True if the value's hash depends on PYTHONHASHSEED.
+
+    Numbers hash alike in each process, and objects that hash by their address cannot be sorted.
+    """
     return any(
         leaf is not None and not isinstance(leaf, numbers.Number) and _hashes_by_value(leaf)
         for leaf in nested.leaves(value, lambda each: isinstance(each, tuple))
@@ -113,14 +117,14 @@ def install(trace: Trace) -> None:
 
 
 def recompile_unpickled() -> None:
-    """Functions that came in a pickle were never imported. Give each the code that its file has now."""
+    """Recompile the user's functions that came in a pickle, and so were never imported from their files."""
     functions = [thing for thing in gc.get_objects() if type(thing) is FunctionType]
     for function in functions:
         old = function.__code__
         if is_user(old.co_filename):
-            twins = [new for new in _codes_in(old.co_filename) if _identity(new) == _identity(old)]
-            if len(twins) == 1:
-                function.__code__ = twins[0]
+            matches = [new for new in _codes_in(old.co_filename) if _identity(new) == _identity(old)]
+            if len(matches) == 1:
+                function.__code__ = matches[0]
 
 
 def _identity(code: CodeType) -> object:
@@ -128,7 +132,7 @@ def _identity(code: CodeType) -> object:
 
 
 def codes_below(code: CodeType) -> Iterator[CodeType]:
-    """Those of the functions, classes and comprehensions that it holds, at any depth."""
+    """Yield the code of the functions, classes and comprehensions inside `code`, at any depth."""
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield constant
@@ -137,6 +141,7 @@ def codes_below(code: CodeType) -> Iterator[CodeType]:
 
 @functools.cache
 def _codes_in(path: str) -> list[CodeType]:
-    with contextlib.suppress(OSError, SyntaxError):  # a notebook's cell has no file
+    # A notebook's cell has no file.
+    with contextlib.suppress(OSError, SyntaxError):
         return list(codes_below(compiled(path)))
     return []

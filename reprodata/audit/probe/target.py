@@ -22,7 +22,7 @@ from reprodata.reading.shard import Shard
 
 
 class TargetError(UsageError):
-    """The target is not what an audit needs."""
+    """The target is not a loader, and does not build one."""
 
 
 class Built(NamedTuple):
@@ -33,7 +33,7 @@ class Built(NamedTuple):
 
 
 def load(target: str | bytes, conditions: Conditions) -> Any:
-    """What a pickle holds, or what a name such as `data.py:make` stands for."""
+    """Return what a pickle holds, or the object that a name such as `data.py:make` stands for."""
     if isinstance(target, bytes):
         thing = pickle.loads(target)
         if conditions.sets:
@@ -41,20 +41,20 @@ def load(target: str | bytes, conditions: Conditions) -> Any:
         return thing
     source, _, name = target.rpartition(":")
     thing = _import_file(Path(source)) if is_file(source) else _import_module(source)
-    for part in name.split("."):
-        if not hasattr(thing, part):
+    for attribute in name.split("."):
+        if not hasattr(thing, attribute):
             known = [
                 key
                 for key, value in getattr(thing, "__dict__", {}).items()
                 if callable(value) and getattr(value, "__module__", None) == getattr(thing, "__name__", "")
             ]
             raise TargetError(f"{source} has no {name!r}. It defines: {', '.join(known) or 'no function'}.")
-        thing = getattr(thing, part)
+        thing = getattr(thing, attribute)
     return thing
 
 
 def is_file(source: str) -> bool:
-    """Whether the part of a target's name before its colon is a path, and not a module."""
+    """Return True if the text before the colon in a target's name is a path, and False if it is a module."""
     return source.endswith(".py") or "/" in source or os.sep in source
 
 
@@ -79,7 +79,8 @@ def _import_file(path: Path) -> ModuleType:
     target_files.append(str(path))
     sys.path.insert(0, str(path.parent))
     packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents))
-    if packages:  # Its relative imports need its package.
+    # Its relative imports need its package.
+    if packages:
         sys.path.insert(1, str(packages[-1].parent))
     name = ".".join([*(folder.name for folder in reversed(packages)), path.stem.replace(".", "_")])
     if name in sys.modules:
@@ -93,6 +94,8 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _true_zero(trace: Trace) -> int:
+    """Return a 0 that is true when the user's code tests it, and that logs the test."""
+
     class Zero(int):
         def __bool__(self) -> bool:
             if where := caller():
@@ -106,7 +109,7 @@ def _true_zero(trace: Trace) -> int:
 
 
 def _first_use(factory: Any, parameter: str) -> str | None:
-    """The factory's first line that reads the parameter, or its own first line if none does."""
+    """Return the factory's first line that reads the parameter, or its own first line if none does."""
     function = inspect.unwrap(factory.__init__ if inspect.isclass(factory) else factory)
     code: CodeType | None = getattr(function, "__code__", None)
     if code is None or not is_user(code.co_filename):
@@ -123,9 +126,11 @@ def _first_use(factory: Any, parameter: str) -> str | None:
 
 
 def _arguments(factory: Callable[..., object], conditions: Conditions, trace: Trace) -> dict[str, int]:
+    """Return the values of `seed`, `workers`, `rank` and `world_size` for those that the factory takes."""
     try:
         parameters = inspect.signature(factory).parameters
-    except ValueError:  # A built-in has no signature.
+    # A built-in has no signature.
+    except ValueError:
         return {}
     arguments = {}
     for name, chosen, least in (("seed", conditions.seed, 1), ("workers", conditions.workers, 2)):
@@ -154,7 +159,7 @@ def _arguments(factory: Callable[..., object], conditions: Conditions, trace: Tr
 
 
 def build(thing: Any, conditions: Conditions, trace: Trace) -> Built:
-    """The loader that `thing` is or gives."""
+    """Return `thing` if it is a loader, and else the loader that it builds."""
     arguments: dict[str, int] = {}
     if isinstance(thing, type) or (callable(thing) and not _is_iterable(thing)):
         arguments = _arguments(thing, conditions, trace)
@@ -176,21 +181,21 @@ def _is_iterable(thing: object) -> bool:
 
 
 def is_sequence(loader: object) -> bool:
-    """Whether it can be read by index."""
+    """Return True if the loader can be read by index."""
     kind = type(loader)
     indexed = hasattr(kind, "__getitem__") and hasattr(kind, "__len__")
     return indexed and not frameworks.is_stream(loader) and not isinstance(loader, Mapping)
 
 
 def has_one_epoch(loader: object) -> bool:
-    """Whether the loader is an iterator that cannot start again. Some with a __next__ of their own can."""
+    """Return True for an iterator that cannot start again. One that defines its own `__iter__` may be able to."""
     return inspect.isgenerator(loader) or (
         isinstance(loader, Iterator) and not inspect.isfunction(type(loader).__iter__)
     )
 
 
 def iterate(loader: Any) -> Iterator[Any]:
-    """The batches of the loader's next epoch."""
+    """Return an iterator over the loader's next epoch."""
     if graphs := frameworks.graphs_of(loader):
         batches = graphs.one_epoch(loader)
     elif is_sequence(loader) and not hasattr(type(loader), "__iter__"):

@@ -36,69 +36,81 @@ _LIBRARIES = (
     "<frozen",
     "<attrs",
 )
-_LIMIT = 200  # events of one kind from one line, worker and epoch
-target_files: list[str] = []  # these are the user's even when they are installed
+# The most events of one kind that are logged for one line, worker and epoch.
+_LIMIT = 200
+# Paths that count as the user's code even when they are installed.
+target_files: list[str] = []
 
 
 @functools.cache
 def is_user(filename: str) -> bool:
-    """Whether a finding may point into this file."""
+    """Return True if the file is the user's code, which a finding may point into."""
     return filename.startswith(tuple(target_files)) or not filename.startswith(_LIBRARIES)
 
 
 def place(frame: FrameType) -> str:
-    """Where a frame is, as `file:line`."""
+    """Return a frame's position as `file:line`."""
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def caller() -> str | None:
-    """The line that called the calling instrument, if it is the user's."""
+    """Return the line that called the calling instrument, or None if that is not the user's code."""
     frame = sys._getframe(2)  # noqa: SLF001 (documented, despite its name)
     return place(frame) if is_user(frame.f_code.co_filename) else None
 
 
 def user_line(start: FrameType | None = None) -> str | None:
-    """The user's innermost line: "" when a library acts alone, None when it has nothing to do with data."""
+    """Return the innermost line of the user's code on the stack.
+
+    Return "" if a library is acting alone, and None inside an import or `tempfile`, which have nothing to do with
+    data.
+    """
     for frame in stack(start):
         filename = frame.f_code.co_filename
         if is_user(filename):
             return place(frame)
         if frame.f_code.co_name == "_find_and_load" or filename.endswith("tempfile.py"):
             return None
-        if frame.f_code.co_name == "_bootstrap":  # above a forked worker are its parent's frames
+        # Above a forked worker are its parent's frames.
+        if frame.f_code.co_name == "_bootstrap":
             break
     return ""
 
 
 def user_globals() -> list[dict[str, Any]]:
-    """The variables of each of the user's modules."""
+    """Return the global variables of each of the user's modules."""
     spaces = (vars(module) for module in list(sys.modules.values()) if type(module) is type(sys))
     return [space for space in spaces if isinstance(file := space.get("__file__"), str) and is_user(file)]
 
 
 def in_scope() -> bool:
-    """Whether a reprodata scope is current, which makes draws safe."""
+    """Return True inside a reprodata scope, where draws are safe."""
     return current.get() is not None
 
 
-class _Local(threading.local):
+class _ThreadFlags(threading.local):
     quiet = False
 
 
 class Trace:
-    """Where one process stands in its trial, and its end of the trial's log."""
+    """How far one process has got in its trial, and its handle on the trial's event log."""
 
     def __init__(self, spec: TrialSpec, spawned: bool) -> None:
         self.conditions = spec.conditions
         self._epoch: int | None = 0 if spawned else None
-        self.between_batches = False  # the consumer is a script, and is not waiting for its loader
+        # True while a script is not waiting for its loader.
+        self.between_batches = False
         self.building = False
-        self.has_batch = False  # a script has been given its first
-        self.loop = 0  # numbers the script's loop that is reading, or was last
+        # Whether a script has had its first batch.
+        self.has_batch = False
+        # The number of the script's loop that is reading, or that read last.
+        self.loop = 0
         self.forked = spawned
-        self.ordinal = 0  # of this process among its parent's forks
-        self.local = _Local()
-        self._pid: Callable[[], int] = os.getpid  # the real one, whose calls are not logged
+        # Numbers this process among its parent's forks.
+        self.ordinal = 0
+        self.local = _ThreadFlags()
+        # The real `getpid`, whose calls are not logged.
+        self._pid: Callable[[], int] = os.getpid
         self._consumer = threading.get_ident()
         self._forks = 0
         self._counts: Counter[object] = Counter()
@@ -122,21 +134,21 @@ class Trace:
         self.forked, self.ordinal = True, self.ordinal * 1001 + self._forks
 
     def worker(self) -> str:
-        """A name for this thread. It is empty for the consumer's."""
+        """Return a name for the current thread, or an empty string for the consumer's."""
         here = threading.get_ident()
         return f"{self._pid()}/{threading.get_native_id()}" if self.forked or here != self._consumer else ""
 
     def varies(self, where: str | None) -> bool:
-        """Whether the trial's conditions apply to this line."""
+        """Return True if the trial's conditions apply to this line."""
         return self.conditions.only is None or where in self.conditions.only
 
     def entropy_at(self, where: str | None) -> int:
-        """The number that stands for the system's entropy and the time, on one line."""
+        """Return the number that stands for the system's entropy and the time on one line."""
         return self.conditions.entropy if self.varies(where) else 0
 
     @contextlib.contextmanager
     def quiet(self) -> Iterator[None]:
-        """A block whose draws are the audit's own."""
+        """Do not log the draws in this block, which are the audit's own."""
         before, self.local.quiet = self.local.quiet, True
         try:
             yield
@@ -144,7 +156,7 @@ class Trace:
             self.local.quiet = before
 
     def count(self, *key: object) -> int:
-        """How often this worker has counted `key` before, in this epoch."""
+        """Count `key` for this worker and epoch, and return how often it was counted before."""
         key = (*key, self.worker(), self.epoch)
         self._counts[key] += 1
         return self._counts[key] - 1

@@ -1,4 +1,4 @@
-"""Notice the target's threads and processes, upset their timing, and watch what its code yields.
+"""Log the target's threads and processes, upset their timing, and watch what its code yields.
 
 A race shows only when timing changes, and the user's code is not ours to edit. So a trace function, as a debugger
 would set, sleeps between the lines that workers run. In a trial that watches, another one looks at what is
@@ -26,9 +26,12 @@ from reprodata.audit.probe import calls
 from reprodata.audit.probe.trace import Trace, is_user, place, user_line
 
 _HANDOFFS = ("put", "set_result")
-_DELAYS = 40  # for each worker
-_YIELDS = 16  # watched for each function and worker
-_ORDINAL = "_audit_ordinal"  # the attribute that numbers a thread or process, in the order of starting
+# How many delays each worker gets.
+_DELAYS = 40
+# How many yields are watched for each function and worker.
+_YIELDS = 16
+# The attribute that numbers a thread or process, in the order of starting.
+_ORDINAL = "_audit_ordinal"
 
 Tracer = Callable[[FrameType, str, Any], "Tracer | None"]
 
@@ -57,7 +60,7 @@ def _count_starts(trace: Trace, kind: Any, ordinals: Iterator[int]) -> None:
 
 
 def _jitter(trace: Trace) -> Tracer:
-    """Setting 1 delays all workers at random. With 2 and 3, every other worker is far slower."""
+    """Return a trace function that delays workers: all at random with setting 1, and every other one with 2 and 3."""
     setting = trace.conditions.jitter
 
     def delay() -> None:
@@ -65,7 +68,7 @@ def _jitter(trace: Trace) -> Tracer:
             worker = multiprocessing.current_process() if trace.forked else threading.current_thread()
             ordinal = getattr(worker, _ORDINAL, trace.ordinal)
             chance = xxhash.xxh3_64_intdigest(f"{ordinal} {count}".encode()) % 100 / 100
-            slow = setting > 1 and (ordinal + setting) % 2 and count < 8
+            slow = setting > 1 and (ordinal + setting) % 2 == 1 and count < 8
             time.sleep(0.03 if slow else 0.012 * chance**3)
 
     def on_line(frame: FrameType, event: str, argument: object) -> Tracer | None:
@@ -87,12 +90,15 @@ def _jitter(trace: Trace) -> Tracer:
 
 class _Yielded(NamedTuple):
     arrays: list[NDArray[Any]]
-    content: str  # their digest at that time
+    # The digest of the arrays when they were yielded.
+    content: str
 
 
 def _arrays(value: object) -> list[NDArray[Any]]:
-    parts = nested.members(value) if nested.is_container(value) else [value]
-    return [part for part in itertools.islice(parts, 16) if isinstance(part, np.ndarray) and part.size]
+    members = nested.members(value) if nested.is_container(value) else [value]
+    return [
+        member for member in itertools.islice(members, 16) if isinstance(member, np.ndarray) and member.size
+    ]
 
 
 def _content(value: object) -> str:
@@ -101,13 +107,16 @@ def _content(value: object) -> str:
 
 
 def _is_reused(earlier: _Yielded, arrays: list[NDArray[Any]]) -> bool:
-    """A later transform may also write to a sample, but then the next sample has memory of its own."""
+    """Return True if `arrays` share memory with an earlier sample that has changed since.
+
+    A later transform may also write to a sample, but then the next sample has memory of its own.
+    """
     shared = any(np.may_share_memory(old, new) for old in earlier.arrays for new in arrays)
     return shared and _content(earlier.arrays) != earlier.content
 
 
 def _watch(trace: Trace) -> Tracer:
-    """Batching hides a reused buffer and a replayed stream, so look at samples where they are made."""
+    """Return a trace function that inspects samples where they are made, since batching hides reuse and replay."""
     earlier: dict[object, _Yielded] = {}
 
     def on_return(frame: FrameType, event: str, value: object) -> Tracer | None:

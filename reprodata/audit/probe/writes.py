@@ -4,7 +4,7 @@ A write may be an assignment, a method such as `append`, or `out=` deep in a lib
 Instead a trace function compares the stores before and after each line of the user's. Which write matters is found by
 another trial, that takes back after each sample what was written from one line on.
 
-The invariant: without `undo`, looking changes nothing. Comparing is slow, so it is rationed, and a write may be missed.
+The invariant: without `undo`, comparing changes nothing. It is slow, so it is rationed, and a write may be missed.
 """
 
 import sys
@@ -20,9 +20,12 @@ from reprodata.audit.probe.trace import Trace, is_user, place, user_line
 from reprodata.audit.probe.workers import Tracer
 from reprodata.execution.purity.stores import Stores
 
-_ROWS = range(2)  # of a long list or array: those that are read first
-_FREELY, _AT_MOST = 1.0, 15.0  # seconds of comparing: on every line, and then on lines that are still new
-_NEW = 3  # visits
+# Which rows of a long list or array are compared: those that are read first.
+_ROWS = range(2)
+# Stores are compared on every line at first, and then only on lines that are still new, until the total is spent.
+_EVERY_LINE_SECONDS, _TOTAL_SECONDS = 1.0, 15.0
+# How many visits a line stays new for.
+_NEW_VISITS = 3
 
 
 class _Written(Protocol):
@@ -36,7 +39,7 @@ class _Watched(Protocol):
     def changes(self) -> Sequence[_Written]: ...
 
 
-class _Line(NamedTuple):
+class _RunningLine(NamedTuple):
     where: str
     thread: int
 
@@ -51,15 +54,16 @@ def _trace_with(tracer: Tracer) -> None:
 
 
 def log_writes(trace: Trace, loader: object, paths: tuple[str, ...]) -> None:
-    """Log each line that writes to the stores at `paths`, or with none, to any variable that `loader` can reach."""
+    """Log each line that writes to the stores at `paths`, or if that is empty, to any variable in reach of `loader`."""
     watched: _Watched = stored.Fingerprints(loader, paths) if paths else _variables(loader)
     visits: Counter[str] = Counter()
-    running: _Line | None = None  # the line since whose start `watched` is comparing
+    # The line at whose start `watched` took its snapshot.
+    running: _RunningLine | None = None
     spent = 0.0
 
     def on_event(frame: FrameType, event: str, argument: object) -> Tracer | None:
         nonlocal running, spent
-        if not is_user(frame.f_code.co_filename) or trace.forked or spent > _AT_MOST:
+        if not is_user(frame.f_code.co_filename) or trace.forked or spent > _TOTAL_SECONDS:
             return None
         if running is not None and running.thread != threading.get_ident():
             return on_event
@@ -71,9 +75,10 @@ def log_writes(trace: Trace, loader: object, paths: tuple[str, ...]) -> None:
                 trace.log("write", running.where, state=change.name)
         where = user_line(frame.f_back) if event == "return" else place(frame)
         running = None
-        if where and (spent < _FREELY or visits[where] < _NEW):
-            visits[where] += event == "line"
-            running = _Line(where, threading.get_ident())
+        if where and (spent < _EVERY_LINE_SECONDS or visits[where] < _NEW_VISITS):
+            if event == "line":
+                visits[where] += 1
+            running = _RunningLine(where, threading.get_ident())
             if not up_to_date:
                 watched.note()
         spent += time.perf_counter() - start
@@ -83,7 +88,7 @@ def log_writes(trace: Trace, loader: object, paths: tuple[str, ...]) -> None:
 
 
 class Undo:
-    """Takes back what a sample writes from the line `where` on."""
+    """Undoes, after each sample, what was written from the line `where` on."""
 
     def __init__(self, loader: object, where: str) -> None:
         self._stores, self._where, self._reached = _variables(loader), where, False

@@ -1,6 +1,7 @@
-"""Audit an unedited training script: is it the data, the initial weights or the computation?
+"""Audit an unedited training script: does the data differ, the initial weights or the computation?
 
 A trial is one run of the script, which `probe` watches through a `launch` session and stops after a few steps. The
-runner, the instruments and most checks are the factory audit's. `engine` goes through those of the `data`, its `splits`
-and the `training`, and ends with the `cure`: a trial of `reprodata run`, which has to keep the script's `equalities`.
+runner, the instruments and most checks are shared with the audit of a loader. `engine` runs the checks in `data`,
+`splits` and `training`. It ends with `cure`, which tries `reprodata run` and uses `equalities` to see that the
+script's data still means the same.
 """

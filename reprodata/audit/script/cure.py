@@ -11,15 +11,14 @@ from reprodata.audit.script.trials import ScriptTrials
 from reprodata.audit.trials import Skip
 
 _FIRST = Conditions(protect=True)
-_AGAIN = evolve(
-    _FIRST, process=1, entropy=1, listing=1, jitter=1
-)  # `reprodata run` pins the hash seed itself
-# Runs that agree can still have these.
+# The hash seed is not varied, since `reprodata run` pins it.
+_AGAIN = evolve(_FIRST, process=1, entropy=1, listing=1, jitter=1)
+# Runs that agree can still have these faults.
 _NOT_SHOWN = ("duplicate-draws", "same-every-epoch", "same-across-ranks", "seed-ignored", "buffer-reuse")
 
 
 def attempt(trials: ScriptTrials) -> Cure:
-    """Run it twice, on another number of workers, and as two ranks if it is written for several."""
+    """Run the script under `reprodata run`: twice, on another number of workers, and as two ranks if it can be."""
     if not trials.found:
         return Cure(None, "It was not tried, as there is nothing to cure.")
     others = {"Two runs": _AGAIN}
@@ -44,14 +43,15 @@ def attempt(trials: ScriptTrials) -> Cure:
     agreed = "batches, initial weights and training steps" if first.training.steps else "batches"
     workers = ", also on another number of workers" if len(others) > 1 else ""
     detail = f"Runs agree in their {agreed}{workers}."
-    raced = {"buffer-reuse"} if trials.overwritten else set()  # then it was what made runs differ
+    # A reused buffer that raced made the runs differ, so their agreement does show that it is cured.
+    raced = {"buffer-reuse"} if trials.overwritten else set()
     if unknown := [cause for cause in trials.found if cause in _NOT_SHOWN and cause not in raced]:
         detail += f" That tells nothing of {' or '.join(unknown)}."
     return Cure(True if len(unknown) < len(trials.found) else None, detail, gaps)
 
 
 def _changed_relation(trials: ScriptTrials, protected: TrialResult) -> str | None:
-    """Say what is equal in the script's own runs and not under `reprodata run`, or the other way round."""
+    """Describe data that is equal in the script's own runs and not under `reprodata run`, or the other way round."""
     own = [trials.base, *(rerun.result for rerun in training.reruns(trials))]
     for pair in equalities.broken([*map(equalities.series_of, own)], equalities.series_of(protected)):
         is_one_loader = pair.one.loader == pair.other.loader and pair.one.loader not in trials.evaluations
@@ -63,7 +63,7 @@ def _changed_relation(trials: ScriptTrials, protected: TrialResult) -> str | Non
 
 
 def _fault_between_ranks(trials: ScriptTrials) -> str | None:
-    """The same between two ranks, or a split that they still make differently."""
+    """Describe a relation between two ranks that `reprodata run` changes, or a split that they still differ in."""
     try:
         trials.require_distributed()
         own = [trials.run(each) for each in (ranks.FIRST, ranks.SECOND)]
@@ -83,20 +83,21 @@ def _fault_between_ranks(trials: ScriptTrials) -> str | None:
     return None
 
 
-def _described(pair: equalities.Broken) -> str:
+def _described(pair: equalities.ChangedRelation) -> str:
     before, after = ("are equal", "differ") if pair.were_equal else ("differ", "are equal")
     return f"Under `python`, {pair.one} and {pair.other} {before}. Under `reprodata run` they {after}."
 
 
 def _difference(trials: ScriptTrials, one: TrialResult, other: TrialResult) -> str | None:
+    """Describe the first difference between two trials, or return None if they agree."""
     if at := trials.first(one, other, ()):
         columns = ", ".join(sorted(trials.differing(one, other)))
         return f"the data{f' ({columns})' if columns else ''}, from epoch {at.epoch}, step {at.step}"
-    if parting := training.in_weights(one.training, other.training):
-        return f"the initial weights ({parting.at.field})"
-    if parting := training.in_steps(one.training, other.training):
+    if divergence := training.in_weights(one.training, other.training):
+        return f"the initial weights ({divergence.at.field})"
+    if divergence := training.in_steps(one.training, other.training):
         dropout = one.training.dropout
         known = f", as {dropout.framework}'s Dropout does on the CPU" if dropout else ""
-        at = parting.at
+        at = divergence.at
         return f"the computation ({at.field}) from epoch {at.epoch}, step {at.step}{known}. Their data agrees"
     return None

@@ -1,4 +1,4 @@
-"""The checks of a script's data, where they differ from a factory's.
+"""The checks of a script's data, where they differ from those of a loader's factory.
 
 A factory is asked what could go wrong in some program. A script is the program, so only what does go wrong in it
 counts. And its runs are slow, so a check that can only explain a difference waits until there is one.
@@ -14,20 +14,22 @@ from reprodata.audit.checks import ranks, reruns, seeding, state
 from reprodata.audit.messages import Conditions, Event, TrialResult
 from reprodata.audit.report import Finding
 from reprodata.audit.script.trials import ScriptTrials
-from reprodata.audit.trials import Skip, finding
-from reprodata.audit.trials import seeding as seeding_of
+from reprodata.audit.trials import Skip, at_seeding_line, finding
 
-_SAMPLES = 3  # a line that starts this many generators in an epoch seeds each sample by itself
+# A line that seeds this many generators in an epoch is taken to seed each sample.
+_SAMPLES = 3
 
 
 def unseeded(trials: ScriptTrials) -> Finding | None:
-    """As for a factory, but scripts ask for the pid and the date for their logs. Those readings are no suspects."""
+    """Look for unseeded draws. Scripts read the pid and the date for their logs, so those are no suspects here."""
     base = trials.base
     suspects = list(_outside_suspects(trials)) if trials.noise else []
     base.events = [*(event for event in base.events if event.kind != "outside"), *suspects]
     found = reruns.unseeded(trials)
-    loose = [seeding_of(draw) for draw in base.did("draw") if draw.unseeded]
-    seeded = {draw.origin for draw in base.did("draw")} - {event.where for event in (*suspects, *loose)}
+    unseeded_lines = [at_seeding_line(draw) for draw in base.did("draw") if draw.unseeded]
+    seeded = {draw.origin for draw in base.did("draw")} - {
+        event.where for event in (*suspects, *unseeded_lines)
+    }
     if found and trials.unseeded <= trials.noise and found.where in seeded - {None}:
         detail = (
             f"{found.detail} The generators start alike, so look for compiled code or a file that changes."
@@ -37,7 +39,7 @@ def unseeded(trials: ScriptTrials) -> Finding | None:
 
 
 def _outside_suspects(trials: ScriptTrials) -> Iterator[Event]:
-    """The seedings that differ from run to run. If all draws agree, any reading, the latest first."""
+    """Yield the seedings that differ between runs, or if all draws agree, each reading of the pid or entropy."""
     one, other = (trials.run(Conditions(process=n, watch=True, repeat=True)) for n in (0, 1))
     ours, theirs = _first_states(one), _first_states(other)
     for origin, draws in ours.items():
@@ -48,7 +50,7 @@ def _outside_suspects(trials: ScriptTrials) -> Iterator[Event]:
 
 
 def _first_states(trial: TrialResult) -> dict[str, dict[str, Event]]:
-    """The first draws of the generators that each line seeded, by their states."""
+    """Return the first draws of the generators that each line seeded, keyed by their states."""
     states: dict[str, dict[str, Event]] = defaultdict(dict)
     for draw in trial.did("draw"):
         if draw.origin and draw.state and not draw.age:
@@ -57,7 +59,7 @@ def _first_states(trial: TrialResult) -> dict[str, dict[str, Event]]:
 
 
 def shared_global(trials: ScriptTrials) -> Finding | None:
-    """Noise that comes from threads which draw from one global generator."""
+    """Look for noise that comes from threads which draw from one global generator."""
     base, excused = trials.base, trials.unseeded | trials.overwritten
     seen = next(filter(None, (trials.first(base, each, excused) for each in reruns.repeats(trials))), None)
     if seen is None or (found := reruns.shared_global(trials)) is None:
@@ -87,7 +89,7 @@ def worker_count(trials: ScriptTrials) -> Finding | None:
 
 
 def _drawing_otherwise(one: TrialResult, other: TrialResult) -> Iterator[Event]:
-    """A draw of each line of a loader's that gets other numbers in one trial than in the other."""
+    """Yield one draw from each line of a loader that gets other numbers in one trial than in the other."""
     ours, theirs = _states(one), _states(other)
     for where, draws in ours.items():
         if where in theirs and not (
@@ -105,14 +107,16 @@ def _states(trial: TrialResult) -> dict[str, dict[str, Event]]:
 
 
 def duplicate_draws(trials: ScriptTrials) -> Finding | None:
-    """As for a factory. But a look at a batch, or a second source, starts the same workers again for other samples."""
+    """Look for repeated draws, except where a peek at a batch or a second source has restarted the workers."""
     found = seeding.duplicate_draws(trials)
-    if found is None or found.values:  # the batches themselves show it
+    # The batches themselves show it.
+    if found is None or found.values:
         return found
     draws = [draw for draw in trials.draws if draw.epoch == 0 and draw.where == found.where]
     workers = {draw.worker for draw in draws}
     if len(workers) > 1 and all(draw.shared and not draw.forked for draw in draws):
-        return None  # Threads share one generator. Two may note its state before either has drawn.
+        # Threads share one generator, and two may log its state before either has drawn.
+        return None
     if len(workers) > max((1, *trials.base.training.workers)):
         raise Skip("the script starts its workers more than once in an epoch")
     return found
@@ -126,7 +130,7 @@ def _seeds_each_sample(trials: ScriptTrials, origin: str | None) -> bool:
 
 
 def same_every_epoch(trials: ScriptTrials) -> Finding | None:
-    """As for a factory, if the script gets to a second epoch."""
+    """Check that draws change from epoch 0 to epoch 1, if the script gets that far."""
     if len(trials.base.epochs) < 2 or not trials.base.epochs[1]:
         raise Skip(f"the runs stop in epoch 0, {trials.base.training.stopped}")
     found = seeding.same_every_epoch(trials)
@@ -136,7 +140,7 @@ def same_every_epoch(trials: ScriptTrials) -> Finding | None:
 
 
 def seed_ignored(trials: ScriptTrials) -> Finding | None:
-    """Raise the seed on the command line by one. What the global generators reach has to follow."""
+    """Raise the seed on the command line by one. Columns that depend on the global generators must change."""
     if trials.seed is None:
         raise Skip("the command line has no --seed")
     trials.require_stable_column(trials.unstable)
@@ -149,19 +153,19 @@ def seed_ignored(trials: ScriptTrials) -> Finding | None:
     if trials.differing(base, trials.run(Conditions(seed=trials.seed + 1))) - trials.unstable:
         return None
     detail = f"It draws, yet seeds {trials.seed} and {trials.seed + 1} deliver the same data."
-    culprit = next((seeding_of(draw) for draw in (*draws, *trials.draws) if draw.origin), None)
+    culprit = next((at_seeding_line(draw) for draw in (*draws, *trials.draws) if draw.origin), None)
     return finding("seed-ignored", detail, compare.start_of(base, reached[0]), culprit)
 
 
 def same_across_ranks(trials: ScriptTrials) -> Finding | None:
-    """As for a factory, with a launcher's variables, if the script is one for several ranks."""
+    """Compare two ranks by setting a launcher's variables, if the script is written for several ranks."""
     trials.require_stable_column(trials.unstable)
     trials.require_distributed()
     return ranks.same_across_ranks(trials)
 
 
 def _differs(trials: ScriptTrials) -> bool:
-    """What a dataset keeps between samples can only show when workers or timing change."""
+    """Return True if the data changes with workers or timing. Only then can a dataset's state between samples show."""
     return bool(trials.noise) or "worker-count" in trials.found
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from reprodata import registry
 from reprodata.audit import engine
 from reprodata.audit.conclusions import ADVICE, conclude
-from reprodata.audit.engine import Method
+from reprodata.audit.engine import CheckMethod
 from reprodata.audit.isolation import Isolation
 from reprodata.audit.messages import Script, TrialSpec
 from reprodata.audit.report import Finding, ScriptReport
@@ -23,14 +23,17 @@ from reprodata.errors import UsageError
 from reprodata.launch import command
 
 BATCHES, TIMEOUT = 10, 120.0
-# A framework that has looked for such a device as it loaded cannot use it in a fork.
+# A framework that has probed for such a device during its import cannot use it in a fork.
 _ACCELERATORS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/davinci_manager", "/dev/xpuctrl")
 
 Run = Callable[[ScriptTrials], Finding | None]
 
 
-def _method(name: str, run: Run | None = None, summary: str = "") -> Method[ScriptTrials]:
-    """The factory's method of that name, less what is given. A script need not work under all of its conditions."""
+def _method(name: str, run: Run | None = None, summary: str = "") -> CheckMethod[ScriptTrials]:
+    """Return the loader audit's check of this name, with `run` and `summary` in place of its own if they are given.
+
+    The check is skipped if a trial fails, since a script need not work under every set of conditions.
+    """
     factory = engine.CHECKS.get(name)
 
     def tolerant(trials: ScriptTrials) -> Finding | None:
@@ -39,11 +42,11 @@ def _method(name: str, run: Run | None = None, summary: str = "") -> Method[Scri
         except TrialError as error:
             raise Skip(str(error).splitlines()[0]) from None
 
-    return Method(tolerant, summary or (factory.summary if factory else ""))
+    return CheckMethod(tolerant, summary or (factory.summary if factory else ""))
 
 
 def _for_training(run: Run) -> Run:
-    """A check that wants draws to vary, which an evaluation's need not."""
+    """Hide the evaluation loaders from a check that expects draws to vary, since theirs need not."""
     return lambda trials: run(trials.of_training())
 
 
@@ -95,7 +98,7 @@ def audit(
     isolation: Isolation,
     starting: Callable[[str], None] = lambda name: None,
 ) -> ScriptReport:
-    """Audit what `validate` has accepted. `starting` hears the name of each check."""
+    """Audit a script that `validate` has accepted. `starting` is called with the name of each check."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reprodata-audit-")))
         script = Script(name, tuple(arguments), module, time.time())

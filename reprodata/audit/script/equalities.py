@@ -1,4 +1,4 @@
-"""Compare which parts of a script's data are equal to each other, in its own runs and under `reprodata run`.
+"""Compare which pieces of a script's data are equal to each other, in its own runs and under `reprodata run`.
 
 A script's seeding says that some things are equal, such as two evaluations, and that others differ, such as two
 members of an ensemble. The values may all change under `reprodata run`. Those relations may not.
@@ -15,8 +15,8 @@ from reprodata.audit.messages import TrialResult
 _ENOUGH_ITEMS = 6
 
 
-class Place(NamedTuple):
-    """One field through one loop over one loader."""
+class SeriesKey(NamedTuple):
+    """Names one field through one loop over one loader."""
 
     loader: str
     column: str
@@ -29,45 +29,49 @@ class Place(NamedTuple):
 
 
 class Series(NamedTuple):
-    """The digests of a place's rows, and whether its values are too fine to be drawn twice by chance."""
+    """The digests of one field's rows, and whether its values have too many digits to be equal by chance."""
 
     rows: list[str]
     precise: bool
 
 
-class Broken(NamedTuple):
-    """Two places whose relation `reprodata run` changes."""
+class ChangedRelation(NamedTuple):
+    """Two series that are equal only with `reprodata run`, or only without it."""
 
-    one: Place
-    other: Place
+    one: SeriesKey
+    other: SeriesKey
     were_equal: bool
 
 
-Run = dict[Place, Series]
+Run = dict[SeriesKey, Series]
 
 
 def series_of(trial: TrialResult, rank: int | None = None) -> Run:
-    """All that the trial's loaders delivered."""
+    """Return every series that the trial's loaders delivered."""
     found = {}
     for name, loader in trial.training.loaders.items():
         for (number, batches), column in itertools.product(enumerate(loader.passes), loader.columns):
             if fields := compare.fields(batches, column):
                 rows = [row for field in fields for row in field.rows]
-                found[Place(name, column, number, rank)] = Series(rows, any(each.precise for each in fields))
+                found[SeriesKey(name, column, number, rank)] = Series(
+                    rows, any(each.precise for each in fields)
+                )
     return found
 
 
-def broken(own: Sequence[Run], protected: Run) -> Iterator[Broken]:
-    """The pairs that are equal in all of the script's `own` runs and not in `protected`, or the other way round."""
+def broken(own: Sequence[Run], protected: Run) -> Iterator[ChangedRelation]:
+    """Yield the pairs that are equal in all of the script's `own` runs and not in `protected`, or the other way
+    round.
+    """
     runs = [*own, protected]
-    places = [place for place in protected if all(place in run for run in own)]
-    for one, other in itertools.combinations(places, 2):
+    keys = [key for key in protected if all(key in run for run in own)]
+    for one, other in itertools.combinations(keys, 2):
         # The bounds may have cut one of the loops short.
-        length = min(len(run[place].rows) for run in runs for place in (one, other))
+        length = min(len(run[key].rows) for run in runs for key in (one, other))
         *before, after = ((run[one].rows[:length], run[other].rows[:length]) for run in runs)
         were_equal = after[0] != after[1]
         if all((left == right) == were_equal for left, right in before):
             equal, unequal = (before[0], after) if were_equal else (after, before[0])
             is_reordered = sorted(unequal[0]) == sorted(unequal[1])
             if len(set(equal[0])) >= _ENOUGH_ITEMS or (protected[one].precise and not is_reordered):
-                yield Broken(one, other, were_equal)
+                yield ChangedRelation(one, other, were_equal)

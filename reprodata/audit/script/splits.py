@@ -18,7 +18,7 @@ _FIX = (
 )
 
 
-class Split(NamedTuple):
+class DifferingSplit(NamedTuple):
     """A split that differs between two ranks."""
 
     detail: str
@@ -28,11 +28,11 @@ class Split(NamedTuple):
     where: str | None = None
 
 
-def differing(first: TrialResult, second: TrialResult) -> Split | None:
-    """The first split that ranks 0 and 1 make differently."""
+def differing(first: TrialResult, second: TrialResult) -> DifferingSplit | None:
+    """Return the first split that ranks 0 and 1 make differently."""
     for where, seed in first.training.split_seeds.items():
         if (other := second.training.split_seeds.get(where, seed)) != seed:
-            return Split(
+            return DifferingSplit(
                 "They split it with different seeds.", (f"seed {seed}", f"seed {other}"), where=where
             )
     for key, ours in first.training.collections.items():
@@ -40,7 +40,7 @@ def differing(first: TrialResult, second: TrialResult) -> Split | None:
         common = len(ours & theirs)
         if len(ours) == len(theirs) and _LEAST_COMMON * len(ours) <= common < len(ours):
             values = f"{len(ours)} items on rank 0", f"{common} of those on rank 1"
-            return Split(f"{key[1]} holds other items on each.", values, key)
+            return DifferingSplit(f"{key[1]} holds other items on each.", values, key)
     return None
 
 
@@ -59,7 +59,7 @@ def rank_split(trials: ScriptTrials) -> Finding | None:
 
 
 def _last_line_that_decides(trials: ScriptTrials, collection: tuple[int, str]) -> str | None:
-    """The last line whose draws change the collection, found by halving. Earlier ones only move its generator on."""
+    """Bisect for the last line whose draws change the collection. Earlier lines only advance its generator."""
     first = trials.run(ranks.FIRST)
     draws = (draw for draw in first.did("draw") if draw.epoch is None and not draw.in_step)
     lines = tuple(dict.fromkeys(draw.where for draw in draws if draw.where))

@@ -1,4 +1,4 @@
-"""The trials of a script. The factory audit's checks see them as they see a factory's."""
+"""The trials of a script, presented so that the checks of a loader can use them too."""
 
 import copy
 import functools
@@ -14,22 +14,25 @@ from reprodata.audit.runner import TrialRunner
 from reprodata.audit.trials import Skip, Trials
 
 _SEED = re.compile(r"(?:^|(?<=\0))(--(?:random[-_])?seed[=\0]|[\w.]*\bseed=)(\d+)(?=\0|$)")
-_SLACK, _SLOWER = 60.0, 5  # a later trial may take this many seconds, or this many times as long as the first
+# A later trial may take this many seconds, or this many times as long as the first, whichever is more.
+_SLACK, _SLOWER = 60.0, 5
 
 
 class ScriptTrials(Trials):
-    """`results` has each trial that has been run."""
+    """The trials of one script. `results` has each that has been run."""
 
     def __init__(self, spec: TrialSpec, runner: TrialRunner) -> None:
         assert isinstance(spec.target, Script)
         given = _SEED.search("\0".join(spec.target.arguments))
-        self.seed = int(given[2]) if given else None  # the one on the script's command line
-        self._left_out: set[str] = set()  # the loaders whose draws `run` hides
+        # The seed on the script's command line.
+        self.seed = int(given[2]) if given else None
+        # The loaders whose draws `run` leaves out of its results.
+        self._left_out: set[str] = set()
         start = time.monotonic()
         super().__init__(spec, runner)
         # Conditions that the script was not written for can make it wait for ever.
-        patience = max(_SLACK, _SLOWER * (time.monotonic() - start))
-        self._spec = evolve(self._spec, timeout=min(spec.timeout, patience))
+        timeout = max(_SLACK, _SLOWER * (time.monotonic() - start))
+        self._spec = evolve(self._spec, timeout=min(spec.timeout, timeout))
         if workers := self.base.training.workers:
             self.base.arguments["workers"] = max(workers)
         self.base.arguments["rank"] = 0
@@ -41,7 +44,8 @@ class ScriptTrials(Trials):
 
     @property
     def offers_shortcuts(self) -> bool:
-        return False  # `reprodata run` is the one for a script, and is tried
+        # The shortcut for a script is `reprodata run`, which the audit tries itself.
+        return False
 
     @property
     def results(self) -> dict[Conditions, TrialResult]:
@@ -55,7 +59,7 @@ class ScriptTrials(Trials):
         return evolve(spec, target=evolve(self.script, arguments=tuple(line.split("\0"))))
 
     def run(self, conditions: Conditions) -> TrialResult:
-        # A script reads as many epochs as it does, and one count of workers is its own.
+        # A script decides how many epochs it reads. Its own worker count needs no separate trial.
         is_usual = conditions.workers is not None and {conditions.workers} == self.base.training.workers
         conditions = evolve(conditions, epochs=None, workers=None if is_usual else conditions.workers)
         result = super().run(conditions)
@@ -77,13 +81,13 @@ class ScriptTrials(Trials):
         return {name for name, loader in loaders.items() if self._is_pinned(loader)}
 
     def _is_pinned(self, loader: LoaderUse) -> bool:
-        """Whether its loops are equal, and the script seeds a global generator anew for them."""
+        """Return True if the loader's loops are equal, and the script reseeds a global generator for them."""
         repeats = len(loader.passes) > 1 and not compare.differing(loader.passes[:1], loader.passes[1:2])
         draws = (draw for draw in self.draws if draw.loop in loader.loops)
         return repeats and any(draw.shared and draw.reseeded and draw.origin for draw in draws)
 
     def of_training(self) -> "ScriptTrials":
-        """The same trials without the `evaluations`, for the checks that want draws to vary."""
+        """Return a view of these trials without the `evaluations`, for the checks that expect draws to vary."""
         loaders = self.base.training.loaders
         if not self.evaluations:
             return self
@@ -95,12 +99,12 @@ class ScriptTrials(Trials):
         view.base = view.run(Conditions(watch=True))
         view.draws = list(filter(set(view.base.events).__contains__, self.draws))
         view.drawn = self.drawn - columns
-        # Each check passes over these.
+        # Every check ignores the unseeded columns.
         view.unseeded = self.unseeded | columns
         return view
 
     def require_distributed(self) -> None:
-        """Skip the check unless the script is one for several ranks."""
+        """Skip the check unless the script is written for several ranks."""
         first = self.attempt(ranks.FIRST)
         if first and not first.training.joined:
             second = self.attempt(evolve(ranks.SECOND, entropy=0))
@@ -109,7 +113,7 @@ class ScriptTrials(Trials):
 
     @property
     def worker_counts(self) -> tuple[int, int]:
-        """The fewest workers that the framework takes, and a number that works side by side."""
+        """The fewest workers that the framework allows, and the fewest that run in parallel."""
         return (1 if self.base.traits.graph else 0), 2
 
     @functools.cached_property
@@ -123,7 +127,9 @@ class ScriptTrials(Trials):
 
     @property
     def inline_noise(self) -> set[str]:
-        return set()  # the checks that ask read the dataset by index, with no other thread
+        # The checks that ask read the dataset by index, with no other thread.
+        return set()
 
-    def steady(self, result: TrialResult) -> compare.Epochs:
-        return result.epochs  # the audit cuts none of them short
+    def comparable_epochs(self, result: TrialResult) -> compare.Epochs:
+        # The audit cuts none of a script's epochs short.
+        return result.epochs

@@ -1,1 +1,1 @@
-"""What runs in the process of a script's trial. `running` is the way in."""
+"""What runs in the process of a script's trial. `running.run_script` is the entry point."""

@@ -1,7 +1,7 @@
 """Follow a script's loops over its loaders: digest the batches, and stop the script once it has shown enough.
 
 The script decides what is read and when, so nothing here cuts a loop short or starts one. It may have several loaders,
-look at a batch before it trains, or evaluate first. So only loops in which it trains count towards the bounds. Epoch n
+peek at a batch before it trains, or evaluate first. So only loops in which it trains count towards the bounds. Epoch n
 of the result has the n-th loop of each loader, side by side.
 
 The invariant: where a trial stops depends on what the script did, and never on how long that took.
@@ -20,7 +20,7 @@ import attrs
 from reprodata import registry
 from reprodata.audit.messages import Batch, Failure, LoaderUse, Script, TrialResult
 from reprodata.audit.probe import preloading, reading
-from reprodata.audit.probe.batches import Epoch
+from reprodata.audit.probe.batches import EpochDigests
 from reprodata.audit.probe.process import TrialProcess
 from reprodata.audit.probe.trace import is_user
 from reprodata.audit.script.probe import splits
@@ -30,7 +30,8 @@ from reprodata.launch.recording import digestible
 from reprodata.patching.callers import module_of, stack
 
 _END = object()
-_WITHOUT_TRAINING = 200  # batches beyond the bounds, for which a script gets to start training
+# How many batches beyond the bounds a script may read before it has to start training.
+_WITHOUT_TRAINING = 200
 _LOADERS = tuple(module for each in registry.facts().values() for module in each.loader_modules)
 _NO_LOADER = (
     "the script read no batch from a loader of Paddle's, MindSpore's or reprodata's. If it starts other processes "
@@ -39,29 +40,33 @@ _NO_LOADER = (
 
 
 @attrs.define
-class _Loop:
+class _ScriptLoop:
     """One pass over a loader."""
 
-    epoch: Epoch
+    epoch: EpochDigests
     trained: bool = False
     ended: bool = False
 
 
 class Loops:
-    """The framework modules report to this."""
+    """Follows the script's loops. Each framework's `audit.py` reports its loaders and its model here."""
 
     def __init__(self, process: TrialProcess, script: Script) -> None:
         self.process, self.script, self.trace = process, script, process.trace
         self.conditions = process.spec.conditions
         self.result = TrialResult()
         self.model = Model(self.result.training)
-        self._loops: dict[str, list[_Loop]] = {}  # by the loader's name
-        self._stock: Any = None  # the framework's loader that was opened last, if no loop has claimed it
-        self._described: str | None = None  # the loader that the result's traits are of
+        # The recorded loops, keyed by the loader's name.
+        self._loops: dict[str, list[_ScriptLoop]] = {}
+        # The framework's loader that was opened last.
+        self._stock: Any = None
+        # The name of the loader that `result.traits` describes.
+        self._described: str | None = None
         self._installed = set(script.installed)
         self._epoch = self._unrecorded = 0
         self._numbers = itertools.count(1)
-        self._opened: int | None = None  # the number for the loop over that loader
+        # The number that the next loop will get, if a loader has been opened for it.
+        self._opened: int | None = None
         self._numbers_of: dict[str, set[int]] = defaultdict(set)
         self.trace.between_batches = self.trace.building = True
 
@@ -70,20 +75,20 @@ class Loops:
         return any(loop.epoch.batches for loops in self._loops.values() for loop in loops)
 
     def note_suite(self, source: object = None) -> None:
-        """An installed package that is making a loader, or that defines its `source`, may be blamed too."""
+        """Count as the user's code an installed package that is making a loader, or that defines its `source`."""
         modules = map(module_of, stack())
         maker = next((module for module in modules if not _is_library(module)), "")
         self._installed.update(filter(None, map(_folder_of, (maker, type(source).__module__))))
 
     def made(self, kind: str, workers: int, where: str | None) -> None:
-        """The line `where` has made a loader, or a stage of one, with this many workers."""
+        """Log that the line `where` has made a loader, or a stage of one, with this many workers."""
         self.result.training.workers.add(workers)
         self.trace.log("made", where, state=kind)
         self.trace.log("parameter", where, state="workers")
 
     @contextlib.contextmanager
     def opening(self, stock: Any) -> Iterator[None]:
-        """The block in which the framework's loader `stock` starts its workers."""
+        """Surround the code in which the framework's loader `stock` starts its workers."""
         if self.conditions.plan != "epochs" and self.trace.between_batches and not self.trace.worker():
             self._hand_over(stock)
         self._stock = stock
@@ -96,7 +101,7 @@ class Loops:
             yield
 
     def _hand_over(self, stock: Any) -> None:
-        """For the plans that read a dataset by index, the script is only the factory."""
+        """Read `stock` by the trial's plan and finish. When a plan reads by index, the script is only a factory."""
         self.trace.between_batches = False
         self.process.finish(reading.Reading(self.process, stock, {}).run())
 
@@ -113,7 +118,7 @@ class Loops:
             self.trace.between_batches = True
 
     def _is_inner(self) -> bool:
-        """Whether another loader is running this code."""
+        """Return True if another loader is running this code."""
         modules = map(module_of, stack())
         is_waiting = not self.trace.between_batches and not self.trace.worker()
         return (
@@ -124,19 +129,21 @@ class Loops:
         )
 
     def watch(self, origin: frames.Origin, batches: Iterable[Any]) -> Iterable[Any]:
-        """What the script gets in place of `batches`, which are one epoch of the loader from `origin`."""
+        """Return what the script should get in place of `batches`, one epoch of the loader made at `origin`."""
         # Scripts make a loader anew for each epoch, so it is known by the lines that make it.
         name = " ".join(f"{code.co_name}:{line}" for code, line in origin.site)
         return batches if self._is_inner() else self._follow(name, batches)
 
-    def _begin(self, name: str) -> _Loop | None:
+    def _begin(self, name: str) -> _ScriptLoop | None:
+        """Start recording a loop over the named loader. Return None if enough of its loops have been recorded."""
         loops = self._loops.setdefault(name, [])
         if loops and not loops[-1].trained and not loops[-1].ended:
-            loops.pop()  # it was only a look at a batch
+            # The previous loop was only a peek at a batch.
+            loops.pop()
         if self._stock is not None and self.script.loader in (None, name) and self._described != name:
             self.result.traits, self._described = reading.traits_of(self._stock), name
         if len(loops) < self.process.spec.epochs:
-            loops.append(_Loop(Epoch(len(loops), self.process.spec.folder.parent)))
+            loops.append(_ScriptLoop(EpochDigests(len(loops), self.process.spec.folder.parent)))
             return loops[-1]
         if any(loop.trained for loop in loops):
             self.stop("at the bound of --epochs")
@@ -166,7 +173,7 @@ class Loops:
                 continue
             recorded.epoch.add(digestible(batch))
             if not alone:
-                yield from self._lend(batch, recorded, number, step)
+                yield from self._yield_to_script(batch, recorded, number, step)
         if loop is not None:
             loop.ended = True
             if loop.trained or name == self.script.loader:
@@ -175,7 +182,7 @@ class Loops:
                 self.stop("at the bound of --epochs")
 
     def _has_all_epochs(self) -> bool:
-        """Whether the script has trained for enough epochs, and has evaluated after the last as after the others."""
+        """Return True if the script has trained for enough epochs, and evaluated after the last as after the others."""
         evaluations = [loops for loops in self._loops.values() if not any(loop.trained for loop in loops)]
         bound = self.process.spec.epochs
         done = [loops for loops in self._loops.values() if len(loops) == bound and loops[-1].ended]
@@ -183,7 +190,8 @@ class Loops:
             len(loops) == bound or not loops[0].ended for loops in evaluations
         )
 
-    def _lend(self, batch: Any, loop: _Loop, number: int, step: int) -> Iterator[Any]:
+    def _yield_to_script(self, batch: Any, loop: _ScriptLoop, number: int, step: int) -> Iterator[Any]:
+        """Yield one batch, and record whether the script took a training step with it."""
         self.process.enter(f"training on epoch {number}, step {step}")
         self.trace.has_batch, self.trace.building = True, False
         # An evaluation inside the training loop must not be credited with the step before it.
@@ -192,7 +200,8 @@ class Loops:
         self.model.before_step(number, step)
         try:
             yield batch
-        finally:  # also when the script leaves the loop
+        # This also runs when the script leaves its loop.
+        finally:
             self.model.after_step()
             loop.trained |= len(self.result.training.steps) > before
 
@@ -208,10 +217,10 @@ class Loops:
         prefixes = {main: ""} | {name: f"loader {number} " for number, name in enumerate(others, 2)}
         result = self.result
         for number in range(len(read[main])):
-            parts = {
+            by_prefix = {
                 prefixes[name]: each[number].epoch.batches for name, each in read.items() if each[number:]
             }
-            result.epochs.append(_side_by_side(parts))
+            result.epochs.append(_side_by_side(by_prefix))
         for name, loops in read.items():
             passes = [_side_by_side({prefixes[name]: loop.epoch.batches}) for loop in loops]
             is_trained = any(loop.trained for loop in loops)
@@ -225,7 +234,7 @@ class Loops:
 
 
 def _side_by_side(epochs: dict[str, list[Batch]]) -> list[Batch]:
-    """One epoch with the fields of all. The keys of `epochs` go before their names."""
+    """Merge epochs into one that has the fields of all. Each key of `epochs` is a prefix for its fields' names."""
     merged: list[Batch] = [{} for _ in range(max(map(len, epochs.values())))]
     for prefix, batches in epochs.items():
         for together, batch in zip(merged, batches, strict=False):
@@ -243,7 +252,7 @@ def _is_library(module: str) -> bool:
 
 
 def _folder_of(module: str) -> str | None:
-    """Where an installed suite's module has its package. None for the user's own code and for libraries."""
+    """Return the path of the installed package that has this module. Return None for the user's code and libraries."""
     package = sys.modules.get(module.partition(".")[0])
     file: str | None = getattr(package, "__file__", None)
     if file is None or _is_library(module) or is_user(file):

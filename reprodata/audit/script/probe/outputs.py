@@ -19,7 +19,7 @@ _CHECKPOINTS = (
 
 
 def before_checkpoint(loops: Loops) -> None:
-    """End the trial, unless it has nothing to show yet or this is a dataset's doing."""
+    """End the trial before a save, unless it has read nothing yet or a dataset is doing the saving."""
     if loops.has_read and loops.trace.epoch is None:
         loops.stop("before the first checkpoint")
 
@@ -45,7 +45,10 @@ def install(loops: Loops) -> None:
 
 
 def _allow_folders_of_earlier_trials(loops: Loops) -> None:
-    """All trials are told the same time, so a folder that is named for it exists from the second one on."""
+    """Let `os.mkdir` succeed once on a folder that an earlier trial made.
+
+    All trials are told the same time, so a folder that is named after the time exists from the second trial on.
+    """
     stock, log = os.mkdir, loops.process.spec.folder.parent / "made-folders"
     log.touch()
     earlier = set(log.read_bytes().split(b"\0"))

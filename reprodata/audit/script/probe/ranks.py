@@ -1,4 +1,4 @@
-"""Stand-ins for a framework's communication, in a trial that runs one rank of two with no other beside it."""
+"""Stand-ins for a framework's communication, in a trial that runs one of two ranks by itself."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def joining(loops: Loops) -> Callable[..., None]:
-    """For a call that would wait for the other ranks to start."""
+    """Return a stand-in for a call that would wait for the other ranks to start."""
 
     def join(*args: object, **kwargs: object) -> None:
         loops.result.training.joined = True
@@ -18,9 +18,9 @@ def joining(loops: Loops) -> Callable[..., None]:
 
 
 def nothing(*args: object, **kwargs: object) -> None:
-    """For a collective."""
+    """Stand in for a collective operation."""
 
 
 def unchanged(thing: T, *args: object, **kwargs: object) -> T:
-    """For a call that makes a model or an optimizer distributed."""
+    """Stand in for a call that makes a model or an optimizer distributed."""
     return thing

@@ -1,4 +1,4 @@
-"""Be `python train.py`, with the instruments fitted and a `launch` session that watches the loaders."""
+"""Act as `python train.py`, with the instruments installed and a `launch` session that watches the loaders."""
 
 import importlib
 import io
@@ -31,8 +31,8 @@ from reprodata.reading.reader import Reader
 _loops: Loops | None = None
 
 
-class _Observer:
-    """See `launch.loader.Observer`. A Python that the script starts has one too, which sees nothing."""
+class _LoopObserver:
+    """Passes the session's loops to `Loops`. In a Python that the script starts, it does nothing."""
 
     def __init__(self, _: session.Session) -> None:
         pass
@@ -41,7 +41,7 @@ class _Observer:
         return batches if _loops is None else _loops.watch(loader.origin, batches)
 
     def saved(self, checkpoint: Path) -> None:
-        """It is too late by now to stop before the checkpoint, so `outputs` sees to that."""
+        """Do nothing. It is too late to stop before the checkpoint, so `outputs` does that."""
 
     loaded = saved
 
@@ -51,7 +51,8 @@ def run_script(process: TrialProcess, script: Script) -> NoReturn:
     global _loops
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(write_through=True, line_buffering=True)  # a trial leaves without flushing
+            # A trial exits without flushing.
+            stream.reconfigure(write_through=True, line_buffering=True)
     target_files.extend(script.installed)
     is_user.cache_clear()
     loops = _loops = Loops(process, script)
@@ -83,7 +84,7 @@ def _print_error(error: BaseException) -> None:
 
 
 def _watch_readers(loops: Loops) -> None:
-    """A session does not hear of a Reader that the script loops over itself."""
+    """Follow the loops over a Reader that the script uses directly, which a session does not intercept."""
     stock = Reader.__iter__
     first_loops: WeakKeyDictionary[Reader, frames.Origin] = WeakKeyDictionary()
 
@@ -96,16 +97,17 @@ def _watch_readers(loops: Loops) -> None:
 
 
 def _start_session(process: TrialProcess, script: Script) -> None:
-    """A script that calls `activate` is protected under `python` too, so it gets to start the session itself."""
+    """Start the session, unless the script does so itself by calling `activate`, as it would under `python`."""
     protect = process.spec.conditions.protect
-    observer = f"{__name__}:{_Observer.__name__}"
+    observer = f"{__name__}:{_LoopObserver.__name__}"
     options = Options(protect=protect or script.activates, observer=observer, first_pid=os.getpid())
     os.environ.update(command.environment(options) if protect else {VARIABLE: options.encoded()})
     if protect or not script.activates:
         session.start(options)
     if not options.protect:
         again = Preload(process.spec.preload, evolve(script, activates=True))
-        activate = importlib.import_module("reprodata.launch.public").activate  # it reads the variable
+        # That module reads the variable as it loads, so it is imported only now.
+        activate = importlib.import_module("reprodata.launch.public").activate
         precede_everywhere(activate, lambda: process.finish(again))
 
 

@@ -1,4 +1,4 @@
-"""Note which items a rank's datasets hold, so that two ranks' splits can be compared.
+"""Record which items a rank's datasets hold, so that two ranks' splits can be compared.
 
 A split may come from `random_split`, scikit-learn or a shuffle and a slice. Each leaves a list or an array of indices,
 names or rows within reach of the loader, so those are looked at and not the call that made them.
@@ -25,7 +25,7 @@ _INSIDE_A_SAMPLE = re.compile(r"\[\d+\]")
 
 
 def collections_in(loader: object) -> dict[str, frozenset[int]]:
-    """The hashes of the items in each list or array of distinct items that `loader` or a global variable reaches."""
+    """Return the hashes of the items in each list or array of distinct items that `loader` or a global reaches."""
     found, room = {}, _MOST_BYTES
     for path, thing in stored.within_reach(loader):
         if room <= 0:
