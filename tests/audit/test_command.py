@@ -20,7 +20,7 @@ from tests.support import installed
 @pytest.fixture
 def audit(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "_PATIENCE", 600)  # a busy machine must not add lines of progress
+    monkeypatch.setattr(cli, "_SILENT_SECONDS", 600)  # a busy machine must not add lines of progress
 
     def run(source, *options, target="data.py:make"):
         (tmp_path / "data.py").write_text(textwrap.dedent(source))
@@ -121,7 +121,7 @@ def test_nothing_outlives_a_killed_audit(tmp_path):
 
 def test_slow_libraries_are_imported_once_and_a_slow_audit_shows_progress(audit, tmp_path, monkeypatch):
     installed("scipy")
-    monkeypatch.setattr(cli, "_PATIENCE", 0)
+    monkeypatch.setattr(cli, "_SILENT_SECONDS", 0)
     source = """
         import os, sys
         with open("imported", "a") as log:
