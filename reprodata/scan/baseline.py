@@ -11,45 +11,48 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from reprodata.atomic import atomic_write
 from reprodata.errors import UsageError
 from reprodata.scan import keys
 from reprodata.scan.engine import Finding, Result
 
 
-class _Fingerprint(NamedTuple):
+class _FindingKey(NamedTuple):
     path: str
     code: str
     text: str
 
 
 def new_findings(result: Result, baselines: Mapping[Path, Path]) -> list[Finding]:
-    """The findings that are not in the baseline of their file. `baselines` says which that is."""
+    """Return the findings that are not in their baseline. `baselines` maps each scanned file to its baseline."""
     known = {file: _read(file) for file in dict.fromkeys(baselines.values())}
     new = []
     for finding in result.findings:
         file = baselines.get(finding.path)
-        if file and known[file][fingerprint := _fingerprint(finding, file)] > 0:
-            known[file][fingerprint] -= 1
+        if file and known[file][key := _key_of(finding, file)] > 0:
+            known[file][key] -= 1
         else:
             new.append(finding)
     return new
 
 
 def write(file: Path, result: Result, baselines: Mapping[Path, Path]) -> int:
-    """Record the findings, and keep the entries for files and rules that this scan did not cover."""
+    """Write the findings to a baseline, and return how many it holds.
+
+    Entries for files and rules that this scan did not cover are kept.
+    """
     covered = {
         _relative(path, file): result.scanned[path].codes for path in baselines if baselines[path] == file
     }
-    entries = Counter(_fingerprint(f, file) for f in result.findings if baselines.get(f.path) == file)
+    entries = Counter(_key_of(f, file) for f in result.findings if baselines.get(f.path) == file)
     for old, count in _read(file).items() if file.exists() else ():
         if old.code not in covered.get(old.path, ()) and (file.parent / old.path).exists():
             entries[old] = count
     findings = [keys.record(keys.BASELINE_ENTRY, *entry, count) for entry, count in sorted(entries.items())]
     stored = keys.record(keys.BASELINE, keys.BASELINE_VERSION, findings)
-    draft = file.with_name(f"{file.name}.{os.getpid()}.tmp")
     try:
-        draft.write_text(json.dumps(stored, indent=2) + "\n", "utf-8")
-        draft.replace(file)
+        with atomic_write(file) as output:
+            output.write(json.dumps(stored, indent=2).encode() + b"\n")
     except OSError as error:
         raise UsageError(f"The baseline {file} cannot be written: {error.strerror}.") from error
     return entries.total()
@@ -59,12 +62,12 @@ def _relative(path: Path, file: Path) -> str:
     return Path(os.path.relpath(path.parent.resolve() / path.name, file.parent.resolve())).as_posix()
 
 
-def _fingerprint(finding: Finding, file: Path) -> _Fingerprint:
-    return _Fingerprint(_relative(finding.path, file), finding.rule.code, finding.text)
+def _key_of(finding: Finding, file: Path) -> _FindingKey:
+    return _FindingKey(_relative(finding.path, file), finding.rule.code, finding.text)
 
 
-def _read(file: Path) -> Counter[_Fingerprint]:
-    entries: Counter[_Fingerprint] = Counter()
+def _read(file: Path) -> Counter[_FindingKey]:
+    entries: Counter[_FindingKey] = Counter()
     version_field, findings_field = keys.BASELINE
     try:
         stored = json.loads(file.read_bytes())
@@ -72,10 +75,10 @@ def _read(file: Path) -> Counter[_Fingerprint]:
         if type(version) is not int or version < 1:
             raise ValueError(f"its version is {version!r}")
         for entry in stored[findings_field] if version <= keys.BASELINE_VERSION else ():
-            *parts, count = (entry[field] for field in keys.BASELINE_ENTRY)
-            if not all(isinstance(part, str) for part in parts) or type(count) is not int or count < 1:
+            *texts, count = (entry[field] for field in keys.BASELINE_ENTRY)
+            if not all(isinstance(text, str) for text in texts) or type(count) is not int or count < 1:
                 raise ValueError(f"this entry is malformed: {entry!r}")
-            entries[_Fingerprint(*parts)] += count
+            entries[_FindingKey(*texts)] += count
     except FileNotFoundError as error:
         raise UsageError(f"The baseline {file} does not exist. Create it with --write-baseline.") from error
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:

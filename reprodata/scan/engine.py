@@ -34,7 +34,8 @@ class Finding:
     column: int
     rule: Rule
     message: str
-    text: str  # The line without its comment and white space, by which a baseline knows the finding.
+    # The line without its comment and white space, which identifies the finding in a baseline.
+    text: str
 
 
 class Skipped(NamedTuple):
@@ -54,7 +55,7 @@ class Scanned:
 
 @attrs.define
 class Result:
-    """All that a scan has to say. `notes` are remarks for standard error, which do not make it fail."""
+    """The outcome of a scan. `notes` are remarks for standard error, which do not make it fail."""
 
     findings: list[Finding] = attrs.Factory(list)
     scanned: dict[Path, Scanned] = attrs.Factory(dict)
@@ -93,12 +94,13 @@ def _scan_project(project: Project, members: dict[Path, Scanned], result: Result
             result.skipped.append(Skipped(path, str(error)))
         except RecursionError:
             result.skipped.append(Skipped(path, f"it is past the nesting limit of {MAX_DEPTH} levels"))
-    consulted.clear()  # Its modules refer back to it, and would keep every syntax tree alive.
+    # The modules refer back to this dict, and the cycle would keep every syntax tree alive.
+    consulted.clear()
 
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """A syntax tree has no cycles, and searching it for some takes a sixth of the scan's time."""
+    """Pause the garbage collector. Searching the syntax trees for cycles would take a sixth of the scan's time."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -109,7 +111,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 def _files(paths: Sequence[Path], settings: SettingsByFolder, result: Result) -> dict[Path, Path | None]:
-    """The files to scan, each with the named folder in which it was found."""
+    """Return the files to scan, each with the folder from `paths` in which it was found."""
     found: dict[Path, tuple[Path, Path | None]] = {}
     for given in paths:
         if not given.exists():
@@ -127,17 +129,18 @@ def _files(paths: Sequence[Path], settings: SettingsByFolder, result: Result) ->
 
 class _Root(NamedTuple):
     folder: Path
-    enters: Callable[[Path], bool] = bool  # Which of the folders below belong to the project.
+    # Which of the folders below belong to the project.
+    enters: Callable[[Path], bool] = bool
 
 
 def _by_project(found: dict[Path, Path | None]) -> dict[_Root, list[Path]]:
-    """The files by project. Where nothing marks a root, the named folder or the file's package stands in."""
+    """Group the files by project. Where nothing marks a root, the named folder or the file's package is taken."""
     members = defaultdict(list)
     marked_root = cache(layout.project_root)
     for path, named in found.items():
         folder = files.absolute(path).parent
         root = marked_root(folder) or (named if named and not layout.is_package(named) else None)
-        # A loose script may lie in a home folder, of which only the packages beside it are its business.
+        # A loose script may lie in a home folder, where only the packages beside it belong to its project.
         members[_Root(root) if root else _Root(layout.import_root(folder), layout.is_package)].append(path)
     return members
 
@@ -164,7 +167,7 @@ def _scan_file(path: Path, module: Module, codes: frozenset[str], result: Result
 
 
 def _ignored_rules(comment: str) -> list[str]:
-    """An ignore comment without brackets covers every rule."""
+    """Return the labels that an ignore comment names. One without brackets covers every rule."""
     match = re.search(r"#\s*reprodata:\s*ignore(?![\w-])\s*(?:\[([^\]]*)\]?)?", comment)
     if match is None:
         return []
@@ -172,7 +175,10 @@ def _ignored_rules(comment: str) -> list[str]:
 
 
 def _comment_lines(module: Module, node: Located) -> set[int]:
-    """A formatter may move a comment to either end of a statement that it spreads over several lines."""
+    """Return the lines on which an ignore comment covers `node`.
+
+    A formatter may move a comment to either end of a statement that it spreads over several lines.
+    """
     lines = set(range(node.lineno, (node.end_lineno or node.lineno) + 1))
     statement = module.statement(node)
     if isinstance(statement, ast.stmt):

@@ -1,4 +1,4 @@
-"""Which files a scan reads."""
+"""Choose the files that a scan reads."""
 
 import contextlib
 import os
@@ -34,7 +34,7 @@ _Ignores = list[_IgnoreFile]
 
 
 def absolute(path: Path) -> Path:
-    """Without `..`, but with links left as they are, so that a linked file keeps its project's settings."""
+    """Return the absolute path with links unresolved, so that a linked file keeps its project's settings."""
     return Path(os.path.abspath(path))
 
 
@@ -44,7 +44,7 @@ def walk(
     failed: Callable[[Path, str], None],
     enters: Callable[[Path], bool] = bool,
 ) -> Iterator[Path]:
-    """The files below `root`, in the folders that `enters` accepts. `root` itself is read even if git ignores it."""
+    """Yield the files below `root`, in the folders that `enters` accepts. `root` is read even if git ignores it."""
     pending = [(root, _ignores_above(absolute(root)))]
     while pending:
         folder, ignores = pending.pop()
@@ -81,13 +81,14 @@ def _ignore_file(folder: Path, name: str) -> _Ignores:
         return []
     spec = GitIgnoreSpec.from_lines([])
     for line in lines:
-        with contextlib.suppress(ValueError):  # Git, too, passes over a pattern that makes no sense.
+        # Git, too, passes over a pattern that makes no sense.
+        with contextlib.suppress(ValueError):
             spec += GitIgnoreSpec.from_lines([line])
     return [_IgnoreFile(folder, spec)]
 
 
 def _ignores_above(root: Path) -> _Ignores:
-    """The patterns that reach `root` from the folders above it, up to the root of its repository."""
+    """Return the patterns that reach `root` from the folders above it, up to the root of its repository."""
     folders = [root, *root.parents]
     top = next((n for n, folder in enumerate(folders) if os.path.exists(folder / ".git")), None)
     if top is None:
@@ -102,7 +103,7 @@ def _ignores_above(root: Path) -> _Ignores:
 
 def _ignored(path: Path, is_folder: bool, ignores: _Ignores) -> bool:
     for folder, spec in reversed(ignores):
-        verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+        verdict = spec.check_file(path.relative_to(folder).as_posix() + ("/" if is_folder else "")).include
         if verdict is not None:
             return verdict
     return False

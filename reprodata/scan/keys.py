@@ -1,7 +1,7 @@
-"""Every word of ours that reaches a baseline or a report. People's files and scripts depend on them.
+"""The names and codes that appear in baselines and reports. Users' files and scripts depend on them.
 
-Add to these tables, and never change an entry. SARIF's field names are the standard's, and stand where
-they are written. Messages and explanations are prose for people, and may be reworded.
+Add to them, and never change one. SARIF's field names are the standard's, and stand where they are written. Messages
+and explanations are prose for people, and may be reworded.
 """
 
 from typing import Literal, NamedTuple
@@ -53,5 +53,5 @@ SKIPPED_LEVEL = "error"
 
 
 def record(fields: tuple[str, ...], *values: object) -> dict[str, object]:
-    """The JSON object with these fields and values."""
+    """Return the JSON object with these fields and values."""
     return dict(zip(fields, values, strict=True))

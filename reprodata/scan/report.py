@@ -17,7 +17,7 @@ def printable(text: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    """`1 file` or `2 files`."""
+    """Return a number with its noun, as in `1 file` or `2 files`."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
@@ -47,7 +47,7 @@ def _json(result: Result) -> str:
 
 
 def _with_cell(finding: Finding) -> str:
-    """Code hosts count a notebook's lines in its JSON, so the place in the cell goes into the message."""
+    """Return the message, led by the position in the cell. Code hosts count a notebook's lines in its JSON."""
     return f"cell {finding.cell}, line {finding.line}: {finding.message}" if finding.cell else finding.message
 
 

@@ -19,7 +19,7 @@ _KEYS = ("select", "ignore", "exclude", "baseline")
 
 
 @attrs.frozen
-class Settings:
+class ScanSettings:
     """One `[tool.reprodata]` table. `folder` holds its pyproject.toml, and is None for the defaults."""
 
     folder: Path | None = None
@@ -29,22 +29,22 @@ class Settings:
     baseline: Path | None = None
 
     def excludes(self, path: Path, is_folder: bool) -> bool:
-        """Whether `exclude` leaves this absolute path out of the scan."""
+        """Return whether `exclude` leaves this absolute path out of the scan."""
         if self.folder is None or self.exclude is None or path == self.folder:
             return False
-        return self.exclude.match_file(path.relative_to(self.folder).as_posix() + "/" * is_folder)
+        return self.exclude.match_file(path.relative_to(self.folder).as_posix() + ("/" if is_folder else ""))
 
 
-class SettingsByFolder(dict[Path, Settings]):
-    """Looks each absolute folder up once. The search ends at the root of a git repository."""
+class SettingsByFolder(dict[Path, ScanSettings]):
+    """The settings of each absolute folder, looked up on first use. The search ends at a git repository's root."""
 
-    def __missing__(self, folder: Path) -> Settings:
+    def __missing__(self, folder: Path) -> ScanSettings:
         """Read the folder's own table, or take that of the folder above."""
         table = _table(folder / "pyproject.toml")
         if table is not None:
             self[folder] = _settings(table, folder)
         elif folder == folder.parent or (folder / ".git").exists():
-            self[folder] = Settings()
+            self[folder] = ScanSettings()
         else:
             self[folder] = self[folder.parent]
         return self[folder]
@@ -61,7 +61,7 @@ def _table(file: Path) -> object:
         raise UsageError(f"{file} cannot be read: {error}. It must be valid TOML in UTF-8.") from error
 
 
-def _settings(table: object, folder: Path) -> Settings:
+def _settings(table: object, folder: Path) -> ScanSettings:
     where = f"{folder / 'pyproject.toml'}: [tool.reprodata]"
     if not isinstance(table, dict):
         raise UsageError(f"{where} must be a table.")
@@ -80,7 +80,7 @@ def _settings(table: object, folder: Path) -> Settings:
         exclude = GitIgnoreSpec.from_lines(table.get("exclude", []))
     except ValueError as error:
         raise UsageError(f"{where} exclude: {error}. Write patterns as in .gitignore.") from error
-    return Settings(
+    return ScanSettings(
         folder,
         select=codes(table.get("select", RULES), f"{where} select"),
         ignore=codes(table.get("ignore", []), f"{where} ignore"),

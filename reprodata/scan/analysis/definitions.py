@@ -1,53 +1,53 @@
-"""Which definition a name or an attribute refers to, and who refers to a definition, across files."""
+"""Resolve names and attributes to their definitions, and find the uses of a definition, across files."""
 
 import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from reprodata.scan.analysis.nodes import Function, Nesting, argument, is_read, spelling, start
+from reprodata.scan.analysis.nodes import Function, Nesting, argument, is_read, last_name, start
 from reprodata.scan.analysis.project import Project
 from reprodata.scan.analysis.tree import Node, Tree, bound_name
 
 
-class Launch(NamedTuple):
-    """A call that has a thread, a process or a pool run a function, and the arguments that it passes on."""
+class WorkerLaunch(NamedTuple):
+    """A call that makes a thread, a process or a pool run a function, and the arguments that it passes on."""
 
     call: ast.Call
     arguments: list[ast.expr]
 
 
 class Definitions(Nesting):
-    """Starts from one file, `tree`. A method that takes a node takes one from any file of the project."""
+    """Resolves names for one file, `tree`. Its methods accept nodes from any file of the project."""
 
     def __init__(self, tree: Tree, project: Project) -> None:
         """Each answer is worked out on first use, and kept."""
         super().__init__(project.parent)
         self.tree, self.project, self.tree_of = tree, project, project.tree_of
         self._lineages: dict[ast.ClassDef, list[ast.ClassDef]] = {}
-        self._heirs: dict[tuple[ast.ClassDef, bool], list[ast.ClassDef]] = {}
+        self._subclasses: dict[tuple[ast.ClassDef, bool], list[ast.ClassDef]] = {}
         self._references: dict[tuple[ast.AST, bool], list[ast.expr]] = {}
         self._owned: dict[tuple[Tree, str], dict[ast.AST | None, list[ast.AST]]] = {}
 
     def all(self, kind: type[Node]) -> list[Node]:
-        """Every node of exactly this type in this file."""
+        """Return every node of exactly this type in this file."""
         return self.tree.all(kind)
 
     def is_here(self, node: ast.AST) -> bool:
-        """Whether `node` is in this file."""
+        """Return whether `node` is in this file."""
         return self.tree_of(node) is self.tree
 
     def bindings(self, use: ast.Name) -> list[ast.AST]:
-        """The binders in its own file whose value `use` may see."""
+        """Return the binders in its own file whose value `use` may see."""
         return self.tree_of(use).bindings(use)
 
     def definitions(self, use: ast.AST) -> list[ast.AST]:
-        """The binders behind a name or a module's attribute, past the imports that lead into the project."""
+        """Return the binders behind a name or a module's attribute, following imports into the project."""
         binders = self.bindings(use) if isinstance(use, ast.Name) else []
         defined = [b for b in (*binders, *self.project.imported(use)) if not isinstance(b, ast.alias)]
         return defined or binders
 
     def assigned(self, target: ast.AST) -> ast.expr | None:
-        """The expression that a plain assignment stores in `target`."""
+        """Return the expression that a plain assignment stores in `target`."""
         match holder := self.parent.get(target):
             case ast.Assign() | ast.AnnAssign() | ast.NamedExpr():
                 return holder.value
@@ -60,7 +60,7 @@ class Definitions(Nesting):
         return None
 
     def default(self, parameter: ast.arg) -> ast.expr | None:
-        """The default value of a parameter."""
+        """Return the default value of a parameter."""
         signature = self.parent[parameter]
         assert isinstance(signature, ast.arguments)
         positional = reversed(signature.posonlyargs + signature.args)
@@ -71,45 +71,50 @@ class Definitions(Nesting):
         return defaults.get(parameter)
 
     def parameters(self, function: Function) -> list[ast.arg]:
-        """Those that a caller fills, so without `self`."""
+        """Return the parameters that a caller fills, which leaves out `self` and `cls`."""
         found = function.args.posonlyargs + function.args.args + function.args.kwonlyargs
         return found[1:] if found and found[0].arg in ("self", "cls") else found
 
     def given(self, call: ast.Call, function: Function, parameter: ast.arg) -> ast.expr | None:
-        """The argument that `call` gives for a parameter of `function`."""
+        """Return the argument that `call` gives for a parameter of `function`."""
         position = self.parameters(function).index(parameter)
-        if spelling(call) == "__init__" and call.args and spelling(call.args[0]) == "self":
-            position += 1  # `Base.__init__(self, ...)`
+        if last_name(call) == "__init__" and call.args and last_name(call.args[0]) == "self":
+            # In `Base.__init__(self, ...)`, the first argument is `self`.
+            position += 1
         return argument(call, None if parameter in function.args.kwonlyargs else position, parameter.arg)
 
     def classes(self, node: ast.AST) -> list[ast.ClassDef]:
-        """The classes of the project that `node` names."""
+        """Return the classes of the project that `node` names."""
         return [binder for binder in self.definitions(node) if isinstance(binder, ast.ClassDef)]
 
     def lineage(self, owner: ast.ClassDef) -> list[ast.ClassDef]:
-        """A class and those of its bases that are in the project, nearest first."""
+        """Return a class and those of its bases that are in the project, nearest first."""
         if owner not in self._lineages:
             found = self._lineages[owner] = [owner]
             for known in found:
                 found += [base for named in known.bases for base in self.classes(named) if base not in found]
         return self._lineages[owner]
 
-    def heirs(self, owner: ast.ClassDef, afar: bool = True) -> list[ast.ClassDef]:
-        """A class and all that inherit from it."""
-        if (owner, afar) not in self._heirs:
-            found = self._heirs[owner, afar] = [owner]
+    def subclasses(self, owner: ast.ClassDef, across_files: bool = True) -> list[ast.ClassDef]:
+        """Return a class and all that inherit from it."""
+        if (owner, across_files) not in self._subclasses:
+            found = self._subclasses[owner, across_files] = [owner]
             for known in found:
-                holders = (self.parent[use] for use in self.references(known, afar))
-                found += [heir for heir in holders if isinstance(heir, ast.ClassDef) and heir not in found]
-        return self._heirs[owner, afar]
+                holders = (self.parent[use] for use in self.references(known, across_files))
+                found += [
+                    subclass
+                    for subclass in holders
+                    if isinstance(subclass, ast.ClassDef) and subclass not in found
+                ]
+        return self._subclasses[owner, across_files]
 
     def attribute(self, owner: ast.ClassDef, name: str, skip: int = 0) -> list[ast.AST]:
-        """The method or class attribute that a class has or inherits. `super()` skips one class."""
+        """Return the method or class attribute that a class has or inherits. `super()` passes `skip=1`."""
         bound = (self.tree_of(known).bound_in(known, name) for known in self.lineage(owner)[skip:])
         return next(filter(None, bound), [])
 
     def class_of(self, node: ast.AST) -> ast.ClassDef | None:
-        """The class that `node` is, or is plainly an instance of."""
+        """Return the class that `node` is, or is plainly an instance of."""
         match node:
             case ast.Name(id="self" | "cls"):
                 return self.owner(node)
@@ -127,9 +132,9 @@ class Definitions(Nesting):
         return None
 
     def members(self, node: ast.Attribute, owner: ast.ClassDef | None = None) -> list[ast.AST]:
-        """The assignments and definitions that `instance.name` may see, if it is an instance of `owner`."""
-        if spelling(node.value) == "super" and (heir := self.owner(node)):
-            return self.attribute(heir, node.attr, skip=1)
+        """Return the assignments and definitions that `instance.name` may see, if it is an instance of `owner`."""
+        if last_name(node.value) == "super" and (subclass := self.owner(node)):
+            return self.attribute(subclass, node.attr, skip=1)
         owner = owner or self.class_of(node.value)
         if owner is None:
             return []
@@ -140,7 +145,7 @@ class Definitions(Nesting):
         return stores + self.attribute(owner, node.attr)
 
     def same_body(self, first: ast.AST, second: ast.AST) -> bool:
-        """Whether two nodes are in one function, or at the top level of one file."""
+        """Return whether two nodes are in one function, or at the top level of one file."""
         function = self.function(first)
         return function is self.function(second) and bool(
             function or self.tree_of(first) is self.tree_of(second)
@@ -154,13 +159,13 @@ class Definitions(Nesting):
                 by_class.setdefault(self.class_of(store.value), []).append(store)
         return self._owned[tree, name].get(owner, [])
 
-    def references(self, binder: ast.AST, afar: bool = True) -> list[ast.expr]:
-        """The expressions that read a variable, an attribute or a definition, file by file and in order.
+    def references(self, binder: ast.AST, across_files: bool = True) -> list[ast.expr]:
+        """Return the expressions that read a variable, an attribute or a definition, file by file and in order.
 
-        Without `afar`, only this file and the binder's own are searched, which is much quicker.
+        Without `across_files`, only this file and the binder's own are searched, which is much quicker.
         """
-        if (binder, afar) not in self._references:
-            tree, name = self.tree_of(binder), spelling(binder)
+        if (binder, across_files) not in self._references:
+            tree, name = self.tree_of(binder), last_name(binder)
             scope = (
                 self.class_of(binder.value)
                 if isinstance(binder, ast.Attribute)
@@ -168,53 +173,63 @@ class Definitions(Nesting):
             )
             found: list[ast.expr] = [n for n in tree.names.get(name, ()) if binder in tree.bindings(n)]
             if isinstance(scope, ast.ClassDef):
-                found += self._member_uses(binder, scope, afar)
+                found += self._member_uses(binder, scope, across_files)
             elif scope is tree.root:
-                found += self._imported_uses(binder, afar)
+                found += self._imported_uses(binder, across_files)
             reads = [n for n in dict.fromkeys(found) if is_read(n) or type(self.parent[n]) is ast.AugAssign]
-            self._references[binder, afar] = sorted(reads, key=lambda n: (self.tree_of(n).path, start(n)))
-        return self._references[binder, afar]
+            self._references[binder, across_files] = sorted(
+                reads, key=lambda n: (self.tree_of(n).path, start(n))
+            )
+        return self._references[binder, across_files]
 
-    def _member_uses(self, binder: ast.AST, owner: ast.ClassDef, afar: bool) -> Iterator[ast.expr]:
-        name, bases = spelling(binder), self.lineage(owner)
-        users = self.project.mentioning(name, *(heir.name for heir in self.heirs(owner))) if afar else []
+    def _member_uses(self, binder: ast.AST, owner: ast.ClassDef, across_files: bool) -> Iterator[ast.expr]:
+        name, bases = last_name(binder), self.lineage(owner)
+        users = (
+            self.project.mentioning(name, *(subclass.name for subclass in self.subclasses(owner)))
+            if across_files
+            else []
+        )
         for tree in dict.fromkeys([self.tree, *map(self.tree_of, bases), *users]):
             for use in tree.attributes.get(name, ()):
                 # In a base class, `self` may be an instance of this one.
-                inherited = spelling(use.value) == "self" and self.owner(use) in bases
+                inherited = last_name(use.value) == "self" and self.owner(use) in bases
                 if binder in self.members(use, owner if inherited else None):
                     yield use
 
-    def _imported_uses(self, binder: ast.AST, afar: bool) -> Iterator[ast.expr]:
-        names = [spelling(binder)]
+    def _imported_uses(self, binder: ast.AST, across_files: bool) -> Iterator[ast.expr]:
+        names = [last_name(binder)]
         for name in names:
-            for tree in dict.fromkeys([self.tree, *(self.project.mentioning(name) if afar else ())]):
-                yield from (use for use in tree.spelled(name) if binder in self.project.imported(use))
+            for tree in dict.fromkeys([self.tree, *(self.project.mentioning(name) if across_files else ())]):
+                yield from (use for use in tree.uses_of_name(name) if binder in self.project.imported(use))
                 for alias in tree.renamings.get(name, ()):
                     if bound_name(alias) not in names and binder in self.project.imported(alias):
                         names.append(bound_name(alias))
 
-    def call_sites(self, function: Function, afar: bool = True) -> list[ast.Call]:
-        """The calls of a function. Those of `__init__` include the calls of each class that has it."""
-        uses = [*self.references(function, afar)]
-        if spelling(function) == "__init__" and (owner := self.owner(function)):
-            heirs = (heir for heir in self.heirs(owner, afar) if function in self.attribute(heir, "__init__"))
-            uses += [use for heir in heirs for use in self.references(heir, afar)]
+    def call_sites(self, function: Function, across_files: bool = True) -> list[ast.Call]:
+        """Return the calls of a function. For `__init__`, include the calls of each class that has it."""
+        uses = [*self.references(function, across_files)]
+        if last_name(function) == "__init__" and (owner := self.owner(function)):
+            subclasses = (
+                subclass
+                for subclass in self.subclasses(owner, across_files)
+                if function in self.attribute(subclass, "__init__")
+            )
+            uses += [use for subclass in subclasses for use in self.references(subclass, across_files)]
         return [call for use in uses if (call := self.call_of(use))]
 
     def call_of(self, node: ast.AST) -> ast.Call | None:
-        """The call in which `node` is what is called."""
+        """Return the call whose callee is `node`, or None."""
         holder = self.parent[node]
         return holder if isinstance(holder, ast.Call) and holder.func is node else None
 
-    def launches(self, function: Function, afar: bool = True) -> Iterator[Launch]:
-        """Where `function` is handed to a thread, a process or a pool."""
-        for use in self.references(function, afar):
+    def launches(self, function: Function, across_files: bool = True) -> Iterator[WorkerLaunch]:
+        """Yield each call that hands `function` to a thread, a process or a pool."""
+        for use in self.references(function, across_files):
             holder = self.parent[use]
             match self.parent[holder] if isinstance(holder, ast.keyword) else holder:
                 case ast.Call(func=ast.Attribute(attr="submit"), args=[task, *rest]) as call if task is use:
-                    yield Launch(call, rest)
+                    yield WorkerLaunch(call, rest)
                 case ast.Call() as call if (
-                    use is argument(call, None, "target") or spelling(call) == "apply_async"
+                    use is argument(call, None, "target") or last_name(call) == "apply_async"
                 ):
-                    yield Launch(call, getattr(argument(call, 1, "args"), "elts", []))
+                    yield WorkerLaunch(call, getattr(argument(call, 1, "args"), "elts", []))

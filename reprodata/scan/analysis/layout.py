@@ -1,4 +1,4 @@
-"""What a file's place among its folders says about it. How its path was typed makes no difference."""
+"""What a file's location says about it. The answers do not depend on how its path was typed."""
 
 import os
 import re
@@ -13,17 +13,17 @@ def _is_root(folder: Path) -> bool:
 
 
 def is_package(folder: Path) -> bool:
-    """Whether the folder has an `__init__.py`."""
+    """Return whether the folder has an `__init__.py`."""
     return os.path.exists(folder / "__init__.py")
 
 
 def is_test(path: Path) -> bool:
-    """Whether the file's name is that of a test or a conftest."""
+    """Return whether the file's name is that of a test or a conftest."""
     return bool(re.fullmatch(r"test_.*|.*(?<!train)_test|conftest", path.stem))
 
 
 def _folders(path: Path) -> Iterator[Path]:
-    """The folders above an absolute path, up to its project's root."""
+    """Yield the folders above an absolute path, up to its project's root."""
     for folder in path.parents:
         yield folder
         if _is_root(folder):
@@ -31,29 +31,32 @@ def _folders(path: Path) -> Iterator[Path]:
 
 
 def import_root(folder: Path) -> Path:
-    """The first folder, from this one upwards, that is not a package. Its modules have top-level names."""
+    """Return the first folder from this one upwards that is not a package. Its modules have top-level names."""
     return next((above for above in (folder, *folder.parents) if not is_package(above)), folder)
 
 
 def project_root(folder: Path) -> Path | None:
-    """The nearest folder that is marked as a project's root. An installed package is a project by itself."""
+    """Return the nearest folder that is marked as a project's root. An installed package is a project by itself."""
     for above in (folder, *folder.parents):
         if _is_root(above) or any(above.parent.glob("*.dist-info")):
             return above
     return None
 
 
-def place(path: Path) -> list[str]:
-    """A file's packages and folder, then its name. A project that lies under /data is not all data code."""
-    parts = [path.stem]
+def package_path(path: Path) -> list[str]:
+    """Return the names of a file's packages and folder, then its own.
+
+    Folders further up are left out, so that a project under /data is not all taken for data code.
+    """
+    names = [path.stem]
     for depth, folder in enumerate(path.parents):
         if _is_root(folder) or (depth and not is_package(folder)):
             break
-        parts.insert(0, folder.name)
-    return parts
+        names.insert(0, folder.name)
+    return names
 
 
 def conftests(path: Path) -> list[Path]:
-    """The conftest.py files that pytest loads for the test file at `path`."""
+    """Return the conftest.py files that pytest loads for the test file at `path`."""
     files = (folder / "conftest.py" for folder in _folders(path))
     return [file for file in files if os.path.isfile(file)]

@@ -2,7 +2,7 @@
 
 
 def names(prefix: str, members: str) -> frozenset[str]:
-    """The full names of the space-separated `members` of a module."""
+    """Return the full names of the space-separated `members` of a module."""
     return frozenset(f"{prefix}.{member}" if prefix else member for member in members.split())
 
 
@@ -37,7 +37,7 @@ FRAMEWORK_DRAWS = (
 # The methods that any kind of generator draws with.
 DRAW_METHODS = {name.rpartition(".")[2] for name in GLOBAL_DRAWS} | {"integers", "permuted"}
 
-# Each takes its seed first, and the system's entropy without one.
+# Each of these takes its seed as the first argument, and uses the system's entropy without one.
 GENERATORS = names("random", "Random") | names(
     "numpy.random", "default_rng Generator MT19937 PCG64 PCG64DXSM Philox RandomState SeedSequence SFC64"
 )
@@ -79,7 +79,7 @@ SCOPING = tuple(
 )
 ACTIVATORS = names("reprodata", "activate")
 
-# The starts of the full names of the frameworks' own transforms.
+# Prefixes of the full names of the frameworks' own transforms.
 TRANSFORM_PACKAGES = ("mindspore.dataset.", "paddle.vision.transforms.", "torchvision.transforms.")
 
 DISTRIBUTED_SAMPLERS = names("torch.utils.data", "DistributedSampler") | names(

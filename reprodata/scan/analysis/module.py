@@ -1,4 +1,4 @@
-"""One file as the rules see it: among its neighbours, and covered by reprodata or not."""
+"""One file as the rules see it, with the project's other files and with what reprodata already covers."""
 
 import ast
 from collections.abc import Iterable
@@ -20,13 +20,13 @@ class Module(Context):
         self._consulted = consulted
 
     def view(self, tree: Tree) -> "Module":
-        """Any file of the project, as the rules see it."""
+        """Return the Module for any file of the project."""
         if tree is not self.tree and tree not in self._consulted:
             self._consulted[tree] = Module(tree, self.project, self._consulted)
         return self if tree is self.tree else self._consulted[tree]
 
     def neighbours(self, *words: str) -> list["Module"]:
-        """This file, then the project's others that have one of these words."""
+        """Return this file, then the project's other files that contain one of these identifiers."""
         trees = (tree for word in words for tree in self.project.mentioning(word))
         return [self.view(tree) for tree in dict.fromkeys([self.tree, *trees])]
 
@@ -45,7 +45,7 @@ class Module(Context):
         return any(m.calls_to(ACTIVATORS) and self.tree in m.program for m in self._users_of_reprodata)
 
     def wrapped(self, node: ast.AST) -> bool:
-        """Whether `node` runs in a reprodata scope, where global and unseeded generators are private."""
+        """Return whether `node` runs in a reprodata scope, where global and unseeded generators are private."""
         if self.activated or not self._users_of_reprodata:
             return self.activated
         if self._in_scope([node]):
@@ -58,7 +58,7 @@ class Module(Context):
         return any(around & module.scoped_code for module in self._users_of_reprodata)
 
     def handed_over(self, value: ast.AST) -> bool:
-        """Whether an object goes into a reprodata loader, which then seeds it and counts its epochs."""
+        """Return whether an object goes into a reprodata loader, which then seeds it and counts its epochs."""
         return self.activated or any(
             value in module.given_to_reprodata for module in self._users_of_reprodata
         )
@@ -73,18 +73,18 @@ class Module(Context):
         for function in self.all(ast.FunctionDef):
             if any(map(self._is_reprodata, function.decorator_list)):
                 found.add(function)
-        found.update(part for part in self.given_to_reprodata if isinstance(part, Function | ast.ClassDef))
+        found.update(piece for piece in self.given_to_reprodata if isinstance(piece, Function | ast.ClassDef))
         # Indexing or looping over an object runs its class's code, though no method is named.
         uses = [use for code in found for use in ast.walk(code) if isinstance(use, ast.Name | ast.Attribute)]
-        classes = {part for use in uses for part in self.ingredients(use)} | found
-        return found.union(*(self.lineage(part) for part in classes if isinstance(part, ast.ClassDef)))
+        classes = {piece for use in uses for piece in self.dependencies(use)} | found
+        return found.union(*(self.lineage(piece) for piece in classes if isinstance(piece, ast.ClassDef)))
 
     @cached_property
     def given_to_reprodata(self) -> set[ast.AST]:
         """Everything that goes into the arguments of a pipeline, a wrapped reader or a reprodata loader."""
         calls = [call for call in self.all(ast.Call) if self._is_reprodata(call.func)]
         given = [value for call in calls for value in (*call.args, *call.keywords)]
-        return {part for value in given for part in self.ingredients(value)}
+        return {piece for value in given for piece in self.dependencies(value)}
 
     def _is_reprodata(self, node: ast.AST) -> bool:
         return any(name.startswith(SCOPING) for name in self.dotted(node))

@@ -9,15 +9,16 @@ from operator import attrgetter
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-Located = ast.expr | ast.stmt | ast.arg  # What a finding can point at.
+# The nodes that a finding can point at.
+Located = ast.expr | ast.stmt | ast.arg
 _Scope = Function | Comprehension | ast.ClassDef | ast.Module
 
 _NAME_FIELDS: dict[type, str] = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}
 _NAME_FIELDS |= dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef), "name")
 
 
-def spelling(node: ast.AST | None) -> str:
-    """The last name in `a.b.name`, `config["name"]`, `config.get("name")`, `name()` or a definition."""
+def last_name(node: ast.AST | None) -> str:
+    """Return the last name in `a.b.name`, `config["name"]`, `config.get("name")`, `name()` or a definition."""
     if field := _NAME_FIELDS.get(type(node)):
         return str(getattr(node, field))
     if type(node) is not ast.Call and type(node) is not ast.Subscript:
@@ -29,22 +30,22 @@ def spelling(node: ast.AST | None) -> str:
             | ast.Call(func=ast.Name(id="getattr"), args=[_, ast.Constant(value=str(key)), *_])
         ):
             return key if key.isidentifier() else ""
-    return spelling(node.func if isinstance(node, ast.Call) else node.value)
+    return last_name(node.func if isinstance(node, ast.Call) else node.value)
 
 
 @lru_cache(maxsize=8192)
 def split_words(name: str) -> tuple[str, ...]:
-    """`RandomCrop2D` and `random_crop_2d` both give random, crop, d."""
+    """Split a name into lower-case words. `RandomCrop2D` and `random_crop_2d` both give random, crop, d."""
     return tuple(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name))
 
 
 def words(node: ast.AST | None) -> set[str]:
-    """The words in the spelling of `node`."""
-    return set(split_words(spelling(node)))
+    """Return the words in the last name of `node`."""
+    return set(split_words(last_name(node)))
 
 
 def argument(call: ast.Call, position: int | None, *keywords: str) -> ast.expr | None:
-    """The argument given by position or by one of the keywords, or the `*` or `**` that may hold it."""
+    """Return the argument given by position or by one of the keywords, or the `*` or `**` that may hold it."""
     for keyword in call.keywords:
         if keyword.arg in keywords:
             return keyword.value
@@ -56,7 +57,7 @@ def argument(call: ast.Call, position: int | None, *keywords: str) -> ast.expr |
 
 
 def is_constant(node: ast.AST | None, *values: object) -> bool:
-    """Whether `node` is a literal with one of these values. 0 is not False here."""
+    """Return whether `node` is a literal with one of these values. 0 is not False here."""
     return isinstance(node, ast.Constant) and any(repr(node.value) == repr(value) for value in values)
 
 
@@ -66,12 +67,12 @@ end: Callable[[ast.AST], tuple[int, int]] = attrgetter("end_lineno", "end_col_of
 
 
 def is_read(node: ast.AST) -> bool:
-    """Whether a name, an attribute or a subscript is read, as opposed to assigned to or deleted."""
+    """Return whether a name, an attribute or a subscript is read, as opposed to assigned to or deleted."""
     return isinstance(getattr(node, "ctx", None), ast.Load)
 
 
 def vocabulary(text: str) -> frozenset[str]:
-    """The space-separated words of `text`."""
+    """Return the space-separated words of `text`."""
     return frozenset(text.split())
 
 
@@ -83,22 +84,22 @@ class Nesting:
         self.parent = parent
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        """The nodes around `node`, innermost first."""
+        """Yield the nodes around `node`, innermost first."""
         outer = self.parent.get(node)
         while outer is not None:
             yield outer
             outer = self.parent.get(outer)
 
     def inside(self, node: ast.AST, outer: ast.AST) -> bool:
-        """Whether `node` is `outer` or a part of it."""
+        """Return whether `node` is `outer` or a part of it."""
         return node is outer or outer in self.ancestors(node)
 
     def statement(self, node: ast.AST) -> ast.AST:
-        """The innermost statement that `node` is, or is in."""
+        """Return the innermost statement that `node` is, or is in."""
         return next((n for n in (node, *self.ancestors(node)) if isinstance(n, ast.stmt)), node)
 
     def scopes(self, node: ast.AST) -> Iterator[ast.AST]:
-        """The scopes that `node` runs in, innermost first. Defaults and decorators run outside theirs."""
+        """Yield the scopes that `node` runs in, innermost first. Defaults and decorators run outside theirs."""
         previous, child = node, node
         for outer in self.ancestors(node):
             if isinstance(outer, _Scope):
@@ -115,15 +116,15 @@ class Nesting:
             previous, child = child, outer
 
     def function(self, node: ast.AST) -> Function | None:
-        """The innermost function that `node` runs in."""
+        """Return the innermost function that `node` runs in."""
         return next((scope for scope in self.scopes(node) if isinstance(scope, Function)), None)
 
     def owner(self, node: ast.AST) -> ast.ClassDef | None:
-        """The innermost class that `node` is in."""
+        """Return the innermost class that `node` is in."""
         return next((outer for outer in self.ancestors(node) if isinstance(outer, ast.ClassDef)), None)
 
     def loops(self, node: ast.AST) -> Iterator[ast.AST]:
-        """The loops and comprehensions around `node` in its own function, innermost first."""
+        """Yield the loops and comprehensions around `node` in its own function, innermost first."""
         for outer in self.ancestors(node):
             if isinstance(outer, Function):
                 break
@@ -131,7 +132,7 @@ class Nesting:
                 yield outer
 
     def targets(self, value: ast.AST) -> list[ast.expr]:
-        """What the statement around `value` assigns to."""
+        """Return the targets of the assignment that `value` is part of."""
         match statement := self.statement(value):
             case ast.Assign():
                 return statement.targets
@@ -140,7 +141,7 @@ class Nesting:
         return []
 
     def takes_effect(self, binder: ast.AST) -> tuple[int, int]:
-        """In `x = f(x)` the new `x` comes into being after the old one is read."""
+        """Return the position from which a binder's value holds. In `x = f(x)`, that is after the old `x` is read."""
         holder = self.parent[binder]
         while isinstance(holder, ast.Tuple | ast.List | ast.Starred):
             holder = self.parent[holder]
@@ -149,7 +150,7 @@ class Nesting:
         return end(holder.iter) if isinstance(holder, ast.For) and binder is holder.target else start(binder)
 
     def reaching(self, binders: list[ast.AST], use: ast.AST, position: tuple[int, int]) -> list[ast.AST]:
-        """Those of the ordered `binders` before `position` that no later one is sure to overwrite."""
+        """Return the ordered `binders` before `position`, less those that a later one is sure to overwrite."""
         found = []
         for index in reversed(range(bisect_right(binders, position, key=self.takes_effect))):
             found.append(binders[index])
@@ -158,7 +159,7 @@ class Nesting:
         return found
 
     def always_before(self, first: ast.AST, then: ast.AST) -> bool:
-        """Whether `first`, which is earlier in the file, lies on every path to `then`."""
+        """Return whether `first`, which is earlier in the file, lies on every path to `then`."""
         statement = self.statement(first)
         path = {then, *self.ancestors(then)}
         if statement in path:

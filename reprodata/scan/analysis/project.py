@@ -2,7 +2,7 @@
 
 What is found in a file must not depend on which others were named with it, because pre-commit names only
 the changed ones. So the project reads any of its files when a question leads there. For the way back, from
-a definition to its users, it keeps the words of each file, which is far cheaper than parsing them all.
+a definition to its users, it indexes the identifiers in each file, which is far cheaper than parsing them all.
 """
 
 import ast
@@ -16,17 +16,17 @@ from functools import cached_property
 from pathlib import Path
 
 from reprodata.scan.analysis import layout, source
-from reprodata.scan.analysis.nodes import spelling
+from reprodata.scan.analysis.nodes import last_name
 from reprodata.scan.analysis.tree import Tree, bound_name
 
 
-def _path_of(alias: ast.alias, statement: ast.AST) -> list[str]:
-    """The parts of the full name that is imported."""
+def _components_of(alias: ast.alias, statement: ast.AST) -> list[str]:
+    """Return the components of the dotted name that is imported."""
     return f"{getattr(statement, 'module', '')}.{alias.name}".split(".")
 
 
 class Project:
-    """Parses each file when it is first needed, and keeps it: dropping some would mean parsing them over and over."""
+    """The files of one project. Each is parsed when it is first needed, and then kept."""
 
     def __init__(self, folder: Path, list_files: Callable[[], Iterable[Path]]) -> None:
         """`list_files` gives the absolute paths of the files that may use each other's definitions."""
@@ -41,16 +41,16 @@ class Project:
         self._loads: dict[Tree, list[Tree]] = {}
 
     def tree(self, path: Path) -> Tree:
-        """The file at an absolute path, parsed. Raises as `source.read` does."""
+        """Return the parsed file at an absolute path. Raises as `source.read` does."""
         if path not in self._trees:
             # A folder without an `__init__.py` is a package too, as if it had an empty one.
             implied = path.name == "__init__.py" and not os.path.lexists(path)
-            parsed = source.Source() if implied else source.read(path)
+            parsed = source.SourceFile() if implied else source.read(path)
             self._trees[path] = self._by_root[parsed.tree] = Tree(path, parsed, self.parent)
         return self._trees[path]
 
     def readable(self, paths: Iterable[Path]) -> Iterator[Tree]:
-        """Those of the files that can be parsed. The others are reported when their own turn comes."""
+        """Yield the files that can be parsed. The others are reported when they are scanned themselves."""
         for path in (path for path in paths if path not in self._unreadable):
             try:
                 yield self.tree(path)
@@ -58,7 +58,7 @@ class Project:
                 self._unreadable.add(path)
 
     def tree_of(self, node: ast.AST) -> Tree:
-        """The file that `node` is in."""
+        """Return the file that `node` is in."""
         while (outer := self.parent.get(node)) is not None:
             node = outer
         return self._by_root[node]
@@ -69,17 +69,17 @@ class Project:
 
     @cached_property
     def _index(self) -> dict[bytes, list[int]]:
-        """For each word, the positions in `_files` of those that have it."""
+        """For each identifier, the positions in `_files` of the files that contain it."""
         found = defaultdict(list)
         for position, path in enumerate(self._files):
             with contextlib.suppress(source.Unreadable, RecursionError):
-                for word in source.words(path):
-                    found[word].append(position)
+                for identifier in source.identifiers(path):
+                    found[identifier].append(position)
         return dict(found)
 
-    def mentioning(self, word: str, *others: str) -> list[Tree]:
-        """The files that have this word and, if others are given, one of those. Tests are left out."""
-        positions = set(self._index.get(word.encode(), ()))
+    def mentioning(self, identifier: str, *others: str) -> list[Tree]:
+        """Return the files, tests aside, that contain this identifier and, if `others` are given, one of those."""
+        positions = set(self._index.get(identifier.encode(), ()))
         if others:
             positions &= {position for other in others for position in self._index.get(other.encode(), ())}
         return list(self.readable(self._files[position] for position in sorted(positions)))
@@ -91,21 +91,23 @@ class Project:
         for name in names:
             for tree in self.mentioning(name):
                 given = (alias for aliases in tree.renamings.values() for alias in aliases)
-                fresh = {bound_name(alias) for alias in given if name in _path_of(alias, self.parent[alias])}
-                top_level = (use for use in tree.spelled(name) if tree.function(use) is None)
-                fresh.update(spelling(target) for use in top_level for target in tree.targets(use))
+                fresh = {
+                    bound_name(alias) for alias in given if name in _components_of(alias, self.parent[alias])
+                }
+                top_level = (use for use in tree.uses_of_name(name) if tree.function(use) is None)
+                fresh.update(last_name(target) for use in top_level for target in tree.targets(use))
                 names += sorted(fresh - found)
                 found |= fresh
         return found
 
     def imported(self, node: ast.AST) -> list[ast.AST]:
-        """The binders and modules that an import, or a name that goes through one, leads to step by step."""
+        """Return the binders and modules that an import, or a name that goes through one, leads to step by step."""
         if node not in self._imported:
             self._imported[node] = self._follow(node, frozenset())
         return self._imported[node]
 
     def _follow(self, node: ast.AST, trail: frozenset[ast.AST]) -> list[ast.AST]:
-        """`trail` has the imports that led here, so that files which import each other make no circle."""
+        """Follow one import. `trail` has the imports that led here, so that circular imports end."""
         steps: list[ast.AST] = []
         match node:
             case ast.Name(id=name):
@@ -134,7 +136,7 @@ class Project:
         return [submodule.root] if submodule else self._starred(module, name, set())
 
     def _starred(self, tree: Tree, name: str, seen: set[Tree]) -> list[ast.AST]:
-        """The binders that `from ... import *` brings into a file. The last such import wins."""
+        """Return the binders that `from ... import *` brings into a file. The last such import wins."""
         seen.add(tree)
         for module in map(self._module_of, reversed(tree.binders.get("*", ()))):
             if module is None or module in seen:
@@ -150,7 +152,7 @@ class Project:
         return self._find(alias, 0, vars(alias)["name"])
 
     def _find(self, importer: ast.AST, level: int, name: str) -> Tree | None:
-        """The project's module with this name, as seen from `importer`. `level` counts the leading dots."""
+        """Return the project's module with this name, as seen from `importer`. `level` counts the leading dots."""
         folder = self.tree_of(importer).folder
         if (key := (folder, level, name)) not in self._modules:
             stems = ["/".join((base, *name.split("."))) for base in self._search_path(folder, level, name)]
@@ -174,7 +176,7 @@ class Project:
         return self._bases[folder] + ([str(self.folder.parent)] if package == self.folder.name else [])
 
     def loaded_by(self, script: Tree) -> list[Tree]:
-        """A file, and all of the project that it imports, directly or not."""
+        """Return a file, and all of the project's files that it imports, directly or not."""
         found, seen = [script], {script}
         for tree in found:
             if tree not in self._loads:

@@ -1,4 +1,4 @@
-"""Where a file seeds something, and what those seeds are made of."""
+"""Find where a file seeds something, and what those seeds are computed from."""
 
 import ast
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from reprodata.scan.analysis.nodes import (
     Function,
     argument,
     is_constant,
-    spelling,
+    last_name,
     split_words,
     start,
     vocabulary,
@@ -29,23 +29,23 @@ _ENTROPY_SEEDERS = libraries.GENERATORS | libraries.names("", "random.seed numpy
 
 @lru_cache(maxsize=8192)
 def is_seed_name(name: str) -> bool:
-    """`seed`, `base_seed` and `random_state` are seeds. `use_seed` is a switch and `seed_mask` is neither."""
+    """Return True for `seed`, `base_seed` or `random_state`, and False for `use_seed` or `seed_mask`."""
     if "seed" not in name.lower():
         return name == "random_state"
-    parts = split_words(name)
-    named = parts[-1] == "seed" or parts[-2:] in (("seed", "value"), ("seed", "base"), ("seed", "val"))
-    return named and parts[0] not in _SWITCHES
+    pieces = split_words(name)
+    named = pieces[-1] == "seed" or pieces[-2:] in (("seed", "value"), ("seed", "base"), ("seed", "val"))
+    return named and pieces[0] not in _SWITCHES
 
 
 def is_seed(module: Module, node: ast.AST) -> bool:
-    """Whether `node` is a variable, attribute or option that holds a seed, or a copy of one."""
-    if isinstance(node, ast.Call) and spelling(node) == "int" and node.args:
+    """Return whether `node` is a variable, attribute or option that holds a seed, or a copy of one."""
+    if isinstance(node, ast.Call) and last_name(node) == "int" and node.args:
         return is_seed(module, node.args[0])
-    return any(is_seed_name(spelling(part)) for part in (node, *module.origins(node)))
+    return any(is_seed_name(last_name(piece)) for piece in (node, *module.origins(node)))
 
 
 def seeders(module: Module) -> dict[ast.Call, str]:
-    """The calls that take the system's entropy when their seed is None."""
+    """Return the calls that take the system's entropy when their seed is None."""
     found = module.calls_to(_ENTROPY_SEEDERS)
     for call in module.calls_named("seed"):
         if any(name.removesuffix("().seed") in libraries.GENERATORS for name in module.dotted(call.func)):
@@ -54,12 +54,12 @@ def seeders(module: Module) -> dict[ast.Call, str]:
 
 
 def seed_of(call: ast.Call) -> ast.expr | None:
-    """The argument that seeds a generator, under any of the names that libraries give it."""
+    """Return the argument that seeds a generator, under any of the names that libraries give it."""
     return argument(call, 0, *libraries.SEED_KEYWORDS, "a", "x", "key", "bit_generator")
 
 
 def is_helper_name(name: str) -> bool:
-    """Whether a function's name says that it seeds, as `set_seed` and `seed_everything` do."""
+    """Return whether a function's name says that it seeds, as `set_seed` and `seed_everything` do."""
     return "seed" in name and not _SEEDING_VERBS.isdisjoint(split_words(name))
 
 
@@ -68,9 +68,9 @@ def _helper_calls(module: Module) -> list[ast.Call]:
 
 
 def global_seeds(module: Module) -> dict[ast.Call, str]:
-    """The calls that seed a global generator, directly or through a helper."""
+    """Return the calls that seed a global generator, directly or through a helper."""
     helpers = {
-        call: spelling(call)
+        call: last_name(call)
         for call in _helper_calls(module)
         if isinstance(call.func, ast.Name) or any("(" not in name for name in module.dotted(call.func))
     }
@@ -78,7 +78,7 @@ def global_seeds(module: Module) -> dict[ast.Call, str]:
 
 
 def seeding_calls(module: Module) -> Iterator[tuple[ast.Call, ast.expr]]:
-    """Each call that builds or seeds a generator, with its seed."""
+    """Yield each call that builds or seeds a generator, with its seed."""
     calls = [
         *module.calls_to(libraries.GENERATORS | libraries.GLOBAL_SEEDERS),
         *module.calls_named("seed", "PRNGKey", "Seed"),
@@ -91,7 +91,7 @@ def seeding_calls(module: Module) -> Iterator[tuple[ast.Call, ast.expr]]:
 
 
 def seed_values(module: Module) -> Iterator[ast.expr]:
-    """Every expression that is used as a seed, passed as one, or stored under a seed's name."""
+    """Yield every expression that is used as a seed, passed as one, or stored under a seed's name."""
     yield from (seed for _, seed in seeding_calls(module))
     yield from (given.value for given in module.all(ast.keyword) if given.arg and is_seed_name(given.arg))
     for call in module.calls_named("add_argument"):
@@ -126,40 +126,40 @@ def _declares(add_argument: ast.Call, option: str) -> bool:
 
 
 def restores_state(module: Module, call: ast.Call) -> bool:
-    """Whether the function that seeds a global generator also puts a saved state back."""
+    """Return whether the function that seeds a global generator also puts a saved state back."""
     restores = module.calls_named("set_state", "setstate", "set_rng_state")
     return any(module.same_body(call, restore) for restore in restores)
 
 
 def is_counter(module: Module, node: ast.AST) -> bool:
-    """Whether `node` is the epoch, the rank, the worker's id or a sample's index."""
+    """Return whether `node` is the epoch, the rank, the worker's id or a sample's index."""
     if is_seed(module, node):
         return False
     if isinstance(node, ast.Attribute) and node.attr == "id":
-        return any("worker" in words(part) for part in (node.value, *module.origins(node.value)))
+        return any("worker" in words(piece) for piece in (node.value, *module.origins(node.value)))
     if isinstance(node, ast.arg) and (
-        module.starts_worker(node) or spelling(module.function(node)) == "set_epoch"
+        module.starts_worker(node) or last_name(module.function(node)) == "set_epoch"
     ):
         return True
     named = words(node)
-    return bool(named & COUNTERS and named <= COUNTERS | _QUALIFIERS) or spelling(node) in ("idx", "index")
+    return bool(named & COUNTERS and named <= COUNTERS | _QUALIFIERS) or last_name(node) in ("idx", "index")
 
 
-def seed_parts(module: Module, seed: ast.expr) -> list[ast.AST]:
-    """What a seed is computed from, up to other seeds: those are judged where they are made."""
+def seed_dependencies(module: Module, seed: ast.expr) -> list[ast.AST]:
+    """Return what a seed is computed from, up to other seeds: those are judged where they are made."""
 
-    def follow(part: ast.AST) -> bool:
-        if isinstance(part, ast.Name | ast.Attribute) and is_seed_name(spelling(part)):
-            return not _is_store(part)
-        if isinstance(part, ast.Call) and isinstance(part.func, ast.Name) and not module.callees(part):
-            return any(name.partition(".")[0] in _PURE_PACKAGES for name in module.dotted(part.func))
-        return not module.is_call_to(part, libraries.GENERATORS)
+    def follow(piece: ast.AST) -> bool:
+        if isinstance(piece, ast.Name | ast.Attribute) and is_seed_name(last_name(piece)):
+            return not _is_store(piece)
+        if isinstance(piece, ast.Call) and isinstance(piece.func, ast.Name) and not module.callees(piece):
+            return any(name.partition(".")[0] in _PURE_PACKAGES for name in module.dotted(piece.func))
+        return not module.is_call_to(piece, libraries.GENERATORS)
 
-    return list(module.ingredients(seed, follow))
+    return list(module.dependencies(seed, follow))
 
 
 def leaves(module: Module, seed: ast.AST) -> list[ast.AST]:
-    """The constants, parameters, attributes and opaque calls that a seed is computed from."""
+    """Return the constants, parameters, attributes and opaque calls that a seed is computed from."""
     found: list[ast.AST] = []
     seen, pending = set(), [seed]
     while pending:
@@ -184,15 +184,15 @@ def leaves(module: Module, seed: ast.AST) -> list[ast.AST]:
 
 
 def seeded_later(module: Module, call: ast.Call) -> bool:
-    """Whether the new generator is given a seed or a saved state afterwards."""
+    """Return whether the new generator is given a seed or a saved state afterwards."""
     setters = ("seed", "set_state", "setstate", "set_random_seed", "seed_", "reseed", "state")
     while module.is_call_to(holder := module.parent[call], libraries.GENERATORS) and isinstance(
         holder, ast.Call
     ):
         call = holder
     holders = (module.parent[use] for target in module.targets(call) for use in module.references(target))
-    afar = [holder for holder in holders if isinstance(holder, ast.Attribute) and holder.attr in setters]
-    for use in (*afar, *(use for setter in setters for use in module.tree.attributes.get(setter, ()))):
+    elsewhere = [holder for holder in holders if isinstance(holder, ast.Attribute) and holder.attr in setters]
+    for use in (*elsewhere, *(use for setter in setters for use in module.tree.attributes.get(setter, ()))):
         target = use.value
         if isinstance(target, ast.Attribute) and target.attr == "bit_generator":
             target = target.value
@@ -202,7 +202,7 @@ def seeded_later(module: Module, call: ast.Call) -> bool:
 
 
 def may_be_none(module: Module, seed: ast.AST) -> bool:
-    """Whether None reaches `seed` as a default, with no test on the way that could stop it."""
+    """Return whether None reaches `seed` as a default, with no test on the way that could stop it."""
     path, seen = [seed], {seed}
     for node in path:
         if _is_tested(module, node):
@@ -230,25 +230,25 @@ def may_be_none(module: Module, seed: ast.AST) -> bool:
 def _is_tested(module: Module, node: ast.AST) -> bool:
     if not isinstance(node, ast.Name | ast.Attribute) or _is_store(node):
         return False
-    name, function = spelling(node), module.function(node)
-    for other in module.tree_of(node).spelled(name):
+    name, function = last_name(node), module.function(node)
+    for other in module.tree_of(node).uses_of_name(name):
         holder = module.parent[other]
         tests = isinstance(holder, ast.Compare | ast.If | ast.IfExp | ast.UnaryOp | ast.Assert)
         earlier = start(other) < start(node) or module.statement(other) is module.statement(node)
-        if (tests or spelling(holder) == "isinstance") and earlier and module.function(other) is function:
+        if (tests or last_name(holder) == "isinstance") and earlier and module.function(other) is function:
             return other is not node
     return False
 
 
 def test_is_seeded(module: Module, node: ast.AST) -> bool:
-    """Whether the test around `node`, its class, its file or a fixture seeds the global generators."""
+    """Return whether the test around `node`, its class, its file or a fixture seeds the global generators."""
     callers: list[Function | None] = [*module.callers(node)]
     for test in filter(None, callers):
         if any("seed" in words(n) for n in (*getattr(test, "decorator_list", ()), *test.args.args)):
             return True
     for call in global_seeds(module):
         function = module.function(call)
-        is_another_test = spelling(function).startswith("test") and function not in callers
+        is_another_test = last_name(function).startswith("test") and function not in callers
         if not is_another_test and module.owner(call) in (None, *_lineage(module, node)):
             return True
     return any(
@@ -264,7 +264,7 @@ def _seeds_every_test(conftest: Module) -> bool:
         autouse = any(
             isinstance(d, ast.Call) and is_constant(argument(d, None, "autouse"), True) for d in decorators
         )
-        if function is None or autouse or spelling(function).startswith("pytest_"):
+        if function is None or autouse or last_name(function).startswith("pytest_"):
             return True
     return False
 

@@ -19,11 +19,12 @@ import attrs
 from reprodata.scan.analysis.nodes import Located
 
 MAX_SOURCE_BYTES = 2 * 2**20
-MAX_NOTEBOOK_BYTES = 100 * 2**20  # Most of a notebook is its outputs.
+# Most of a notebook is its outputs.
+MAX_NOTEBOOK_BYTES = 100 * 2**20
 
 _MAGIC = re.compile(r"(\s*)(?:([\w.]+(?:\s*,\s*\w+)*\s*=\s*)?(?:%{1,2}[A-Za-z]|!(?!=))|\?|[\w.*]+\?\??\s*$)")
 _BARE_MAGIC = re.compile(r"(\s*)(?:pip|conda|cd|ls|cat|mkdir|rm|cp|mv)\s+[^\s=(,]")
-_WORD_BYTES = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)))
+_IDENTIFIER_BYTES = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)))
 _PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun", "python", "python3")
 
 
@@ -31,8 +32,8 @@ class Unreadable(Exception):
     """The file cannot be scanned. The message says why."""
 
 
-class Position(NamedTuple):
-    """A place as people count it, from 1. `cell` is None outside notebooks."""
+class SourcePosition(NamedTuple):
+    """A position as people count it, from 1. `cell` is None outside notebooks."""
 
     cell: int | None
     line: int
@@ -42,11 +43,12 @@ class Position(NamedTuple):
 class _Cell(NamedTuple):
     first_line: int
     number: int
-    margin: int  # The indentation that was dropped from its lines.
+    # The indentation that was dropped from its lines.
+    margin: int
 
 
 @attrs.define
-class Source:
+class SourceFile:
     """A parsed file. A notebook's code cells are laid end to end, and `problems` names those left out."""
 
     tree: ast.Module = attrs.Factory(lambda: ast.Module([], []))
@@ -54,16 +56,16 @@ class Source:
     cells: list[_Cell] = attrs.Factory(list)
     problems: list[str] = attrs.Factory(list)
 
-    def locate(self, node: Located) -> Position:
-        """Where `node` starts, in characters. The parser counts columns in UTF-8 bytes."""
+    def locate(self, node: Located) -> SourcePosition:
+        """Return where `node` starts, in characters. The parser counts columns in UTF-8 bytes."""
         column = len(self.lines[node.lineno - 1].encode()[: node.col_offset].decode(errors="ignore")) + 1
         if not self.cells:
-            return Position(None, node.lineno, column)
+            return SourcePosition(None, node.lineno, column)
         cell = self.cells[bisect_right(self.cells, node.lineno, key=lambda cell: cell.first_line) - 1]
-        return Position(cell.number, node.lineno - cell.first_line + 1, column + cell.margin)
+        return SourcePosition(cell.number, node.lineno - cell.first_line + 1, column + cell.margin)
 
     def comments(self) -> dict[int, str]:
-        """The comment on each line that has one, by line number."""
+        """Return the comment on each line that has one, by line number."""
         tokens = tokenize.generate_tokens(io.StringIO("\n".join(self.lines) + "\n").readline)
         found = {}
         # Before Python 3.12 `tokenize` is not the parser's tokenizer, and rejects a few valid files.
@@ -75,7 +77,7 @@ class Source:
 
 
 def is_notebook(path: Path) -> bool:
-    """Whether the file is a Jupyter notebook, going by its suffix in any case."""
+    """Return whether the file is a Jupyter notebook, going by its suffix in any case."""
     return path.suffix.lower() == ".ipynb"
 
 
@@ -90,15 +92,15 @@ def _content(path: Path) -> bytes:
         raise Unreadable(error.strerror) from error
 
 
-def words(path: Path) -> set[bytes]:
-    """Every run of letters, digits and underscores in a file's code, found without parsing it."""
+def identifiers(path: Path) -> set[bytes]:
+    """Return every run of letters, digits and underscores in a file's code, found without parsing it."""
     content = _content(path)
     if is_notebook(path):
         content = "\n".join(text for _, text in _code_cells(content)).encode(errors="replace")
-    return set(content.translate(_WORD_BYTES).split())
+    return set(content.translate(_IDENTIFIER_BYTES).split())
 
 
-def read(path: Path) -> Source:
+def read(path: Path) -> SourceFile:
     """Parse a file. Raises `Unreadable`, or `RecursionError` for code that is nested too deeply."""
     content = _content(path)
     if is_notebook(path):
@@ -109,7 +111,7 @@ def read(path: Path) -> Source:
         raise Unreadable(
             f"it cannot be decoded ({error}); save it as UTF-8 or give it a coding line"
         ) from error
-    return Source(_parse(text), text.split("\n"))
+    return SourceFile(_parse(text), text.split("\n"))
 
 
 def _decode(content: bytes) -> str:
@@ -127,7 +129,8 @@ def _check_size(size: int, limit: int) -> None:
 def _parse(text: str) -> ast.Module:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # A bad escape in somebody's string is not our finding.
+            # A bad escape in somebody's string is not our finding.
+            warnings.simplefilter("ignore")
             if sys.version_info < (3, 11) and len(text) > 100_000:
                 # This `ast.parse` crashes on a very long chain of operators. `symtable` raises first.
                 with contextlib.suppress(SyntaxError):
@@ -137,7 +140,8 @@ def _parse(text: str) -> ast.Module:
         where = f"line {error.lineno}: " if isinstance(error, SyntaxError) and error.lineno else ""
         python = f"Python {sys.version_info.major}.{sys.version_info.minor}"
         raise Unreadable(f"{python} cannot parse it: {where}{getattr(error, 'msg', error)}") from error
-    except MemoryError as error:  # How the parser says that its own stack is full.
+    # The parser raises MemoryError when its own stack is full.
+    except MemoryError as error:
         raise RecursionError from error
 
 
@@ -155,8 +159,8 @@ def _code_cells(content: bytes) -> list[tuple[int, str]]:
         raise Unreadable("it is not a version 4 notebook; save it again from Jupyter") from error
 
 
-def _notebook(content: bytes) -> Source:
-    source, cells = Source(), _code_cells(content)
+def _notebook(content: bytes) -> SourceFile:
+    source, cells = SourceFile(), _code_cells(content)
     _check_size(sum(len(text) for _, text in cells), MAX_SOURCE_BYTES)
     for number, text in cells:
         cell_magic = re.match(r"\s*%%(\w+)", text)

@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 
 from reprodata.scan.analysis import layout
 from reprodata.scan.analysis.nodes import Comprehension, Function, Nesting, split_words, start
-from reprodata.scan.analysis.source import Source
+from reprodata.scan.analysis.source import SourceFile
 
 MAX_DEPTH = 500
 
@@ -31,14 +31,14 @@ def _grouped(nodes: list[Node], field: str) -> dict[str, list[Node]]:
 
 
 def bound_name(alias: ast.alias) -> str:
-    """The name that an import gives a value."""
+    """Return the name that an import gives a value."""
     return alias.asname or alias.name.partition(".")[0]
 
 
 class Tree(Nesting):
-    """One pass records every node's parent and type. The rest is worked out when a rule asks."""
+    """One parsed file. A single pass records every node's parent and type, and the rest is computed on demand."""
 
-    def __init__(self, path: Path, source: Source, parent: dict[ast.AST, ast.AST]) -> None:
+    def __init__(self, path: Path, source: SourceFile, parent: dict[ast.AST, ast.AST]) -> None:
         """`path` is absolute. Raises `RecursionError` for a tree that is deeper than MAX_DEPTH."""
         super().__init__(parent)
         self.path, self.source, self.root = path, source, source.tree
@@ -70,13 +70,13 @@ class Tree(Nesting):
         self._scoped: dict[str, dict[ast.AST, list[ast.AST]]] = {}
 
     def all(self, kind: type[Node]) -> list[Node]:
-        """Every node of exactly this type."""
+        """Return every node of exactly this type."""
         return cast("list[Node]", self._by_type.get(kind, []))
 
     @cached_property
-    def place(self) -> set[str]:
+    def path_words(self) -> set[str]:
         """The words in the names of the file and its packages."""
-        return {word for part in layout.place(self.path) for word in split_words(part)}
+        return {word for piece in layout.package_path(self.path) for word in split_words(piece)}
 
     @cached_property
     def generator_functions(self) -> set[Function | None]:
@@ -112,8 +112,8 @@ class Tree(Nesting):
         """Every `import ... as`, by the name that it replaces."""
         return _grouped([alias for alias in self.all(ast.alias) if alias.asname], "name")
 
-    def spelled(self, name: str) -> list[ast.Name | ast.Attribute]:
-        """The variables and attributes that have this name."""
+    def uses_of_name(self, name: str) -> list[ast.Name | ast.Attribute]:
+        """Return the variables and attributes that have this name."""
         return [*self.names.get(name, ()), *self.attributes.get(name, ())]
 
     @cached_property
@@ -133,7 +133,7 @@ class Tree(Nesting):
         return dict(found)
 
     def bound_in(self, scope: ast.AST, name: str) -> list[ast.AST]:
-        """The binders of `name` that belong to `scope`, in the order in which they take effect."""
+        """Return the binders of `name` that belong to `scope`, in the order in which they take effect."""
         if name not in self._scoped:
             self._scoped[name] = {}
             for binder in sorted(self.binders.get(name, ()), key=self.takes_effect):
@@ -152,7 +152,7 @@ class Tree(Nesting):
         return scope
 
     def bindings(self, use: ast.Name) -> list[ast.AST]:
-        """The binders whose value `use` may see. A builtin has none."""
+        """Return the binders whose value `use` may see. A builtin has none."""
         if use not in self._bindings:
             self._bindings[use] = self._look_up(use) if use.id in self.binders else []
         return self._bindings[use]

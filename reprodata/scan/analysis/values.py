@@ -1,4 +1,4 @@
-"""What an expression may be: follow it through imports, variables, attributes, calls and parameters."""
+"""Trace what an expression may be, through imports, variables, attributes, calls and parameters."""
 
 import ast
 from collections import defaultdict
@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Iterator
 from functools import cache, cached_property
 
 from reprodata.scan.analysis.definitions import Definitions
-from reprodata.scan.analysis.nodes import Function, spelling, vocabulary, words
+from reprodata.scan.analysis.nodes import Function, last_name, vocabulary, words
 from reprodata.scan.analysis.project import Project
 from reprodata.scan.analysis.tree import Tree
 
 # Bounds on the work for one value. Real code stays far below them.
 _MAX_STEPS = 80
 _MAX_ORIGINS = 32
-_MAX_INGREDIENTS_AFAR = 150
+_MAX_FOREIGN_DEPENDENCIES = 150
 
 _PASSED_ALONG = vocabulary("rng random generator seed queue q sampler loader dataloader transform")
 _COMPUTED = ast.expr | ast.arg | ast.keyword | ast.comprehension | ast.alias
@@ -35,32 +35,34 @@ _SYNONYMS = {
 
 
 def _join(prefix: str, dotted: str) -> str:
-    for part in dotted.split("."):
-        prefix = f"{prefix}.{part}" if prefix else part
+    for piece in dotted.split("."):
+        prefix = f"{prefix}.{piece}" if prefix else piece
         prefix = _SYNONYMS.get(prefix, prefix)
     return prefix
 
 
 @cache
-def _last_parts(functions: frozenset[str]) -> set[str]:
+def _last_components(functions: frozenset[str]) -> set[str]:
     return {name.rpartition(".")[2] for name in functions}
 
 
-class Values(Definitions):
+class DataFlow(Definitions):
     """Traces an expression back to where its value comes from."""
 
-    def __init__(self, tree: Tree, project: Project, afar: bool = True) -> None:
+    def __init__(self, tree: Tree, project: Project, across_files: bool = True) -> None:
         """The answers are kept here and not in the project, so that one file's scan cannot affect another's."""
         super().__init__(tree, project)
-        self._afar = afar  # Whether arguments are looked for in other files.
+        # Whether to look for a parameter's arguments in other files.
+        self._afar = across_files
         self._origins: dict[ast.AST, list[ast.AST]] = {}
         self._dotted: dict[ast.AST, set[str]] = {}
         self._steps = 0
 
     def origins(self, node: ast.AST) -> list[ast.AST]:
-        """Where the value comes from: expressions, imports, definitions, parameters and loop variables."""
+        """Return where the value comes from: expressions, imports, definitions, parameters and loop variables."""
         if node not in self._origins:
-            self._origins[node] = [node]  # What a cycle, or too long a chain, ends in.
+            # A cycle, or too long a chain, ends in the node itself.
+            self._origins[node] = [node]
             if self._steps < _MAX_STEPS:
                 self._steps += 1
                 found = [o for n in self.sources(node) for o in ([n] if n is node else self.origins(n))]
@@ -69,7 +71,7 @@ class Values(Definitions):
         return self._origins[node]
 
     def sources(self, node: ast.AST) -> list[ast.AST]:
-        """One step back from `node`. It is among its own sources when it is an origin."""
+        """Return the nodes one step back from `node`. An origin is among its own sources."""
         match node:
             case ast.Name(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
                 return [self.assigned(node) or node]
@@ -95,7 +97,7 @@ class Values(Definitions):
         return [node]
 
     def returns(self, function: Function) -> list[ast.expr]:
-        """The expressions that a function returns."""
+        """Return the expressions that a function returns."""
         return self.tree_of(function).returns.get(function, [])
 
     def _passed(self, parameter: ast.arg) -> list[ast.expr]:
@@ -103,21 +105,25 @@ class Values(Definitions):
         if function is None or parameter not in self.parameters(function):
             return []
         # To follow every argument of every caller in turn would take in most of a project.
-        afar = self._afar and (self.is_here(parameter) or not _PASSED_ALONG.isdisjoint(words(parameter)))
-        given = [self.given(call, function, parameter) for call in self.call_sites(function, afar)]
+        across_files = self._afar and (
+            self.is_here(parameter) or not _PASSED_ALONG.isdisjoint(words(parameter))
+        )
+        given = [self.given(call, function, parameter) for call in self.call_sites(function, across_files)]
         position = self.parameters(function).index(parameter)
         given += [
-            value for launch in self.launches(function, afar) for value in launch.arguments[position:][:1]
+            value
+            for launch in self.launches(function, across_files)
+            for value in launch.arguments[position:][:1]
         ]
         tree = self.tree_of(function)
         for fixture in (
-            tree.bound_in(tree.root, parameter.arg) if spelling(function).startswith("test") else ()
+            tree.bound_in(tree.root, parameter.arg) if last_name(function).startswith("test") else ()
         ):
             given += self.returns(fixture) if isinstance(fixture, Function) else ()
         return [value for value in (self.default(parameter), *given) if value]
 
     def callees(self, call: ast.Call) -> list[Function]:
-        """The functions of the project that `call` may run, an `__init__` or a `__call__` among them."""
+        """Return the functions of the project that `call` may run, an `__init__` or a `__call__` among them."""
         found: list[ast.AST] = []
         for origin in self.origins(call.func):
             if isinstance(origin, ast.ClassDef):
@@ -129,11 +135,11 @@ class Values(Definitions):
         return [function for function in found if isinstance(function, Function)]
 
     def receiving(self, call: ast.Call, value: ast.AST) -> list[ast.arg]:
-        """The parameters that one argument of `call` goes to."""
+        """Return the parameters that one argument of `call` goes to."""
         return [p for f in self.callees(call) for p in self.parameters(f) if self.given(call, f, p) is value]
 
     def dotted(self, node: ast.AST) -> set[str]:
-        """The full names that `node` may have, such as `os.listdir` or `random.Random().shuffle`."""
+        """Return the full names that `node` may have, such as `os.listdir` or `random.Random().shuffle`."""
         if node not in self._dotted:
             self._dotted[node] = set()
             if self._steps < _MAX_STEPS:
@@ -178,24 +184,24 @@ class Values(Definitions):
 
     @cached_property
     def calls_by_name(self) -> dict[str, list[ast.Call]]:
-        """Calls under the last part of each name that the function may have, so that few need resolving."""
+        """The calls, keyed by the last component of each name that the callee may have, so that few need resolving."""
         assignments = [n for owner in self.all(ast.ClassDef) for n in owner.body if isinstance(n, ast.Assign)]
-        stored = {spelling(target) for n in assignments for target in n.targets} | self.tree.stores.keys()
+        stored = {last_name(target) for n in assignments for target in n.targets} | self.tree.stores.keys()
         renamed = {alias.asname for alias in self.all(ast.alias)}
         renamed |= {
             name
             for name, binders in self.tree.binders.items()
             if any(type(binder) is ast.Name or type(binder) is ast.arg for binder in binders)
         }
-        aliases, near = self.project.aliases, Values(self.tree, self.project, afar=False)
+        aliases, near = self.project.aliases, DataFlow(self.tree, self.project, across_files=False)
         found = defaultdict(list)
         for call in self.all(ast.Call):
             function = call.func
             if type(function) is ast.Attribute:
                 name = function.attr
-                resolve = name in stored and spelling(function.value) in ("self", "cls")
+                resolve = name in stored and last_name(function.value) in ("self", "cls")
             else:
-                name = spelling(function)
+                name = last_name(function)
                 resolve = name in renamed or type(function) is not ast.Name
             found[name].append(call)
             if resolve or name in aliases:
@@ -204,34 +210,35 @@ class Values(Definitions):
         return dict(found)
 
     def calls_named(self, *names: str) -> list[ast.Call]:
-        """The calls of whatever has one of these names as its last part."""
+        """Return the calls whose callee's name ends in one of these."""
         return [call for name in names for call in self.calls_by_name.get(name, ())]
 
     def calls_to(self, functions: frozenset[str]) -> dict[ast.Call, str]:
-        """The calls of the functions with these full names, each with its name."""
+        """Return the calls of the functions with these full names, each with its name."""
         return {
             call: name
-            for call in self.calls_named(*sorted(_last_parts(functions) & self.calls_by_name.keys()))
+            for call in self.calls_named(*sorted(_last_components(functions) & self.calls_by_name.keys()))
             for name in sorted(self.dotted(call.func))
             if name in functions
         }
 
     def is_call_to(self, node: ast.AST, functions: Collection[str]) -> bool:
-        """Whether `node` calls a function with one of these full names."""
+        """Return whether `node` calls a function with one of these full names."""
         return isinstance(node, ast.Call) and any(name in functions for name in self.dotted(node.func))
 
-    def ingredients(self, node: ast.AST, follow: Callable[[ast.AST], bool] = bool) -> Iterator[ast.AST]:
-        """What the value is computed from, nearest first, looking only behind the nodes that `follow` accepts."""
-        found, seen, afar = [node], {node}, 0
-        for part in found:
-            yield part
-            if not isinstance(part, _COMPUTED):
+    def dependencies(self, node: ast.AST, follow: Callable[[ast.AST], bool] = bool) -> Iterator[ast.AST]:
+        """Yield what the value is computed from, nearest first. Look only behind the nodes that `follow` accepts."""
+        found, seen, foreign = [node], {node}, 0
+        for piece in found:
+            yield piece
+            if not isinstance(piece, _COMPUTED):
                 continue
-            here = self.is_here(part)
-            afar += not here
-            if (here or afar < _MAX_INGREDIENTS_AFAR) and follow(part):
-                behind = [*self.sources(part), *ast.iter_child_nodes(part)]
-                if isinstance(holder := self.parent[part], ast.AugAssign):
+            here = self.is_here(piece)
+            if not here:
+                foreign += 1
+            if (here or foreign < _MAX_FOREIGN_DEPENDENCIES) and follow(piece):
+                behind = [*self.sources(piece), *ast.iter_child_nodes(piece)]
+                if isinstance(holder := self.parent[piece], ast.AugAssign):
                     behind.append(holder.value)
                 fresh = [n for n in behind if n not in seen and n in self.parent]
                 seen.update(fresh)

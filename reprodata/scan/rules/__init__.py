@@ -1,4 +1,4 @@
-"""Every rule, and how people name them."""
+"""The list of rules, and the lookup of rules by code or name."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,7 @@ RULES = {rule.code: rule for rule in sorted(_FOUND, key=lambda rule: rule.code)}
 
 
 def matching(label: str) -> set[str]:
-    """The codes that a code, the start of a code or a rule's name stands for."""
+    """Return the codes that a code, the start of a code or a rule's name stands for."""
     return {
         code
         for code, rule in RULES.items()
@@ -21,9 +21,9 @@ def matching(label: str) -> set[str]:
 
 
 def codes(labels: Iterable[str], where: str) -> frozenset[str]:
-    """The codes that comma-separated labels stand for. An unknown one is refused, citing `where`."""
+    """Return the codes that comma-separated labels stand for. An unknown one is refused, citing `where`."""
     found: set[str] = set()
-    for label in (part.strip() for text in labels for part in text.split(",")):
+    for label in (piece.strip() for text in labels for piece in text.split(",")):
         if not matching(label):
             raise UsageError(f"{where}: there is no rule {label!r}. The codes are {', '.join(RULES)}.")
         found |= matching(label)
@@ -31,7 +31,7 @@ def codes(labels: Iterable[str], where: str) -> frozenset[str]:
 
 
 def manual() -> str:
-    """The text of docs/scan-rules.md."""
+    """Return the text of docs/scan-rules.md."""
     rows = "".join(
         f"| [{rule.code}](#{rule.code.lower()}-{rule.name}) | {rule.name} | {rule.severity} |\n"
         for rule in RULES.values()

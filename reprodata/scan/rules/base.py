@@ -15,7 +15,7 @@ Check = Callable[[Module], Hits]
 
 @attrs.frozen
 class Rule:
-    """A check, with the words by which people know it and the text that explains it."""
+    """A check, with its code and name and the text that explains it."""
 
     code: str
     name: str
@@ -25,7 +25,7 @@ class Rule:
     check: Check
 
     def explain(self) -> str:
-        """Markdown that reads as plain text too, for `--explain` and for the manual."""
+        """Return the explanation in Markdown that also reads as plain text, for `--explain` and for the manual."""
         return f"## {self.code} {self.name}\n\nSeverity: {self.severity}\n\n{self.why}\n\nFix: {self.fix}\n"
 
 

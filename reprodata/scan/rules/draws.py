@@ -9,7 +9,7 @@ from reprodata.scan.analysis.module import Module
 from reprodata.scan.analysis.nodes import (
     argument,
     is_constant,
-    spelling,
+    last_name,
     split_words,
     start,
     vocabulary,
@@ -33,12 +33,12 @@ def _has_seed(call: ast.Call) -> bool:
 
 
 def global_draws(module: Module) -> dict[ast.Call, str]:
-    """The calls that draw from numpy's or Python's global generator, each with its name."""
+    """Return the calls that draw from numpy's or Python's global generator, each with its name."""
     found = module.calls_to(libraries.GLOBAL_DRAWS | {"paddle.reader.shuffle"})
     for call in module.calls_named("rvs"):
         ours = module.callees(call) or not (module.dotted(call.func) or "scipy" in module.imports)
         if not (
-            ours or _has_seed(call) or any(spelling(given) in libraries.SEED_KEYWORDS for given in call.args)
+            ours or _has_seed(call) or any(last_name(given) in libraries.SEED_KEYWORDS for given in call.args)
         ):
             found[call] = "rvs"
     for call in module.calls_named("sample"):
@@ -51,16 +51,16 @@ def global_draws(module: Module) -> dict[ast.Call, str]:
 
 
 def _seeded_script(module: Module, call: ast.Call, name: str) -> bool:
-    """A script that seeds this generator and then draws on its main thread is repeatable."""
+    """Return whether a script seeds this generator and then draws on its main thread, which is repeatable."""
     if module.per_sample(call) or module.owner(call):
         return False
     seeder = "random.seed" if name.startswith("random.") else "numpy.random.seed"
     function = module.function(call)
-    if function and spelling(function) == "main":
+    if function and last_name(function) == "main":
         return seeder in module.calls_to(libraries.GLOBAL_SEEDERS).values()
     seeds = seeding.global_seeds(module).items()
     return any(
-        kind in (seeder, spelling(seed)) and module.function(seed) is function and start(seed) < start(call)
+        kind in (seeder, last_name(seed)) and module.function(seed) is function and start(seed) < start(call)
         for seed, kind in seeds
     )
 
@@ -75,13 +75,15 @@ def _seeded_script(module: Module, call: ast.Call, name: str) -> bool:
     `reprodata run train.py`. Neither needs another edit. Or pass in a generator and draw from that.""",
 )
 def global_draw(module: Module) -> Hits:
-    """Each draw from a global generator that is in data code and outside a scope."""
+    """Report each draw from a global generator that is in data code and outside a scope."""
     for call, name in global_draws(module).items():
-        if module.beside_the_data(call) or module.wrapped(call) or _seeded_script(module, call, name):
+        if module.is_not_data_code(call) or module.wrapped(call) or _seeded_script(module, call, name):
             continue
         function = module.function(call)
-        hinted = name.endswith(_REORDERS) or spelling(function) == "__call__" or words(function) & _DATA_VERBS
-        if module.in_data_code(call) or (hinted and not module.in_machinery(call)):
+        hinted = (
+            name.endswith(_REORDERS) or last_name(function) == "__call__" or words(function) & _DATA_VERBS
+        )
+        if module.in_data_code(call) or (hinted and not module.in_infrastructure(call)):
             yield call, f"{name}() draws from the global generator in data code"
 
 
@@ -100,10 +102,10 @@ def _unseeded_generators(module: Module) -> Iterator[tuple[ast.Call, str]]:
     fix="""Pass a seed, such as `rd.Seed(seed).child("augment").generator()`.""",
 )
 def unseeded_generator(module: Module) -> Hits:
-    """Each generator that is built or reseeded from entropy."""
+    """Report each generator that is built or reseeded from entropy."""
     for call, name in _unseeded_generators(module):
         for_secrets = name == "random.SystemRandom" and not module.in_data_code(call)
-        if not (for_secrets or module.wrapped(call) or module.for_chores(call)):
+        if not (for_secrets or module.wrapped(call) or module.is_incidental(call)):
             yield call, f"{name}() has no seed, so every run differs"
     for field in module.calls_named("field"):
         factory = argument(field, None, "default_factory", "factory")
@@ -118,19 +120,19 @@ def unseeded_generator(module: Module) -> Hits:
     fix="Make the seed required, or give it a number as its default.",
 )
 def optional_seed(module: Module) -> Hits:
-    """Each generator whose seed may be a default of None."""
+    """Report each generator whose seed may be a default of None."""
     seeds = {call: seeding.seed_of(call) for call in seeding.seeders(module)}
     for call in module.calls_to(libraries.SEEDABLE | libraries.SEEDABLE_IF_SHUFFLED):
         seeds[call] = argument(call, None, *libraries.SEED_KEYWORDS)
     for call, seed in seeds.items():
-        if seed is None or not spelling(seed) or module.wrapped(call):
+        if seed is None or not last_name(seed) or module.wrapped(call):
             continue
         if seeding.may_be_none(module, seed):
-            yield call, f"`{spelling(seed)}` defaults to None, which leaves {spelling(call)}() unseeded"
+            yield call, f"`{last_name(seed)}` defaults to None, which leaves {last_name(call)}() unseeded"
 
 
 def _augmenters(module: Module) -> Iterator[tuple[ast.Call, str]]:
-    """The outermost augmenter of each pipeline, which is the one that takes the seed."""
+    """Yield the outermost augmenter of each pipeline, which is the one that takes the seed."""
     found = {}
     if module.imports & {"albumentations", "imgaug"}:
         seeders = (
@@ -144,12 +146,14 @@ def _augmenters(module: Module) -> Iterator[tuple[ast.Call, str]]:
                 composes = name.startswith("albumentations.") and name.endswith("Compose")
                 if composes or (name.startswith("imgaug.augmenters.") and "imgaug" not in seeded):
                     found[call] = name
-    inner = {part for call in found for part in module.ingredients(call) if part is not call}
+    inner = {piece for call in found for piece in module.dependencies(call) if piece is not call}
     for call, name in found.items():
         # A list of steps that is built elsewhere may have grown since.
         listed = call.args[0] if call.args and isinstance(call.args[0], ast.Name) else call
-        parts = [part for part in ast.walk(listed) if isinstance(part, ast.Call) and part is not call]
-        fixed = parts and all(words(part) & _FIXED_STEPS and "random" not in words(part) for part in parts)
+        pieces = [piece for piece in ast.walk(listed) if isinstance(piece, ast.Call) and piece is not call]
+        fixed = pieces and all(
+            words(piece) & _FIXED_STEPS and "random" not in words(piece) for piece in pieces
+        )
         if call not in inner and not fixed and not seeding.seeded_later(module, call):
             yield call, name
 
@@ -164,14 +168,14 @@ def _is_random_transform(name: str) -> bool:
 
 
 def _has_no_range(transform: ast.AST) -> bool:
-    """`RandomRotation(degrees=(d, d))` is how MindSpore spells a fixed rotation."""
-    ranges = [part.elts for part in ast.walk(transform) if isinstance(part, ast.Tuple) and part.elts[1:]]
+    """Return whether each range is one value. `RandomRotation(degrees=(d, d))` is MindSpore's fixed rotation."""
+    ranges = [piece.elts for piece in ast.walk(transform) if isinstance(piece, ast.Tuple) and piece.elts[1:]]
     sized = bool(words(transform) & {"crop", "resize", "resized", "erasing"})
     return bool(ranges) and not sized and all(ast.dump(ends[-2]) == ast.dump(ends[-1]) for ends in ranges)
 
 
 def _transforms(module: Module, called: bool) -> dict[ast.Call, str]:
-    """Where random transforms are built, or where they are called outside a pipeline that would seed them."""
+    """Return the calls that build random transforms, or with `called`, those that apply one outside a pipeline."""
     found = {}
     for last in module.calls_by_name:
         likely = _RANDOM_STEPS.intersection(split_words(last)) or "albumentations" in module.imports
@@ -197,7 +201,7 @@ def _library_draws(module: Module) -> Iterator[tuple[ast.Call, str]]:
             yield call, name
     reported: set[ast.AST] = set()
     for call, name in (module.calls_to(libraries.FRAMEWORK_DRAWS) | _transforms(module, called=True)).items():
-        if module.beside_the_data(call):
+        if module.is_not_data_code(call):
             continue
         repeated = module.per_sample(call) or module.in_dataset(call) or name.endswith("randperm")
         if repeated and module.in_data_code(call):
@@ -220,9 +224,9 @@ def _library_draws(module: Module) -> Iterator[tuple[ast.Call, str]]:
     with `reprodata.paddle` or `reprodata.mindspore`, or start the script with `reprodata run`.""",
 )
 def unseeded_library(module: Module) -> Hits:
-    """Each random operation of a library that has no seed."""
+    """Report each random operation of a library that has no seed."""
     for call, name in _library_draws(module):
-        if not (_has_seed(call) or module.wrapped(call) or module.beside_the_data(call)):
+        if not (_has_seed(call) or module.wrapped(call) or module.is_not_data_code(call)):
             yield call, f"{name}() draws from a generator that was given no seed"
 
 
@@ -233,8 +237,8 @@ def _tolerant_checks(module: Module) -> Iterator[ast.expr]:
     for statement in module.all(ast.Assert):
         match statement.test:
             case ast.Compare(ops=[ast.Lt() | ast.LtE(), *more]) as test:
-                parts = {spelling(part) for part in ast.walk(test)}
-                if parts & ({"mean", "std", "var"} if more else {"abs", "fabs", "norm"}):
+                pieces = {last_name(piece) for piece in ast.walk(test)}
+                if pieces & ({"mean", "std", "var"} if more else {"abs", "fabs", "norm"}):
                     yield test
 
 
@@ -245,9 +249,9 @@ def _tolerant_checks(module: Module) -> Iterator[ast.expr]:
     fix="Draw the input from a seeded generator, or run the tests with `pytest --reprodata-seed N`.",
 )
 def flaky_tolerance(module: Module) -> Hits:
-    """The first tolerant comparison of unseeded draws in each test."""
+    """Report the first tolerant comparison of unseeded draws in each test."""
     checks = [
-        c for c in _tolerant_checks(module) if any(spelling(f).startswith("test") for f in module.callers(c))
+        c for c in _tolerant_checks(module) if any(last_name(f).startswith("test") for f in module.callers(c))
     ]
     if not checks:
         return
@@ -257,7 +261,7 @@ def flaky_tolerance(module: Module) -> Hits:
     }
     reported = set()
     for check in sorted(checks, key=start):
-        test, inputs = module.function(check), set(module.ingredients(check))
+        test, inputs = module.function(check), set(module.dependencies(check))
         if test in reported or module.wrapped(check):
             continue
         if inputs & own or (inputs & shared and not seeding.test_is_seeded(module, check)):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from reprodata.scan import keys
 from reprodata.scan.analysis.module import Module
-from reprodata.scan.analysis.nodes import Function, is_read, spelling, start, vocabulary, words
+from reprodata.scan.analysis.nodes import Function, is_read, last_name, start, vocabulary, words
 from reprodata.scan.rules.base import Hits, rule
 
 MUTATORS = vocabulary("append appendleft extend insert pop popleft remove reverse")
@@ -17,7 +17,7 @@ _MEMORIES = vocabulary("last prev previous recent memory history buffer partner"
 
 
 def serves_items(module: Module, node: ast.AST) -> bool:
-    """Whether `node` runs for single samples, in whichever order and worker they are asked for."""
+    """Return whether `node` runs for single samples, in whichever order and worker they are asked for."""
     owner = module.owner(node)
 
     def is_entry(function: Function) -> bool:
@@ -26,32 +26,32 @@ def serves_items(module: Module, node: ast.AST) -> bool:
             owner is None or owner in module.lineage(entered) or entered in module.lineage(owner)
         ):
             return False
-        if spelling(function) == "__getitem__":
+        if last_name(function) == "__getitem__":
             return module.in_data_class(function)
-        return spelling(function) in ("__call__", "apply") and module.is_transform(entered)
+        return last_name(function) in ("__call__", "apply") and module.is_transform(entered)
 
     # An iterator is meant to move on with each call.
-    if spelling(module.function(node)) in ("", "__iter__", "__next__") or module.beside_the_data(node):
+    if last_name(module.function(node)) in ("", "__iter__", "__next__") or module.is_not_data_code(node):
         return False
     return any(map(is_entry, module.callers(node)))
 
 
 def is_guarded(module: Module, node: ast.AST, name: str | None = None) -> bool:
-    """Whether `node` runs only if `name`, or anything, is found unset, as in lazy set-up and caches."""
+    """Return whether `node` runs only if `name`, or anything, is found unset, as in lazy set-up and caches."""
     for outer in module.ancestors(node):
         for test in ast.walk(outer.test) if isinstance(outer, ast.If) else ():
-            unset = isinstance(test, ast.UnaryOp) or spelling(test) in ("isinstance", "hasattr")
+            unset = isinstance(test, ast.UnaryOp) or last_name(test) in ("isinstance", "hasattr")
             unset |= isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Is | ast.NotIn)
-            spelled = (
-                word for part in ast.walk(test) for word in (spelling(part), getattr(part, "value", ""))
+            mentioned = (
+                word for piece in ast.walk(test) for word in (last_name(piece), getattr(piece, "value", ""))
             )
-            if unset and (name is None or name in spelled):
+            if unset and (name is None or name in mentioned):
                 return True
     return False
 
 
 def starts_afresh(module: Module, use: ast.Attribute) -> bool:
-    """Whether each call gives the attribute a new value before it comes to `use`."""
+    """Return whether each call gives the attribute a new value before it comes to `use`."""
     callers = list(module.callers(use))
     for store in module.members(use):
         value, function = module.assigned(store), module.function(store)
@@ -61,30 +61,36 @@ def starts_afresh(module: Module, use: ast.Attribute) -> bool:
             first = start(store) < start(use) and module.always_before(store, use)
         else:
             first = module.parent[module.statement(store)] is function
-        if first and use.attr not in map(spelling, ast.walk(value)):
+        if first and use.attr not in map(last_name, ast.walk(value)):
             return True
     return False
 
 
 def _builds_on_itself(module: Module, store: ast.Attribute) -> bool:
-    """`self.n = self.n + 1`, `if n > self.n: self.n = n`, or `self.last = sample` after the last is used."""
+    """Return whether a stored value depends on its last one, as in `self.n = self.n + 1` or a running maximum.
+
+    `self.last = sample` counts too, after the last sample has been read.
+    """
     match module.assigned(store):
         case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mod()) as value:
-            return store.attr in map(spelling, ast.walk(value))
+            return store.attr in map(last_name, ast.walk(value))
         case ast.Constant() | None:
             return False
     match module.parent[module.statement(store)]:
         case ast.If(test=ast.Compare(ops=[ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()]) as test):
             sizes = [
-                arg for part in ast.walk(test) if spelling(part) == "len" for arg in getattr(part, "args", ())
+                arg
+                for piece in ast.walk(test)
+                if last_name(piece) == "len"
+                for arg in getattr(piece, "args", ())
             ]
-            return any(spelling(part) == store.attr and part not in sizes for part in ast.walk(test))
+            return any(last_name(piece) == store.attr and piece not in sizes for piece in ast.walk(test))
     reads = (use for use in module.tree.attributes[store.attr] if is_read(use) and start(use) < start(store))
     return bool(words(store) & _MEMORIES) and any(module.same_body(use, store) for use in reads)
 
 
 def _changes(module: Module) -> Iterator[ast.Name | ast.Attribute]:
-    """The attributes of `self` and the globals whose new value depends on their last one."""
+    """Yield the attributes of `self` and the globals whose new value depends on their last one."""
     declared = {name for statement in module.all(ast.Global) for name in statement.names}
     changed: list[ast.expr] = [step.target for step in module.all(ast.AugAssign)]
     changed += [call.args[0] for call in module.calls_named("next") if call.args]
@@ -100,20 +106,20 @@ def _changes(module: Module) -> Iterator[ast.Name | ast.Attribute]:
 
 
 def _shapes_sample(module: Module, use: ast.expr) -> bool:
-    """Whether this read of a changing value is for more than changing it, a message or housekeeping."""
-    name = spelling(use)
+    """Return whether this read of a changing value is for more than updating it, logging or cleaning up."""
+    name = last_name(use)
 
     def matters(statement: ast.AST) -> bool:
         match statement:
             case ast.If():
                 return any(map(matters, (*statement.body, *statement.orelse)))
             case ast.Expr(value=ast.Call(func=function)):
-                own = spelling(getattr(function, "value", None)) == name
+                own = last_name(getattr(function, "value", None)) == name
                 return not (
                     own or module.is_reported(function) or words(function) & {"pop", "close", "collect"}
                 )
             case ast.AugAssign(target=target) | ast.Assign(targets=[target]):
-                return spelling(target) != name
+                return last_name(target) != name
         return not isinstance(statement, ast.Delete | ast.Assert | ast.Raise | ast.Pass)
 
     return is_read(use) and matters(module.statement(use)) and serves_items(module, use)
@@ -128,10 +134,10 @@ def _shapes_sample(module: Module, use: ast.expr) -> bool:
     partners for a mosaic or a mixup by index, from the whole dataset.""",
 )
 def sample_history(module: Module) -> Hits:
-    """The first change of each value that one sample leaves behind for the next."""
+    """Report the first change of each value that one sample leaves behind for the next."""
     reported = set()
     for node in _changes(module):
-        name, owner = spelling(node), module.owner(node)
+        name, owner = last_name(node), module.owner(node)
         if (owner, name) in reported or words(node) & BOOKKEEPING or is_guarded(module, node, name):
             continue
         if not serves_items(module, node):

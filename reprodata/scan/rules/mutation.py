@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from reprodata.scan import keys
 from reprodata.scan.analysis import libraries
 from reprodata.scan.analysis.module import Module
-from reprodata.scan.analysis.nodes import is_read, spelling, start, vocabulary, words
+from reprodata.scan.analysis.nodes import is_read, last_name, start, vocabulary, words
 from reprodata.scan.rules.base import Hits, rule
 from reprodata.scan.rules.history import BOOKKEEPING, MUTATORS, is_guarded, serves_items, starts_afresh
 
@@ -23,61 +23,63 @@ _WRITERS = MUTATORS | vocabulary("add_ sub_ mul_ div_")
 
 
 def _rows(module: Module) -> Iterator[ast.Subscript]:
-    """Each `self.rows[i]` of a dataset that keeps its rows in memory."""
+    """Yield each `self.rows[i]` of a dataset that keeps its rows in memory."""
     for row in module.all(ast.Subscript):
         rows = row.value
         if (
             type(rows) is not ast.Attribute
-            or spelling(rows.value) != "self"
+            or last_name(rows.value) != "self"
             or words(rows) & (_LAZY | BOOKKEEPING)
         ):
             continue
         owner = module.owner(row)
         if not (owner and module.defines(owner, "__getitem__") and serves_items(module, row)):
             continue
-        made_by = (name for part in module.ingredients(rows, module.is_here) for name in module.dotted(part))
+        made_by = (
+            name for piece in module.dependencies(rows, module.is_here) for name in module.dotted(piece)
+        )
         lazy = module.class_of(rows) or any(name in ("h5py", "zarr") for name in made_by)
         if not (lazy or _copies(row) or starts_afresh(module, rows)):
             yield row
 
 
 def _copies(subscript: ast.Subscript) -> bool:
-    """Indexing with a list of positions or a mask makes a copy."""
-    parts = (
+    """Return whether the subscript makes a copy, as indexing with a list of positions or a mask does."""
+    pieces = (
         getattr(subscript.slice, "elts", []) if isinstance(subscript.slice, ast.Tuple) else [subscript.slice]
     )
-    return any(isinstance(part, ast.List | ast.Compare) or words(part) & _POSITIONS for part in parts)
+    return any(isinstance(piece, ast.List | ast.Compare) or words(piece) & _POSITIONS for piece in pieces)
 
 
 def _builds_up(module: Module, target: ast.Subscript) -> bool:
-    """Whether a second write leaves something else than the first. Filling in a decoded image does not."""
+    """Return whether a second write gives another result than the first. Storing a decoded image does not."""
     value = module.assigned(target)
-    if value is None or is_guarded(module, target, spelling(target.value)):
+    if value is None or is_guarded(module, target, last_name(target.value)):
         return isinstance(module.parent[target], ast.AugAssign)
 
-    def nearby(part: ast.AST) -> bool:
-        return module.same_body(part, target) and not isinstance(part, ast.arg)
+    def nearby(piece: ast.AST) -> bool:
+        return module.same_body(piece, target) and not isinstance(piece, ast.arg)
 
-    parts = list(module.ingredients(value, nearby))
+    pieces = list(module.dependencies(value, nearby))
     if any(
         module.is_call_to(p, libraries.GLOBAL_DRAWS)
-        for p in (*parts, *module.ingredients(target.slice, nearby))
+        for p in (*pieces, *module.dependencies(target.slice, nearby))
     ):
         return True
     # Otherwise a field has to be computed from itself, or a part of an array from any of its parts.
     is_field = isinstance(getattr(target.slice, "value", None), str)
-    reads = [part for part in parts if isinstance(part, ast.Subscript)]
+    reads = [piece for piece in pieces if isinstance(piece, ast.Subscript)]
     if is_field:
         circular = ast.unparse(target) in map(ast.unparse, reads)
     else:
         circular = ast.unparse(target.value) in (ast.unparse(read.value) for read in reads)
     return circular and any(
-        isinstance(part, ast.BinOp | ast.Slice) or words(part) & _TRANSFORMS for part in parts
+        isinstance(piece, ast.BinOp | ast.Slice) or words(piece) & _TRANSFORMS for piece in pieces
     )
 
 
 def _is_array(module: Module, name: ast.Name) -> bool:
-    """`x *= 2` changes an array in place, and only rebinds a number or a string."""
+    """Return whether the variable seems to be an array. `x *= 2` changes an array, but only rebinds a number."""
     holders = (
         module.parent[use] for use in module.tree_of(name).names[name.id] if module.same_body(use, name)
     )
@@ -88,15 +90,15 @@ def _is_array(module: Module, name: ast.Name) -> bool:
 
 
 def _holders(module: Module, binder: ast.AST) -> Iterator[ast.expr]:
-    """The uses of a variable, but for those before which it may have been replaced by a copy."""
+    """Yield the uses of a variable, except those before which it may have been replaced by a copy."""
     for use in module.references(binder):
         others = module.bindings(use) if isinstance(use, ast.Name) else []
-        if not any("copy" in spelling(module.assigned(other)) for other in others):
+        if not any("copy" in last_name(module.assigned(other)) for other in others):
             yield use
 
 
 def _is_replaced(module: Module, field: ast.Subscript) -> bool:
-    """Whether `row["key"]` was given a new value earlier in the function."""
+    """Return whether `row["key"]` was given a new value earlier in the function."""
     stores = (s for s in module.tree_of(field).all(ast.Subscript) if not is_read(s) and module.assigned(s))
     return isinstance(field.slice, ast.Constant) and any(
         module.takes_effect(s) <= start(field)
@@ -107,7 +109,7 @@ def _is_replaced(module: Module, field: ast.Subscript) -> bool:
 
 
 def _same_memory(module: Module, value: ast.AST) -> Iterator[ast.AST]:
-    """The next expressions that are the stored object, or a part of it."""
+    """Yield the next expressions that are the stored object, or a part of it."""
     match holder := module.parent[value]:
         case ast.Subscript(ctx=ast.Load()) if holder.value is value:
             if not (_copies(holder) or _is_replaced(module, holder)):
@@ -121,7 +123,7 @@ def _same_memory(module: Module, value: ast.AST) -> Iterator[ast.AST]:
         case ast.Attribute(attr=method) if method in _VIEWS and (call := module.call_of(holder)):
             yield call
         case ast.Call() if (
-            spelling(holder) in ("asarray", "from_numpy") and len(holder.args + holder.keywords) == 1
+            last_name(holder) in ("asarray", "from_numpy") and len(holder.args + holder.keywords) == 1
         ):
             yield holder
         case ast.Call() | ast.keyword():
@@ -143,8 +145,9 @@ def _is_written(module: Module, value: ast.AST) -> bool:
             return method in _WRITERS
         case ast.keyword(arg="out" | "dst"):
             return True
-        case ast.Call() if spelling(holder) == "shuffle":
-            return not module.is_here(value)  # RD305 reports those in this file.
+        case ast.Call() if last_name(holder) == "shuffle":
+            # RD305 reports those in this file.
+            return not module.is_here(value)
     return False
 
 
@@ -156,16 +159,16 @@ def _is_written(module: Module, value: ast.AST) -> bool:
     fix="Copy the row before changing it: `self.images[i].copy()`, or `copy.deepcopy(self.records[i])`.",
 )
 def source_mutated(module: Module) -> Hits:
-    """The first write that each stored row comes to. One in another file is reported where the row leaves."""
+    """Report the first write to each stored row. One in another file is reported where the row leaves this one."""
     for row in _rows(module):
-        kept = f"`{spelling(row.value)}`, which the dataset keeps"
+        kept = f"`{last_name(row.value)}`, which the dataset keeps"
         if not is_read(row) and _builds_up(module, row) and not is_guarded(module, row):
             yield row, f"this changes {kept}"
         # Each expression that the row reaches, with the last one on its way that is in this file.
         trail: dict[ast.AST, ast.expr] = {row: row}
         for value in (pending := list(trail) if is_read(row) else []):
             if _is_written(module, value):
-                writer = "this" if module.is_here(value) else f"{spelling(module.function(value))}()"
+                writer = "this" if module.is_here(value) else f"{last_name(module.function(value))}()"
                 yield trail[value], f"{writer} changes a row of {kept}"
                 break
             for step in (step for step in _same_memory(module, value) if step not in trail):

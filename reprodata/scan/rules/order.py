@@ -11,12 +11,12 @@ from reprodata.scan.analysis.nodes import (
     Function,
     argument,
     is_constant,
-    spelling,
+    last_name,
     split_words,
     start,
     vocabulary,
 )
-from reprodata.scan.analysis.ordering import GROWS, Kind, Use, growth_use, order_use, sorts
+from reprodata.scan.analysis.ordering import GROWS, CollectionKind, OrderUse, growth_use, order_use, sorts
 from reprodata.scan.rules.base import Hits, rule
 
 _NUMBER_WORDS = vocabulary(
@@ -39,22 +39,22 @@ def _listings(module: Module) -> Iterator[tuple[ast.Call, str]]:
             continue
         is_path = any(name.startswith("pathlib.") for name in module.dotted(call.func))
         if is_path or (
-            call.func.attr not in ("walk", spelling(call.func.value)) and not module.callees(call)
+            call.func.attr not in ("walk", last_name(call.func.value)) and not module.callees(call)
         ):
             yield call, f"Path.{call.func.attr}"
 
 
-def _walk_use(module: Module, walk: ast.Call) -> Use:
-    """A walk has two orders: that of the folders, and that of the names in each."""
+def _walk_use(module: Module, walk: ast.Call) -> OrderUse:
+    """Return the strongest use of a walk's two orders: that of the folders, and that of the names in each."""
     holder = module.parent[walk]
-    loop = module.parent[holder] if spelling(holder) == "sorted" else holder
+    loop = module.parent[holder] if last_name(holder) == "sorted" else holder
     match loop:
         case ast.For(target=ast.Tuple(elts=[_, folders, files])):
             pinned = any(sorts(module, use) for use in module.references(folders))
             uses = module.references(files)
             names = [] if any(sorts(module, use) for use in uses) else uses
             return max(
-                (order_use(module, n) for n in (names if pinned else [walk, *names])), default=Use.NONE
+                (order_use(module, n) for n in (names if pinned else [walk, *names])), default=OrderUse.NONE
             )
     return order_use(module, walk)
 
@@ -68,19 +68,23 @@ def _walk_use(module: Module, walk: ast.Call) -> Use:
     paths. `reprodata run train.py` sorts every listing of a script that you cannot edit.""",
 )
 def listing_order(module: Module) -> Hits:
-    """Each unsorted listing whose order is used."""
+    """Report each unsorted listing whose order is used."""
     for call, name in _listings(module):
         if module.activated:
             return
         use = _walk_use(module, call) if name.endswith("walk") else order_use(module, call)
-        if not use or module.in_machinery(call) or (use < Use.DECIDES and module.beside_the_data(call)):
+        if (
+            not use
+            or module.in_infrastructure(call)
+            or (use < OrderUse.DECIDES and module.is_not_data_code(call))
+        ):
             continue
-        if use > Use.FIRST or module.in_data_code(call):
+        if use > OrderUse.FIRST or module.in_data_code(call):
             yield call, f"the order of {name}() is used, and it differs between file systems"
 
 
 def _elements(module: Module, node: ast.AST, hops: int = 6) -> Iterator[ast.AST]:
-    """Expressions that say what a collection holds: its elements where visible, else its names."""
+    """Yield expressions that show what a collection holds: its elements where they are visible, else its names."""
     yield node
     behind: list[ast.AST] = []
     match node:
@@ -104,25 +108,25 @@ def _elements(module: Module, node: ast.AST, hops: int = 6) -> Iterator[ast.AST]
         yield target
         for use in module.references(target):
             call = module.parent[module.parent[use]]
-            if isinstance(call, ast.Call) and spelling(call) in ("add", "update", "append"):
+            if isinstance(call, ast.Call) and last_name(call) in ("add", "update", "append"):
                 behind += call.args
-    for part in behind if hops else ():
-        if part in module.parent:
-            yield from _elements(module, part, hops - 1)
+    for piece in behind if hops else ():
+        if piece in module.parent:
+            yield from _elements(module, piece, hops - 1)
 
 
 def _holds(module: Module, collection: ast.AST) -> str:
-    """The strongest evidence: "numbers", then "data" (labels, words, files), then "text", or none."""
+    """Guess what a collection holds: "numbers", else "data" (labels, words, files), else "text", else ""."""
     kinds = set()
-    for part in _elements(module, collection):
-        last = (split_words(spelling(part)) or ("",))[-1]
-        if isinstance(part, ast.Constant):
-            kinds.add("text" if isinstance(part.value, str | bytes) else "numbers")
-        elif last in _NUMBER_WORDS or spelling(part).startswith("num_"):
+    for piece in _elements(module, collection):
+        last = (split_words(last_name(piece)) or ("",))[-1]
+        if isinstance(piece, ast.Constant):
+            kinds.add("text" if isinstance(piece.value, str | bytes) else "numbers")
+        elif last in _NUMBER_WORDS or last_name(piece).startswith("num_"):
             kinds.add("numbers")
         elif last in _DATA_WORDS:
             kinds.add("data")
-        elif last in _TEXT_WORDS or isinstance(part, ast.JoinedStr):
+        elif last in _TEXT_WORDS or isinstance(piece, ast.JoinedStr):
             kinds.add("text")
     return next((kind for kind in ("numbers", "data", "text") if kind in kinds), "")
 
@@ -135,7 +139,7 @@ def _holds(module: Module, collection: ast.AST) -> str:
     fix="Use `sorted(set(items))`, or `dict.fromkeys(items)` to keep the first-seen order.",
 )
 def set_order(module: Module) -> Hits:
-    """Each set that may hold strings and whose order is used."""
+    """Report each set that may hold strings and whose order is used."""
     sets: list[ast.expr] = [*module.calls_to(libraries.names("", "set frozenset")), *module.all(ast.SetComp)]
     sets += [literal for literal in module.all(ast.Set) if len(literal.elts) > 1]
     for view in module.calls_named("keys"):
@@ -144,19 +148,27 @@ def set_order(module: Module) -> Hits:
             sets.append(holder)
     reported = set()
     for value in sorted(sets, key=start):
-        if module.statement(value) in reported or module.in_machinery(value) or module.beside_the_data(value):
+        if (
+            module.statement(value) in reported
+            or module.in_infrastructure(value)
+            or module.is_not_data_code(value)
+        ):
             continue
         whole = module.parent[value] if isinstance(module.parent[value], ast.BinOp) else value
         if (holds := _holds(module, whole)) == "numbers":
             continue
         # Unless the set surely holds data, its use has to be in this file as well.
-        use = Use.DECIDES if holds == "data" else order_use(module, value, Kind.SET, afar=False)
-        if use > Use.FIRST:
-            use = min(use, order_use(module, value, Kind.SET))
-        # With nothing that speaks of data, only a set that is put in order on the spot is reported.
+        use = (
+            OrderUse.DECIDES
+            if holds == "data"
+            else order_use(module, value, CollectionKind.SET, across_files=False)
+        )
+        if use > OrderUse.FIRST:
+            use = min(use, order_use(module, value, CollectionKind.SET))
+        # With nothing that suggests data, a set is reported only if its order is used on the spot.
         at_once = isinstance(module.parent[whole], ast.Call | ast.Starred | ast.For | ast.comprehension)
-        plain = at_once and (holds == "text" or use == Use.DECIDES)
-        if use > Use.FIRST and (plain or holds == "data" or module.in_data_code(value)):
+        plain = at_once and (holds == "text" or use == OrderUse.DECIDES)
+        if use > OrderUse.FIRST and (plain or holds == "data" or module.in_data_code(value)):
             reported.add(module.statement(value))
             yield value, "the order of a set is used, and it changes with PYTHONHASHSEED"
 
@@ -177,16 +189,16 @@ def _unordered_calls(module: Module) -> Iterator[ast.Call]:
 
 
 def _starters(module: Module, function: Function) -> list[ast.Call]:
-    """The calls that each start a worker which runs `function`."""
-    if spelling(function) == "run" and (owner := module.owner(function)):
+    """Return the calls that each start a worker which runs `function`."""
+    if last_name(function) == "run" and (owner := module.owner(function)):
         return [call for use in module.references(owner) if (call := module.call_of(use))]
     return [launch.call for launch in module.launches(function)]
 
 
 def _queues(module: Module, *values: ast.AST) -> list[ast.Call]:
-    """The calls that made the queues among these values."""
+    """Return the calls that made the queues among these values."""
     made = (origin for value in values for origin in module.origins(value) if isinstance(origin, ast.Call))
-    return [call for call in made if spelling(call) in ("Queue", "SimpleQueue", "JoinableQueue")]
+    return [call for call in made if last_name(call) in ("Queue", "SimpleQueue", "JoinableQueue")]
 
 
 def _has_several_producers(module: Module, queue: ast.Call) -> bool:
@@ -204,22 +216,24 @@ def _has_several_producers(module: Module, queue: ast.Call) -> bool:
 
 
 def _keeps_arrival_order(module: Module, get: ast.Call) -> bool:
-    """Whether what comes off a queue is passed on in turn, and not put back in order by a tag."""
+    """Return whether what comes off a queue is passed on in turn, and not put back in order by a tag."""
     function = module.function(get)
     body = list(ast.walk(function or module.tree.root))
 
     def holds_item(value: ast.AST) -> bool:
-        return get in module.ingredients(value, lambda part: part is not get and module.same_body(part, get))
+        return get in module.dependencies(
+            value, lambda piece: piece is not get and module.same_body(piece, get)
+        )
 
     tagged = (n.slice for n in body if isinstance(n, ast.Subscript) and isinstance(n.ctx, ast.Store))
-    if any(map(holds_item, tagged)) or any(spelling(node) == "heappush" for node in body):
+    if any(map(holds_item, tagged)) or any(last_name(node) == "heappush" for node in body):
         return False
     for node in body:
         match node:
             case ast.Yield(value=ast.expr() as item) | ast.YieldFrom(value=item) if holds_item(item):
                 return True
             case ast.Return(value=ast.expr() as item) if (
-                holds_item(item) and spelling(function) == "__next__"
+                holds_item(item) and last_name(function) == "__next__"
             ):
                 return True
             case ast.ListComp() if holds_item(node.elt) and order_use(module, node):
@@ -251,9 +265,9 @@ def _shared_queue_reads(module: Module) -> Iterator[ast.Call]:
     index and put them back in order, or let `rd.Pipeline` run the workers.""",
 )
 def arrival_order(module: Module) -> Hits:
-    """Each place that takes results as they finish and uses their order."""
+    """Report each place that takes results as they finish and uses their order."""
     for call in _unordered_calls(module):
-        yield call, f"{spelling(call)}() gives results in the order in which workers finish"
+        yield call, f"{last_name(call)}() gives results in the order in which workers finish"
     for get in _shared_queue_reads(module):
-        if not (module.in_test(get) or module.in_machinery(get)):
+        if not (module.in_test(get) or module.in_infrastructure(get)):
             yield get, "several workers fill this queue, so timing decides the order of its items"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from reprodata.scan import keys
 from reprodata.scan.analysis import libraries, seeding
 from reprodata.scan.analysis.module import Module
-from reprodata.scan.analysis.nodes import is_constant, spelling, vocabulary, words
+from reprodata.scan.analysis.nodes import is_constant, last_name, vocabulary, words
 from reprodata.scan.rules.base import Hits, rule
 
 _INTEGERS = seeding.COUNTERS | vocabulary("seed idx index i step")
@@ -14,7 +14,7 @@ _MIXING = ast.Add | ast.Sub | ast.Mult | ast.BitXor
 
 
 def _hashes_numbers(module: Module, call: ast.Call) -> bool:
-    """The hash of numbers, unlike that of a string, is the same in every process."""
+    """Return whether only numbers are hashed. Their hash, unlike a string's, is the same in every process."""
     leaves = [leaf for given in call.args for leaf in seeding.leaves(module, given)]
     return all(type(getattr(n, "value", None)) is int or words(n) & _INTEGERS for n in leaves)
 
@@ -27,9 +27,11 @@ def _hashes_numbers(module: Module, call: ast.Call) -> bool:
     which accepts strings and integers.""",
 )
 def volatile_seed(module: Module) -> Hits:
-    """Each seed that is computed from something volatile."""
+    """Report each seed that is computed from something volatile."""
     for seed in seeding.seed_values(module):
-        for call in (part for part in seeding.seed_parts(module, seed) if isinstance(part, ast.Call)):
+        for call in (
+            piece for piece in seeding.seed_dependencies(module, seed) if isinstance(piece, ast.Call)
+        ):
             name = min(module.dotted(call.func) & libraries.VOLATILE, default=None)
             if name and (name != "hash" or not _hashes_numbers(module, call)):
                 yield seed, f"the seed comes from {name}(), which differs from run to run"
@@ -41,7 +43,7 @@ def _mixes_a_seed(module: Module, node: ast.AST) -> bool:
         return False
     sides = (node.left, node.right)
     if any(
-        isinstance(side, ast.List | ast.Tuple | ast.JoinedStr) or spelling(side) == "str" for side in sides
+        isinstance(side, ast.List | ast.Tuple | ast.JoinedStr) or last_name(side) == "str" for side in sides
     ):
         return False
     return any(seeding.is_seed(module, side) for side in sides)
@@ -49,11 +51,12 @@ def _mixes_a_seed(module: Module, node: ast.AST) -> bool:
 
 def _seed_sums(module: Module) -> Iterator[ast.expr | ast.AugAssign]:
     for seed in seeding.seed_values(module):
-        mixed = [part for part in seeding.seed_parts(module, seed) if _mixes_a_seed(module, part)]
+        mixed = [piece for piece in seeding.seed_dependencies(module, seed) if _mixes_a_seed(module, piece)]
         if mixed and isinstance(mixed[0], ast.expr) and module.is_here(mixed[0]):
             yield mixed[0]
-        elif mixed and not any(seeding.is_seed_name(spelling(part)) for part in ast.walk(seed)):
-            yield seed  # Under a seed's name, the sum is reported in the file that makes it.
+        elif mixed and not any(seeding.is_seed_name(last_name(piece)) for piece in ast.walk(seed)):
+            # Under a seed's name, the sum is reported in the file that makes it.
+            yield seed
     for _, seed in seeding.seeding_calls(module):
         if isinstance(seed, ast.BinOp) and isinstance(seed.op, ast.Add):
             variables = [
@@ -62,7 +65,7 @@ def _seed_sums(module: Module) -> Iterator[ast.expr | ast.AugAssign]:
             if {seeding.is_counter(module, variable) for variable in variables} == {True, False}:
                 yield seed
     for step in module.all(ast.AugAssign):
-        if isinstance(step.op, _MIXING) and seeding.is_seed_name(spelling(step.target)):
+        if isinstance(step.op, _MIXING) and seeding.is_seed_name(last_name(step.target)):
             yield step
 
 
@@ -74,7 +77,7 @@ def _seed_sums(module: Module) -> Iterator[ast.expr | ast.AugAssign]:
     `np.random.default_rng([seed, epoch])`.""",
 )
 def seed_arithmetic(module: Module) -> Hits:
-    """Each sum or product that has a seed in it, outside tests."""
+    """Report each sum or product that has a seed in it, outside tests."""
     for node in _seed_sums(module):
         if not module.in_test(node):
             yield node, "arithmetic on a seed makes different seeds share streams"
@@ -87,18 +90,18 @@ def seed_arithmetic(module: Module) -> Hits:
     fix="""Derive from the run's seed as well: `rd.Seed(seed).child("epoch", epoch)`.""",
 )
 def counter_seed(module: Module) -> Hits:
-    """Each generator that is seeded by counters and literals alone."""
+    """Report each generator that is seeded by counters and literals alone."""
     for call, seed in seeding.seeding_calls(module):
         leaves = seeding.leaves(module, seed)
         variables = [leaf for leaf in leaves if not isinstance(leaf, ast.Constant)]
-        parts = [part for part in seeding.seed_parts(module, seed) if isinstance(part, ast.Name)]
-        has_base = len(variables) < len(leaves) and any(seeding.is_seed_name(part.id) for part in parts)
+        pieces = [piece for piece in seeding.seed_dependencies(module, seed) if isinstance(piece, ast.Name)]
+        has_base = len(variables) < len(leaves) and any(seeding.is_seed_name(piece.id) for piece in pieces)
         if (
             variables
             and all(seeding.is_counter(module, v) for v in variables)
             and not (has_base or module.in_test(call))
         ):
-            yield call, f"the seed is made from `{spelling(variables[0])}` alone, without the run's seed"
+            yield call, f"the seed is made from `{last_name(variables[0])}` alone, without the run's seed"
 
 
 def _truth_tested(module: Module) -> Iterator[ast.expr]:
@@ -125,16 +128,16 @@ def _truth_tested(module: Module) -> Iterator[ast.expr]:
     fix="Test `seed is not None`.",
 )
 def zero_seed_dropped(module: Module) -> Hits:
-    """Each test of a seed for truth."""
+    """Report each test of a seed for truth."""
     for test in _truth_tested(module):
-        name = spelling(test)
-        if not seeding.is_seed_name(name) or (isinstance(test, ast.Call) and spelling(test.func) == name):
+        name = last_name(test)
+        if not seeding.is_seed_name(name) or (isinstance(test, ast.Call) and last_name(test.func) == name):
             continue
         origins = module.origins(test)
         is_switch = any(
             is_constant(origin, True, False)
             or isinstance(origin, ast.Compare | ast.List)
-            or spelling(getattr(origin, "annotation", None)) in ("bool", "str")
+            or last_name(getattr(origin, "annotation", None)) in ("bool", "str")
             for origin in origins
         )
         if not is_switch:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from reprodata.scan import keys
 from reprodata.scan.analysis import libraries, seeding
 from reprodata.scan.analysis.module import Module
-from reprodata.scan.analysis.nodes import Function, argument, is_constant, spelling, words
+from reprodata.scan.analysis.nodes import Function, argument, is_constant, last_name, words
 from reprodata.scan.analysis.source import is_notebook
 from reprodata.scan.rules.base import Hits, rule
 
 
 def _is_script(module: Module) -> bool:
-    """Whether the file does its work as it is loaded, so that nobody would import it."""
+    """Return whether the file does its work as it is loaded, so that nobody would import it."""
     parses = any(module.function(call) is None for call in module.calls_named("parse_args"))
     loops = any(isinstance(n, ast.For) and words(n.target) & {"epoch", "step"} for n in module.tree.root.body)
     return is_notebook(module.tree.path) or parses or loops
@@ -26,7 +26,7 @@ def _is_script(module: Module) -> bool:
     fix="""Seed once, in `main()` or under `if __name__ == "__main__":`.""",
 )
 def import_time_seed(module: Module) -> Hits:
-    """Each global seeding at the top level of a module that others import."""
+    """Report each global seeding at the top level of a module that others import."""
     for call, name in seeding.global_seeds(module).items():
         at_import = module.function(call) is None and not module.under_main_guard(call)
         starts_program = name not in libraries.GLOBAL_SEEDERS and not module.in_data_file(call)
@@ -43,13 +43,13 @@ def import_time_seed(module: Module) -> Hits:
     `rd.Seed(seed).child(epoch, index).generator()`.""",
 )
 def data_code_reseed(module: Module) -> Hits:
-    """Each global seeding in a dataset, a reader, a worker or an epoch loop."""
+    """Report each global seeding in a dataset, a reader, a worker or an epoch loop."""
     for call, name in seeding.global_seeds(module).items():
         function, fixed = module.function(call), _is_fixed(module, seeding.seed_of(call) or call)
         # A helper's seeding is reported in the helper if its caller is in the same file, else at the call.
         if any(map(module.is_here, module.callees(call))) or seeding.restores_state(module, call):
             continue
-        if seeding.is_helper_name(spelling(function)) and not _reseeds_here(module, call):
+        if seeding.is_helper_name(last_name(function)) and not _reseeds_here(module, call):
             continue
         if module.wrapped(call) and not fixed:
             continue
@@ -64,15 +64,15 @@ def data_code_reseed(module: Module) -> Hits:
 
 
 def _reseeds_here(module: Module, call: ast.Call) -> bool:
-    """Whether the seeding helper around `call` is a worker's set-up, or has a caller in its own file."""
+    """Return whether the seeding helper around `call` is a worker's set-up, or has a caller in its own file."""
     return module.starts_worker(call) or any(map(module.is_here, list(module.callers(call))[1:]))
 
 
 def _is_fixed(module: Module, seed: ast.expr) -> bool:
-    """Whether the seed is the same on every call: literals, and attributes that only set-up assigns."""
+    """Return whether the seed is the same on every call: literals, and attributes that only set-up assigns."""
 
     def fixed(leaf: ast.AST) -> bool:
-        if isinstance(leaf, ast.Attribute) and spelling(leaf.value) == "self":
+        if isinstance(leaf, ast.Attribute) and last_name(leaf.value) == "self":
             stores = module.members(leaf)
             return all(map(module.only_in_set_up, stores)) if stores else seeding.is_seed_name(leaf.attr)
         return isinstance(leaf, ast.Constant) and leaf.value is not None
@@ -82,7 +82,7 @@ def _is_fixed(module: Module, seed: ast.expr) -> bool:
 
 
 def _repeats(module: Module, call: ast.Call) -> bool:
-    """Whether `call` is in a loop over the data or the epochs, or in a function that one calls."""
+    """Return whether `call` is in a loop over the data or the epochs, or in a function that one calls."""
     function = module.function(call)
     for site in (call, *(module.call_sites(function) if function else ())):
         for outer in module.loops(site):
@@ -92,7 +92,7 @@ def _repeats(module: Module, call: ast.Call) -> bool:
 
 
 def _built_once(module: Module, call: ast.Call) -> bool:
-    """Whether the generator is built on first use and kept, or feeds a stream that never ends."""
+    """Return whether the generator is built on first use and kept, or feeds a stream that never ends."""
     statement, function = module.statement(call), module.function(call)
     if isinstance(statement, ast.Assign) and isinstance(module.parent[statement], ast.If):
         return any(isinstance(target, ast.Attribute) for target in statement.targets)
@@ -110,18 +110,18 @@ def _built_once(module: Module, call: ast.Call) -> bool:
     meant, as in validation, mark the line with an ignore comment.""",
 )
 def constant_generator(module: Module) -> Hits:
-    """Each generator that repeated code builds from a fixed seed."""
+    """Report each generator that repeated code builds from a fixed seed."""
     shared = seeding.global_seeds(module)
     for call, seed in seeding.seeding_calls(module):
         if call in shared or module.in_test(call) or not _is_fixed(module, seed):
             continue
-        derives = spelling(call) in ("Seed", "SeedSequence", "PRNGKey")
+        derives = last_name(call) in ("Seed", "SeedSequence", "PRNGKey")
         if not (derives or _built_once(module, call)) and (module.per_sample(call) or _repeats(module, call)):
-            yield call, f"{spelling(call)}() starts from the same seed on every call, so its draws repeat"
+            yield call, f"{last_name(call)}() starts from the same seed on every call, so its draws repeat"
 
 
 def _kept_generators(module: Module) -> dict[ast.expr, list[ast.expr]]:
-    """Generators that are built or handed over once, each with its uses for a dataset's samples."""
+    """Return the generators that are built or passed in once, each with its uses for a dataset's samples."""
     built = module.calls_to(
         libraries.GENERATORS | libraries.names("torch", "Generator Generator().manual_seed")
     )
@@ -152,28 +152,28 @@ def _kept_generators(module: Module) -> dict[ast.expr, list[ast.expr]]:
     sample, or build a generator for each sample from the seed, the epoch and the index.""",
 )
 def held_generator(module: Module) -> Hits:
-    """Each generator that is built once and drawn from for each sample."""
+    """Report each generator that is built once and drawn from for each sample."""
     reseeds = [call for call, _ in seeding.seeding_calls(module) if "worker" in words(module.function(call))]
     for place, uses in _kept_generators(module).items():
         if not uses:
             continue
-        reseeded = any(spelling(module.parent[use]) in ("seed", "manual_seed", "set_state") for use in uses)
-        per_worker = any(spelling(uses[0]) in map(spelling, ast.walk(module.statement(c))) for c in reseeds)
+        reseeded = any(last_name(module.parent[use]) in ("seed", "manual_seed", "set_state") for use in uses)
+        per_worker = any(last_name(uses[0]) in map(last_name, ast.walk(module.statement(c))) for c in reseeds)
         if not (reseeded or per_worker or all(map(module.wrapped, uses))):
             yield (
                 place,
-                f"`{spelling(uses[0])}` is held by a dataset, so each worker gets a copy of its state",
+                f"`{last_name(uses[0])}` is held by a dataset, so each worker gets a copy of its state",
             )
 
 
 def _outlives_the_call(module: Module, node: ast.AST, function: Function, hops: int = 3) -> bool:
-    """Whether `node` is a list that the next call will see again, and not a fresh one or a copy."""
+    """Return whether `node` is a list that the next call will see again, and not a fresh one or a copy."""
     if isinstance(node, ast.Subscript):
         return not isinstance(node.slice, ast.Slice) and _outlives_the_call(
             module, node.value, function, hops
         )
-    if isinstance(node, ast.Attribute) and spelling(node.value) in ("self", "cls"):
-        callers = [caller for caller in module.callers(node) if spelling(caller) != "__init__"]
+    if isinstance(node, ast.Attribute) and last_name(node.value) in ("self", "cls"):
+        callers = [caller for caller in module.callers(node) if last_name(caller) != "__init__"]
         return not any(module.function(store) in callers for store in module.members(node))
     if isinstance(node, ast.Name) and hops:
         for binder in module.bindings(node):
@@ -191,16 +191,18 @@ def _outlives_the_call(module: Module, node: ast.AST, function: Function, hops: 
     fix="Shuffle a copy, or index through `rng.permutation(len(items))`.",
 )
 def in_place_shuffle(module: Module) -> Hits:
-    """Each repeated shuffle of a list that outlives the call."""
+    """Report each repeated shuffle of a list that outlives the call."""
     for call in module.calls_named("shuffle"):
         function = module.function(call)
         if not (function and len(call.args) == 1 and isinstance(module.parent[call], ast.Expr)):
             continue
         once = module.only_in_set_up(call) or module.callees(call) or module.in_test(call)
-        if not (once or module.in_machinery(call)) and _outlives_the_call(module, call.args[0], function):
+        if not (once or module.in_infrastructure(call)) and _outlives_the_call(
+            module, call.args[0], function
+        ):
             yield (
                 call,
-                f"`{spelling(call.args[0])}` is shuffled in place, so its order builds on the last one",
+                f"`{last_name(call.args[0])}` is shuffled in place, so its order builds on the last one",
             )
 
 
@@ -213,7 +215,7 @@ def in_place_shuffle(module: Module) -> Hits:
     counts the epochs for the sampler and saves the count with its state.""",
 )
 def missing_set_epoch(module: Module) -> Hits:
-    """Each shuffling sampler that nothing calls `set_epoch` on."""
+    """Report each shuffling sampler that nothing calls `set_epoch` on."""
     for call in _shuffling_samplers(module):
         # A function that hands the loader back leaves the epochs to a caller, who may be in another file.
         handed_on = module.function(call) in module.tree.returns or module.owner(call) is not None
@@ -223,11 +225,11 @@ def missing_set_epoch(module: Module) -> Hits:
             continue
         users = module.neighbours("set_epoch")
         receivers = [use.value for user in users for use in user.tree.attributes.get("set_epoch", ())]
-        told = any(
+        is_set = any(
             _may_be(module, value, call, unseen=handed_on or module.is_here(value)) for value in receivers
         )
-        if not (told or module.handed_over(call)):
-            yield call, f"{spelling(call)} never gets set_epoch(), so its order ignores the epoch"
+        if not (is_set or module.handed_over(call)):
+            yield call, f"{last_name(call)} never gets set_epoch(), so its order ignores the epoch"
 
 
 def _shuffling_samplers(module: Module) -> Iterator[ast.Call]:
@@ -250,40 +252,41 @@ def _shuffling_samplers(module: Module) -> Iterator[ast.Call]:
 
 
 def _has_epoch(module: Module, sampler: ast.ClassDef) -> bool:
-    """Whether the order of one of the project's own samplers follows what `set_epoch` gives it."""
+    """Return whether the order of one of the project's own samplers follows what `set_epoch` gives it."""
     stock = (module.dotted(base) for known in module.lineage(sampler) for base in known.bases)
     settable = module.defines(sampler, "set_epoch") or any(
         names & libraries.DISTRIBUTED_SAMPLERS for names in stock
     )
-    code = [part for method in module.attribute(sampler, "__iter__") for part in ast.walk(method)]
-    return settable and any("epoch" in words(part) for part in code)
+    code = [piece for method in module.attribute(sampler, "__iter__") for piece in ast.walk(method)]
+    return settable and any("epoch" in words(piece) for piece in code)
 
 
 def _may_be(module: Module, receiver: ast.expr, sampler: ast.Call, unseen: bool) -> bool:
-    """Whether `receiver.set_epoch()` may reach the sampler. `unseen` is the answer if its value is out of sight."""
+    """Return whether `receiver.set_epoch()` may reach the sampler, or `unseen` if its value cannot be traced."""
     if words(receiver) & {"dataset", "model"} and "sampler" not in words(receiver):
         return False
-    parts = set(module.ingredients(receiver))
-    return sampler in parts or (
-        unseen and not any(module.is_call_to(p, libraries.DISTRIBUTED_SAMPLERS) for p in parts)
+    pieces = set(module.dependencies(receiver))
+    return sampler in pieces or (
+        unseen and not any(module.is_call_to(p, libraries.DISTRIBUTED_SAMPLERS) for p in pieces)
     )
 
 
 def _trains(module: Module) -> bool:
-    """Whether the project itself goes through the epochs, with a program that loads this file."""
+    """Return whether the project itself goes through the epochs, with a program that loads this file."""
     for trainer in module.neighbours("epoch", "epochs", "epoch_id", "epoch_size"):
         counts = [given for call in trainer.calls_named("train") for given in (*call.args, *call.keywords)]
-        headers = [*counts, *(part for loop in trainer.all(ast.For) for part in (loop.target, loop.iter))]
+        headers = [*counts, *(piece for loop in trainer.all(ast.For) for piece in (loop.target, loop.iter))]
         if any(map(_speaks_of_epochs, headers)) and module.tree in trainer.program:
             return True
     return False
 
 
 def _speaks_of_epochs(node: ast.AST) -> bool:
-    return any(words(part) & {"epoch", "epochs"} for part in ast.walk(node))
+    """Return whether a name in `node` has the word "epoch" or "epochs"."""
+    return any(words(piece) & {"epoch", "epochs"} for piece in ast.walk(node))
 
 
 def _runs_epochs(module: Module, loop: ast.For, sampler: ast.Call) -> bool:
     nested = any(isinstance(outer, ast.For | ast.While) for outer in module.ancestors(loop))
     named = _speaks_of_epochs(loop.target) or _speaks_of_epochs(loop.iter)
-    return named or (nested and sampler in module.ingredients(loop.iter))
+    return named or (nested and sampler in module.dependencies(loop.iter))
