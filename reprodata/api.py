@@ -1,4 +1,4 @@
-"""`rd.Pipeline` and the functions that make one: where a description meets a Reader."""
+"""`rd.Pipeline` and the functions that make one. They join a description of data to a Reader."""
 
 import math
 import numbers

@@ -72,9 +72,9 @@ def blocks(
         raise UsageError("counts= takes the place of index=. Pass one of them.")
     call, access = injecting(read, "blocks()", 1), _access(storage_options, cache, cache_limit)
     with access.active():
-        shards = _listed(parts, index)
+        shards = _shard_files(parts, index)
     if counts is not None:
-        entries = _given(counts, len(shards))
+        entries = _entries_from_counts(counts, len(shards))
     elif index is None:
         entries = _count(access, call, shards)
     else:
@@ -120,7 +120,8 @@ def _bytes_in(limit: object) -> int:
     return whole("cache_limit", limit, 1)
 
 
-def _listed(parts: object, index: Location | None) -> Sequence[Any]:
+def _shard_files(parts: object, index: Location | None) -> Sequence[Any]:
+    """Return the list of shard files that the `parts` argument of `blocks` stands for."""
     if isinstance(parts, str | os.PathLike):
         parts = patterns.matching(parts)
     elif isinstance(parts, Pipeline) and isinstance(parts.root, Indexed):
@@ -131,15 +132,18 @@ def _listed(parts: object, index: Location | None) -> Sequence[Any]:
             "stage after it."
         )
     listed = list(parts)
-    if index is not None:  # a pattern such as "data/*" matches the index too, once that is there
-        name, place = os.path.basename(index), os.path.abspath(index)
-        listed = [each for each in listed if not str(each).endswith(name) or os.path.abspath(each) != place]
+    # A pattern such as "data/*" matches the index too, once that has been written.
+    if index is not None:
+        name, index_path = os.path.basename(index), os.path.abspath(index)
+        listed = [
+            each for each in listed if not str(each).endswith(name) or os.path.abspath(each) != index_path
+        ]
     if not listed:
         raise UsageError("blocks() needs at least one shard file. Check the folder and pattern.")
     return listed
 
 
-def _given(counts: int | Iterable[int], files: int) -> list[Entry]:
+def _entries_from_counts(counts: int | Iterable[int], files: int) -> list[Entry]:
     each = list(counts) if isinstance(counts, Iterable) else [counts] * files
     if len(each) != files:
         raise UsageError(
@@ -162,7 +166,7 @@ class _Survey:
 
 
 def _count(access: Access, read: Read, shards: Sequence[Any]) -> list[Entry]:
-    """Read the shard files side by side, with a progress bar on a terminal."""
+    """Read the shard files in parallel and return their entries, with a progress bar on a terminal."""
     # Only a fork will do for processes: a spawned one would run the main script, and so this call, again.
     forks = sys.platform == "linux" and not multiprocessing.current_process().daemon
     reader = Pipeline(_Survey(access, read, shards)).reader(

@@ -25,7 +25,7 @@ Function = Callable[..., Any]
 
 
 def root_of(source: object, *, getitems: bool = False) -> Node:
-    """The last node of a pipeline, or a new node for any other source."""
+    """Return the last node of a pipeline, or a new node for any other source."""
     if getitems:
         source = bulk_node(source)
     elif isinstance(source, Builder):
@@ -37,7 +37,7 @@ def root_of(source: object, *, getitems: bool = False) -> Node:
 
 @attrs.frozen(init=False, repr=False, eq=False)
 class Builder:
-    """All of `rd.Pipeline` that describes data. Each verb returns a new one."""
+    """The methods of `rd.Pipeline` that describe data. Each returns a new pipeline."""
 
     root: Node
 
@@ -48,15 +48,15 @@ class Builder:
         return describe(self.root)
 
     def shuffle(self, buffer: int | None = None, *, window: int | None = None) -> Self:
-        """A new order each epoch: a full permutation, random picks from a `buffer`, or a `window` of parts at a time.
+        """A new order each epoch: a full permutation, random picks from a `buffer`, or a `window` of shard files.
 
         Args:
             buffer: How many elements to pick from. A stream needs it; an indexed source does not.
-            window: For `rd.blocks`: the parts come in a random order, and this many are shuffled together.
+            window: For `rd.blocks`: the shard files come in a random order, and this many are shuffled together.
 
         Raises:
             UsageError: If there is no `buffer` and the input is a stream or never ends, or if there is a `window`
-                and the input does not lie in parts.
+                and the input does not come from shard files.
 
         Example:
             >>> sorted(rd.Pipeline(range(4)).shuffle().reader(seed=0))
@@ -81,7 +81,7 @@ class Builder:
         return type(self)(_shuffled(self.root, order.Shuffle))
 
     def lanes(self, count: int, *, run: int = 1) -> Self:
-        """Cut the order into `count` contiguous lanes that take turns, so that each rank reads parts of its own.
+        """Cut the order into `count` contiguous lanes that take turns, so that each rank reads its own files.
 
         The order is the same on any ranks and workers. Each worker has lanes to itself when the batch size is a
         multiple of `run`, and `count * run` is a multiple of the batch size times the ranks and the workers.
@@ -256,10 +256,10 @@ class Builder:
         return type(self)(order.Take((self.root,), whole("count", count)))
 
     def split(self, sizes: Sequence[float], *, shuffle: bool = True, seed: SeedLike = 0) -> tuple[Self, ...]:
-        """Parts that never overlap, and have the same members in every epoch.
+        """Subsets that never overlap, and have the same members in every epoch.
 
         Args:
-            sizes: The count or the fraction of the samples for each part.
+            sizes: The count or the fraction of the samples for each subset.
             shuffle: False cuts the source in its own order.
             seed: Chooses the members. A reader's seed does not, so readers with any seeds and names agree.
 
@@ -275,7 +275,9 @@ class Builder:
             raise UsageError(
                 f"split() needs a list of counts or fractions, such as [0.9, 0.1], not {sizes!r}."
             )
-        return tuple(type(self)(part) for part in split(self.root, sizes, Seed(seed) if shuffle else None))
+        return tuple(
+            type(self)(subset) for subset in split(self.root, sizes, Seed(seed) if shuffle else None)
+        )
 
 
 def _shuffled(root: Node, shuffle: Callable[[tuple[Node]], Node]) -> Node:

@@ -1,4 +1,4 @@
-"""Stages with several inputs. Each child has streams of its own."""
+"""Stages with several inputs, which are also called children. Each has random streams of its own."""
 
 import bisect
 import functools
@@ -14,10 +14,11 @@ import attrs
 from reprodata.keys import Stage, Step, Text
 from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.node import ENDLESS, SKIPPED, Element, Evaluator, Job, Node, StreamPath, listed
-from reprodata.pipeline.permutation import Positions, table
+from reprodata.pipeline.permutation import Positions, whole_permutation
 from reprodata.seed import tag
 
-BLOCK = 256  # shares are met exactly after each block of this many draws
+# A mix meets its shares exactly after each block of this many draws.
+BLOCK = 256
 
 
 class Combine(Node):
@@ -33,16 +34,16 @@ class Combine(Node):
         return min(sum(sizes), ENDLESS)
 
     def path_of(self, path: StreamPath, which: int) -> StreamPath:
-        """The path that one of its inputs is read under."""
+        """Return the path that one of its inputs is read under."""
         return path.child(self.label, which)
 
     def locate(self, evaluator: Evaluator, path: StreamPath, position: int) -> tuple[int, int]:
-        """Which child has this position's element, and where."""
+        """Return which child has the element at this position, and its position in that child."""
         raise NotImplementedError
 
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         places = [self.locate(evaluator, path, position) for position in positions]
-        parts = {
+        fetched = {
             which: evaluator.fetch(
                 self.inputs[which],
                 self.path_of(path, which),
@@ -50,10 +51,10 @@ class Combine(Node):
             )
             for which in {child for child, _ in places}
         }
-        return (next(parts[which]) for which, _ in places)
+        return (next(fetched[which]) for which, _ in places)
 
     def children(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Iterator[Job]]:
-        """The jobs of each input."""
+        """Return the jobs of each input."""
         return (child.jobs(evaluator, self.path_of(path, which)) for which, child in enumerate(self.inputs))
 
 
@@ -65,7 +66,8 @@ class Chain(Combine):
     def locate(self, evaluator: Evaluator, path: StreamPath, position: int) -> tuple[int, int]:
         which = 0
         while position >= (size := evaluator.size(self.inputs[which])):
-            which, position = which + 1, position - size
+            which += 1
+            position -= size
         return which, position
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
@@ -84,7 +86,8 @@ class Interleave(Combine):
             more = min(sizes[which] for which in left) - turns
             if position < more * len(left):
                 return left[position % len(left)], turns + position // len(left)
-            position, turns = position - more * len(left), turns + more
+            position -= more * len(left)
+            turns += more
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         waiting = deque(self.children(evaluator, path))
@@ -96,11 +99,12 @@ class Interleave(Combine):
 
 
 def _counts(weights: Sequence[Fraction], total: int) -> list[int]:
-    """How many of the first `total` draws go to each weight. No count ever falls as `total` grows."""
+    """Return how many of the first `total` draws go to each weight. No count ever falls as `total` grows."""
     counts, rest = [], sum(weights)
     for weight in weights:
         counts.append(int(total * weight / rest + Fraction(1, 2)) if weight else 0)
-        total, rest = total - counts[-1], rest - weight
+        total -= counts[-1]
+        rest -= weight
     return counts
 
 
@@ -108,16 +112,16 @@ def _counts(weights: Sequence[Fraction], total: int) -> list[int]:
 def schedule(
     key: bytes, weights: tuple[Fraction, ...], block: int, total: int = ENDLESS
 ) -> list[tuple[int, int]]:
-    """One block of draws in a seeded order: for each, the weight that it goes to and that weight's count so far."""
+    """Return one block of draws in a seeded order: for each, its weight's index and that weight's count so far."""
     before, after = (_counts(weights, min(edge * BLOCK, total)) for edge in (block, block + 1))
     draws = [which for which, count in enumerate(after) for _ in range(count - before[which])]
     counters = [itertools.count(count) for count in before]
-    order = table.__wrapped__(key + tag(Step.BLOCK, block), len(draws))
+    order = whole_permutation.__wrapped__(key + tag(Step.BLOCK, block), len(draws))
     return [(draws[place], next(counters[draws[place]])) for place in order]
 
 
 def choices(key: bytes, weights: tuple[Fraction, ...]) -> Iterator[int]:
-    """The whole endless schedule."""
+    """Return the index of the weight that each draw goes to, without end."""
     return (which for block in itertools.count() for which, _ in schedule(key, weights, block))
 
 
@@ -180,10 +184,10 @@ class Zip(Combine):
 
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         key = path.key() + self.label
-        parts = [
+        fetched = [
             evaluator.fetch(child, self.path_of(path, n), positions) for n, child in enumerate(self.inputs)
         ]
-        return (self._join(key, position, map(next, parts)) for position in positions)
+        return (self._join(key, position, map(next, fetched)) for position in positions)
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         number, key = evaluator.number(self), path.key() + self.label

@@ -16,7 +16,8 @@ Uneven = Literal["pad", "drop", "keep"]
 class Dealt(Generic[T]):
     """One rank's item of one step."""
 
-    end: int  # how many items all ranks have had after this step
+    # How many items all ranks together have had after this step.
+    end: int
     index: int
     item: T
 
@@ -30,28 +31,32 @@ class Dealer:
     uneven: Uneven = "pad"
 
     def steps(self, size: int) -> int:
-        """How many of `size` items this rank gets."""
+        """Return how many of `size` items this rank gets."""
         extra = {"pad": self.ranks - 1, "drop": 0, "keep": self.ranks - 1 - self.rank}[self.uneven]
         return (size + extra) // self.ranks if size > 0 else 0
 
     def index(self, step: int, start: int, size: int) -> int:
-        """Our item at `step` of a deal that begins at item `start`. Past the end, the first items come again."""
+        """Return the index of this rank's item at `step` of a deal that begins at item `start`.
+
+        Past the end, the first items come again.
+        """
         return (start + step * self.ranks + self.rank) % size
 
     def deal_range(self, size: int, start: int, item_at: Callable[[int], T]) -> Iterator[Dealt[T]]:
-        """Our share of the items from `start` up to `size`."""
+        """Yield this rank's share of the items from `start` up to `size`."""
         for step in range(self.steps(size - start)):
             index = self.index(step, start, size)
             yield Dealt(start + (step + 1) * self.ranks, index, item_at(index))
 
     def deal_stream(self, items: Iterable[T], start: int) -> Iterator[Dealt[T]]:
-        """The same share of items whose number is not known beforehand. A step is dealt once it is complete."""
+        """Yield this rank's share of a stream of unknown length. A step is dealt once it is complete."""
         padding: list[T] = []
         step: list[T] = []
         size = 0
         for size, item in zip(itertools.count(1), items):
             if self.uneven == "pad" and size < self.ranks:
-                padding.append(snapshot(item))  # a stage or the consumer may write to the original
+                # Keep a copy, since a stage or the consumer may write to the original.
+                padding.append(snapshot(item))
             if size > start:
                 step.append(item)
                 if len(step) == self.ranks:

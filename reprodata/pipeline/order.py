@@ -1,4 +1,4 @@
-"""Stages that choose and reorder elements, and never look at them."""
+"""Stages that choose and reorder elements without reading their values."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ class Reorder(Node):
         return self.inputs[0].owns_memory
 
     def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
-        """If indexed: where in its input these positions are."""
+        """Return the positions in the input that these positions stand for. Only an indexed stage is asked."""
         raise NotImplementedError
 
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
@@ -64,11 +64,11 @@ class Shuffle(Reorder):
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         bits = raw_bits(evaluator.order_key(self, path))
-        words = itertools.chain.from_iterable(bits.random_raw(256).tolist() for _ in itertools.count())
+        randoms = itertools.chain.from_iterable(bits.random_raw(256).tolist() for _ in itertools.count())
         held: list[Job] = []
 
         def pop() -> Job:
-            place = next(words) * len(held) >> 64
+            place = next(randoms) * len(held) >> 64
             held[place], held[-1] = held[-1], held[place]
             return held.pop()
 
@@ -95,7 +95,8 @@ class Take(Reorder):
         return self.count if sizes[0] == ENDLESS else min(max(sizes[0] - self.start, 0), self.count)
 
     def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
-        if isinstance(positions, range):  # a run of positions is quicker to permute and to read
+        # A range of positions is quicker to permute and to read than a list.
+        if isinstance(positions, range):
             return range(self.start + positions.start, self.start + positions.stop, positions.step)
         return [self.start + position for position in positions]
 
@@ -108,7 +109,8 @@ class Repeat(Reorder):
     """`count` passes over the input, or endless ones, each with a path of its own."""
 
     count: int | None
-    as_epochs: bool = False  # pass p of epoch e is the input's epoch e * count + p, as MindSpore counts
+    # Pass p of epoch e is the input's epoch e * count + p, as MindSpore counts.
+    as_epochs: bool = False
     word = Stage.REPEAT
 
     def arguments(self) -> list[str]:
@@ -118,27 +120,27 @@ class Repeat(Reorder):
         return min(sizes[0] * (ENDLESS if self.count is None else self.count), ENDLESS)
 
     def path_of_pass(self, path: StreamPath, number: int) -> StreamPath:
-        """The path that one pass is read under."""
+        """Return the path that one pass is read under."""
         if self.as_epochs and self.count:
             return StreamPath(path.path, path.epoch * self.count + number)
         return path.child(self.label, number) if number else path
 
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
-        for part_path, places in self._passes(evaluator, path, positions):
-            yield from evaluator.fetch(self.inputs[0], part_path, places)
+        for pass_path, places in self._passes(evaluator, path, positions):
+            yield from evaluator.fetch(self.inputs[0], pass_path, places)
 
     def gather(self, evaluator: Evaluator, path: StreamPath, positions: Positions) -> Any:
         passes = self._passes(
             evaluator, path, positions.tolist() if isinstance(positions, np.ndarray) else positions
         )
         return concatenate(
-            [self.inputs[0].gather(evaluator, part_path, places) for part_path, places in passes]
+            [self.inputs[0].gather(evaluator, pass_path, places) for pass_path, places in passes]
         )
 
     def _passes(
         self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]
     ) -> Iterator[tuple[StreamPath, Sequence[int]]]:
-        """The positions, cut where one pass ends and another begins."""
+        """Yield the positions in groups, one for each pass that they fall in, with the path of that pass."""
         size = evaluator.size(self.inputs[0])
         if isinstance(positions, range) and positions.step == 1 and positions:
             for number in range(positions[0] // size, positions[-1] // size + 1):
@@ -156,7 +158,8 @@ class Repeat(Reorder):
             job = None
             for job in self.inputs[0].jobs(evaluator, self.path_of_pass(path, number)):
                 yield job
-            if job is None and self.count is None:  # repeating nothing for ever would hang
+            # Repeating an empty input for ever would hang.
+            if job is None and self.count is None:
                 return
 
 
@@ -171,11 +174,8 @@ class Stride(Group, Reorder):
         return [Text.SHARDS.format(self.width)]
 
     def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
-        dealer, start, size = (
-            Dealer(self.rank, self.width),
-            evaluator.shift(self),
-            evaluator.size(self.inputs[0]),
-        )
+        dealer = Dealer(self.rank, self.width)
+        start, size = evaluator.shift(self), evaluator.size(self.inputs[0])
         return [dealer.index(position, start, size) for position in positions]
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
@@ -184,7 +184,7 @@ class Stride(Group, Reorder):
 
 
 def is_endless(root: Node) -> bool:
-    """Whether the stages alone make it so. A stream may be endless too."""
+    """Return True if the stages alone make a pipeline endless. A stream may be endless without that."""
     if isinstance(root, Repeat) and root.count is None:
         return True
     if not root.inputs or (isinstance(root, Take) and root.count < ENDLESS):

@@ -1,7 +1,7 @@
 """Seeded permutations in little memory, built from raw bits so that no numpy release can change them.
 
-A small one is a table. A large one is a Feistel network over the smallest square that holds it: a position that
-lands outside is sent through again until it is inside.
+A small one is made whole, by sorting random keys. A large one is a Feistel network over the smallest square that
+holds it: a position that lands outside is sent through again until it is inside (cycle walking).
 """
 
 import functools
@@ -17,18 +17,23 @@ from reprodata.seed import hashed, raw_bits
 
 Positions = Sequence[int] | NDArray[np.int64]
 
-_TABLE = 4096  # a Feistel network is measurably biased on few elements; sorting random keys is not
+# A Feistel network is measurably biased on few elements, and sorting random keys is not.
+_LARGEST_SORTED = 4096
 _ROUNDS = 8
 _MASK = (1 << 64) - 1
-_BLOCK = 8192  # batches ask for one run of positions after another, and numpy's calls cost more than its sums
-_FEW = 24  # fewer positions than this do not pay for numpy's calls
-_TABULATED = 1 << 14  # up to this width, each round's function is worked out beforehand
+# Positions are permuted in blocks of this many. Batches ask for one range after another, and numpy's calls cost more
+# than its arithmetic.
+_BLOCK = 8192
+# Fewer positions than this are quicker without numpy.
+_FEW = 24
+# Up to this width, each round's function is worked out beforehand.
+_WIDEST_PRECOMPUTED = 1 << 14
 
 
 def permute(path: bytes, size: int, positions: Positions) -> list[int]:
-    """Where the permutation of range(size) that `path` names sends each position."""
-    if size <= _TABLE:
-        order = table(path, size)
+    """Return where the permutation of range(size) that `path` names sends each position."""
+    if size <= _LARGEST_SORTED:
+        order = whole_permutation(path, size)
         return [order[position] for position in positions]
     if len(positions) < _FEW and not _is_run(positions):
         network = _network(path, size)
@@ -37,7 +42,7 @@ def permute(path: bytes, size: int, positions: Positions) -> list[int]:
 
 
 def permute_array(path: bytes, size: int, positions: Positions) -> NDArray[np.int64]:
-    """The same as an array, which must not be written to."""
+    """Return the result of `permute` as an array, which must not be written to."""
     if isinstance(positions, range) and _is_run(positions):
         block, start = divmod(positions.start, _BLOCK)
         places = _block(path, size, block)[start : start + len(positions)]
@@ -54,16 +59,16 @@ def _is_run(positions: Positions) -> bool:
 
 @functools.lru_cache(maxsize=32)
 def _block(path: bytes, size: int, block: int) -> NDArray[np.int64]:
-    if size <= _TABLE:
-        return np.array(table(path, size), np.int64)
+    if size <= _LARGEST_SORTED:
+        return np.array(whole_permutation(path, size), np.int64)
     return _network(path, size).many(
         np.arange(block * _BLOCK, min((block + 1) * _BLOCK, size), dtype=np.int64)
     )
 
 
 @functools.lru_cache(maxsize=32)
-def table(path: bytes, size: int) -> list[int]:
-    """The whole permutation, by sorting random keys."""
+def whole_permutation(path: bytes, size: int) -> list[int]:
+    """Return the whole permutation, by sorting random keys."""
     order: list[int] = np.argsort(raw_bits(path).random_raw(size), kind="stable").tolist()
     return order
 
@@ -89,22 +94,20 @@ class _Network:
                 return place
 
     @functools.cached_property
-    def _tables(self) -> NDArray[np.uint32]:
+    def _round_outputs(self) -> NDArray[np.uint32]:
         rights, keys = np.arange(self.width, dtype=np.uint64), np.array(self.keys, np.uint64)
         return _mix(rights, keys[:, None], np.uint64(self.width)).astype(np.uint32)  # type: ignore[no-any-return]
 
     def many(self, positions: NDArray[np.int64]) -> NDArray[np.int64]:
-        tabulated = self.width <= _TABULATED
-        word: Any = np.uint32 if tabulated else np.uint64
-        width, values = word(self.width), positions.astype(word)
+        precomputed = self.width <= _WIDEST_PRECOMPUTED
+        dtype: Any = np.uint32 if precomputed else np.uint64
+        width, values = dtype(self.width), positions.astype(dtype)
         left = values // width
         right = values - left * width
         for number, key in enumerate(self.keys):
-            left += self._tables[number].take(right) if tabulated else _mix(right, word(key), width)
-            left, right = (
-                right,
-                np.minimum(left, left - width),
-            )  # % width: below it, the difference wraps round
+            left += self._round_outputs[number].take(right) if precomputed else _mix(right, dtype(key), width)
+            # The minimum is `left % width`, since the unsigned difference wraps round when left < width.
+            left, right = right, np.minimum(left, left - width)
         places: NDArray[np.int64] = (left * width + right).astype(np.int64)
         if len(outside := np.flatnonzero(places >= self.size)) >= _FEW // 4:
             places[outside] = self.many(places[outside])

@@ -1,4 +1,4 @@
-"""Shard files: where they lie, what they hold, and the index of their counts. Nothing here knows of pipelines.
+"""Shard files: where they are, what they hold, and the index of their counts. Nothing here knows of pipelines.
 
 From the top down:
 

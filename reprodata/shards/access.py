@@ -1,4 +1,4 @@
-"""Read one shard file so that only its own faults show: through the cache, with retries, and with no secret."""
+"""Read one shard file through the cache and with retries, so that only its own faults show, and no secret does."""
 
 import collections
 import contextlib
@@ -19,7 +19,7 @@ from reprodata.shards.fingerprint import Fingerprint
 
 T = TypeVar("T")
 
-# How often a remote file is read at most, if it is bad in another way each time.
+# The most times that a remote file is read, if it fails in a different way each time.
 _MOST_READINGS = 6
 _PREFETCH_THREADS = 4
 # If fetching ahead fails, the worker tries for itself when the file is due.
@@ -35,7 +35,7 @@ class Access:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """A block in which URLs are opened with these options."""
+        """Open URLs with these options during the block."""
         token = remote.options.set(self.options)
         try:
             yield
@@ -43,7 +43,7 @@ class Access:
             remote.options.reset(token)
 
     def read(self, shard: object, indexed: str | None, read: Callable[[Any], T]) -> T:
-        """`read(shard)`, which has to raise if the file is not the one with the fingerprint `indexed`.
+        """Return `read(shard)`, which has to raise unless the file has the fingerprint `indexed`.
 
         `faults.blames_file` tells whether an error may be skipped.
         """
@@ -59,7 +59,10 @@ class Access:
         raise problem
 
     def _read_remote(self, url: Any, size: int | None, read: Callable[[Any], T]) -> T:
-        """Bytes may be lost on the way or in the cache, so a file counts as bad once it is so twice in the same way."""
+        """Read a remote file until it succeeds, or fails twice in the same way.
+
+        Bytes may be damaged in transit or in the cache, so one failure does not show that the file is bad.
+        """
         previous, reading = None, 0
         while True:
             reading += 1
@@ -74,7 +77,7 @@ class Access:
 
     @contextlib.contextmanager
     def _opened(self, url: Any, size: int | None, *, again: bool) -> Iterator[object]:
-        """What the reader is given for a URL."""
+        """Give the block what the reader should open for a URL: the URL itself, or its copy in the cache."""
         if self.cache is None:
             yield url
             return
@@ -83,7 +86,7 @@ class Access:
             yield file
 
     def redacted(self, error: Exception, shard: object) -> Exception:
-        """`error`, or a stand-in of the same kind if its text or its causes show a secret of the shard file's URL."""
+        """Return `error`, or a stand-in of the same kind if it or its causes show a secret of the file's URL."""
         if not urls.is_url(shard):
             return error
         shown = "".join(traceback.format_exception(error))
@@ -107,7 +110,7 @@ class Prefetcher:
         weakref.finalize(self, self._waiting.clear)
 
     def request(self, access: Access, shard: Any, indexed: str | None) -> None:
-        """Have a shard file fetched soon, if it is remote and has no copy yet."""
+        """Queue a shard file for fetching, if it is remote and has no copy yet."""
         if access.cache is None or not urls.is_url(shard):
             return
         url = os.fspath(shard)

@@ -48,7 +48,7 @@ class Cache:
     limit: int | None
 
     def file_for(self, url: str) -> CachedFile:
-        """Where the copy of a URL belongs."""
+        """Return where the copy of a URL belongs."""
         name = urls.public(url).partition("://")[2].partition("::")[0].rpartition("/")[2]
         safe = re.sub(r"^\.|[^\w.+=,@%-]", "_", name[-100:], flags=re.ASCII) or "_"
         return CachedFile(url, self.folder / urls.identity(url) / safe)
@@ -61,17 +61,17 @@ class Cache:
         return os.path.exists(path)
 
     def provide(self, file: CachedFile, indexed_size: int | None, attempts: int | None = None) -> None:
-        """Fetch a file unless its copy is there. With no index, the storage is asked whether that is up to date."""
+        """Fetch a file unless it has a copy. With no index, ask the storage whether the copy is up to date."""
         size, version = self._expected(file, indexed_size, attempts)
         with _writing_to(self.folder):
-            if not _use(file, size, version):
+            if not _use_if_current(file, size, version):
                 with self._lock(file.path.parent):
-                    if not _use(file, size, version):
+                    if not _use_if_current(file, size, version):
                         retrying(lambda: self._fetch(file, size, version), attempts)
 
     @contextlib.contextmanager
     def shared(self, file: CachedFile, indexed_size: int | None) -> Iterator[None]:
-        """A block that reads a file's copy with no lock. It raises if the copy has been evicted or replaced."""
+        """Let the block read a file's copy with no lock, and raise afterwards if the copy was evicted or replaced."""
         self.provide(file, indexed_size)
         before = file.path.stat()
         yield
@@ -95,6 +95,7 @@ class Cache:
     def _expected(
         self, file: CachedFile, size: int | None, attempts: int | None
     ) -> tuple[int | None, str | None]:
+        """Return the size and version that a copy must have. With a size from the index, the storage is not asked."""
         if size is not None:
             return size, None
         details = retrying(lambda: remote.details(file.url), attempts)
@@ -137,7 +138,7 @@ class Cache:
                         excess -= size
 
     def _entries(self) -> Iterator[tuple[int, int, pathlib.Path]]:
-        """The time of last use, the size and the path of each entry."""
+        """Yield the time of last use, the size and the path of each entry."""
         for entry in self.folder.iterdir():
             if _ENTRY.fullmatch(entry.name):
                 # Its writer may rename or remove a file at this moment.
@@ -168,8 +169,8 @@ class Cache:
             lock.release()
 
 
-def _use(file: CachedFile, size: int | None, version: str | None) -> bool:
-    """Return True if the copy is there and looks right, and note that it is being used."""
+def _use_if_current(file: CachedFile, size: int | None, version: str | None) -> bool:
+    """Return True if the copy is there and has the right size or version, and mark it as just used."""
     try:
         os.utime(file.path.parent)
         found = file.path.stat().st_size
@@ -180,7 +181,7 @@ def _use(file: CachedFile, size: int | None, version: str | None) -> bool:
 
 @contextlib.contextmanager
 def _writing_to(folder: pathlib.Path) -> Iterator[None]:
-    """Keep a fault of the cache's disk from being taken for one of the shard file."""
+    """Turn an error of the cache's disk into a StorageError, so that it is not blamed on the shard file."""
     try:
         yield
     except OSError as error:

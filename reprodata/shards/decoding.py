@@ -53,7 +53,7 @@ class Rows(Sequence[Any]):
 
 @functools.cache
 def largest_size() -> int:
-    """The most bytes that an open shard file may take: half of the memory, since a worker keeps at least two."""
+    """Return the most bytes that an open shard file may take: half of the memory, since a worker keeps at least two."""
     limits = [sys.maxsize]
     if sys.platform != "win32":
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
@@ -72,7 +72,7 @@ def check_size(size: int) -> None:
 
 
 def too_large(reason: str) -> StorageError:
-    """The error for a shard file that does not fit in memory."""
+    """Return the error for a shard file that does not fit in memory."""
     return StorageError(
         f"{reason}. A shard file is held whole, so split it into files of 10 to 200 MB. Or read it as a stream, "
         "with rd.Pipeline and a generator function."
@@ -80,7 +80,7 @@ def too_large(reason: str) -> StorageError:
 
 
 class _Decoded(io.RawIOBase):
-    """A stream whose first bytes have been looked at, and which ends in an error once it has given too many."""
+    """A stream that has peeked at its first bytes, and that raises once it has given more than memory may hold."""
 
     def __init__(self, source: Any) -> None:
         self._source, self._count = source, 0
@@ -104,7 +104,7 @@ class _Decoded(io.RawIOBase):
 
 
 def _codec(stream: _Decoded, suffix: str) -> ModuleType | None:
-    """The module that decompresses a stream, by its first bytes or else by `suffix`. None if it is plain."""
+    """Return the module that decompresses a stream, by its first bytes or else by `suffix`. None if it is plain."""
     found = (name for name, start in _CODECS.items() if start.match(stream.head))
     name = next(found, _SUFFIXES.get(suffix) if stream.head else None)
     if name == _ZSTD:
@@ -113,7 +113,7 @@ def _codec(stream: _Decoded, suffix: str) -> ModuleType | None:
 
 
 def read_decoded(location: Location, parse: Callable[[io.BufferedReader], T]) -> T:
-    """`parse` of a shard file's decompressed bytes. A transient fault starts it again.
+    """Return `parse` of a shard file's decompressed bytes. A transient fault starts it again.
 
     The first bytes say whether the file is compressed, since webdataset writes gzip into `.tar` files. The name is
     believed only of a local file, since a web server may decompress a `.gz` file on the way.

@@ -1,4 +1,4 @@
-"""Sort what goes wrong with storage into three kinds, and retry the first.
+"""Sort storage errors into three kinds, and retry the first.
 
 - A transient fault, such as a dropped connection or HTTP 503, may be over at the next attempt.
 - A refusal, such as HTTP 403 or a full disk, says nothing about the file. Another machine may well read it, so to skip
@@ -24,7 +24,7 @@ FIRST_WAIT, LONGEST_WAIT = 0.05, 10.0
 # A server's Retry-After is obeyed up to this many seconds.
 _LONGEST_ASKED_WAIT = 60.0
 # Attempts that stall take a long time each. After this many seconds, three are enough.
-_PATIENCE = 300.0
+_RETRY_SECONDS = 300.0
 
 _TRANSIENT_ERRNOS = {
     errno.EAGAIN,
@@ -37,7 +37,7 @@ _TRANSIENT_ERRNOS = {
     errno.ESTALE,
 }
 _MACHINE_ERRNOS = {errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC}
-# By module. A library that was never imported has raised nothing.
+# The names of transient error classes, by module. A library that was never imported has raised nothing.
 _TRANSIENT_TYPES = {
     "builtins": ("ConnectionError", "TimeoutError"),
     "asyncio": ("TimeoutError",),
@@ -69,7 +69,7 @@ class TransientError(ConnectionError):
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """The error, and those that a traceback would show before it."""
+    """Yield the error, and those that a traceback would show before it."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -86,7 +86,10 @@ def _is_among(error: BaseException, types: dict[str, Any]) -> bool:
 
 
 def _http_status(error: BaseException) -> int:
-    """The status of a failed request, wherever aiohttp, urllib, gcsfs, requests or botocore keep it. Otherwise 0."""
+    """Return the status of a failed request, wherever aiohttp, urllib, gcsfs, requests or botocore keep it.
+
+    Otherwise 0.
+    """
     response = getattr(error, "response", None)
     if isinstance(response, dict):
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
@@ -126,7 +129,7 @@ def is_missing(error: BaseException) -> bool:
 
 
 def retry_after(error: BaseException) -> float:
-    """The seconds for which a web server has asked to be left alone."""
+    """Return the seconds that a web server has asked us to wait, or 0."""
     headers = (getattr(each, "headers", None) or {} for each in causes(error))
     asked = (str(each.get("Retry-After", "")) for each in headers)
     return next((min(float(each), _LONGEST_ASKED_WAIT) for each in asked if each.isdecimal()), 0.0)
@@ -141,7 +144,8 @@ def retrying(action: Callable[[], T], attempts: int | None = None) -> T:
             raise
         earlier = [error]
 
-    # Only now, so that a sound file pays nothing. The first failure is replayed as tenacity's first attempt.
+    # tenacity is imported only now, so that a sound file pays nothing. The failure above is replayed as its first
+    # attempt.
     import tenacity
 
     def attempt() -> T:
@@ -156,7 +160,7 @@ def retrying(action: Callable[[], T], attempts: int | None = None) -> T:
         return max(jitter * tenacity.wait_exponential(FIRST_WAIT, LONGEST_WAIT)(state), asked)
 
     stop = tenacity.stop_after_attempt(attempts or ATTEMPTS) | (
-        tenacity.stop_after_attempt(3) & tenacity.stop_after_delay(_PATIENCE)
+        tenacity.stop_after_attempt(3) & tenacity.stop_after_delay(_RETRY_SECONDS)
     )
     try:
         return tenacity.Retrying(stop=stop, wait=wait, retry=tenacity.retry_if_exception(is_transient))(
@@ -171,7 +175,7 @@ def retrying(action: Callable[[], T], attempts: int | None = None) -> T:
 
 
 def describe(error: BaseException | None) -> str:
-    """An error's type and text, for a message."""
+    """Return an error's type and text, for a message."""
     if isinstance(error, StorageError | TransientError):
         return str(error)
     return f"{type(error).__name__}: {error}"

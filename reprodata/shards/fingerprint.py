@@ -1,8 +1,8 @@
 """Tell whether a shard file is still the one that was indexed, without fetching it a second time.
 
 Only the bytes count, so a copy on another disk or in a bucket has the same fingerprint. The built-in readers get
-their bytes from `fetch`, which notes the fingerprint for whoever called them, even through a user's function. The
-notes lie in a context variable, so each thread has its own.
+their bytes from `fetch`, which records the fingerprint for whoever called them, even through a user's function. The
+records are in a context variable, so each thread has its own.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from reprodata.shards import remote, storage
 from reprodata.shards.urls import Location, is_url
 
 T = TypeVar("T")
-# In bytes. It is part of the index's format.
+# How many bytes the tail has. This is part of the index's format.
 TAIL = 1 << 16
 
 
@@ -31,21 +31,21 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of_tail(cls, tail: storage.Tail) -> "Fingerprint":
-        """The fingerprint of a file of which at least the last TAIL bytes were read."""
+        """Return the fingerprint of a file of which at least the last TAIL bytes were read."""
         return cls(tail.size, xxhash.xxh3_64_hexdigest(tail.data[-TAIL:]), "")
 
     @classmethod
     def parse(cls, text: str) -> "Fingerprint":
-        """The fingerprint that an index holds as this text."""
+        """Return the fingerprint that an index holds as this text."""
         size, tail, whole = text.split(":")
         return cls(int(size), tail, whole)
 
     def __str__(self) -> str:
-        """As an index holds it. A million strings load much faster than a million tuples."""
+        """Return the text that an index holds. A million strings load much faster than a million tuples."""
         return f"{self.size}:{self.tail}:{self.whole}"
 
     def change_since(self, indexed: "Fingerprint") -> str | None:
-        """How the file differs from the one that was indexed, or None if it does not."""
+        """Return how the file differs from the one that was indexed, or None if it does not."""
         if self.size != indexed.size:
             return f"it has {self.size} bytes, and had {indexed.size}"
         if self.tail != indexed.tail or (self.whole and indexed.whole and self.whole != indexed.whole):
@@ -85,7 +85,7 @@ _fetched: ContextVar[dict[str, Fingerprint]] = ContextVar("reprodata.fetched")
 
 @contextlib.contextmanager
 def fetch(location: Location) -> Iterator[Fetch]:
-    """Open a shard file, and note its fingerprint when the block ends."""
+    """Open a shard file, and record its fingerprint when the block ends."""
     stream = Fetch(location)
     with stream.source:
         yield stream
@@ -93,25 +93,25 @@ def fetch(location: Location) -> Iterator[Fetch]:
 
 
 def with_fingerprint(read: Callable[[Any], T], shard: object) -> tuple[T, Fingerprint | None]:
-    """`read(shard)`, and the file's fingerprint. A folder, or a name that only `read` understands, has none."""
-    notes: dict[str, Fingerprint] = {}
-    token = _fetched.set(notes)
+    """Return `read(shard)` and the file's fingerprint. A folder, or a name that only `read` knows, has none."""
+    fingerprints: dict[str, Fingerprint] = {}
+    token = _fetched.set(fingerprints)
     try:
         result = read(shard)
     finally:
         _fetched.reset(token)
     if not isinstance(shard, str | os.PathLike):
         return result, None
-    return result, notes.get(os.fspath(shard)) or _look_at(shard)
+    return result, fingerprints.get(os.fspath(shard)) or _fingerprint_again(shard)
 
 
-def _look_at(location: Location) -> Fingerprint | None:
-    """The fingerprint of a shard file that the user's own code has just read."""
+def _fingerprint_again(location: Location) -> Fingerprint | None:
+    """Return the fingerprint of a shard file that the user's own code has just read."""
     if is_url(location):
         if remote.knows_protocol(os.fspath(location)) and storage.is_file(location):
             return Fingerprint.of_tail(storage.read_tail(location, TAIL))
     elif storage.is_file(location):
-        # The system's cache still has it.
+        # Reading it again is cheap, since the system's page cache still has it.
         with fetch(location) as stream:
             return stream.finish()
     return None

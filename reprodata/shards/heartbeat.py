@@ -1,4 +1,4 @@
-"""Lets slow work that is making progress, such as a download, tell its worker so that `timeout` starts anew."""
+"""Let slow work that is making progress, such as a download, restart its worker's `timeout`."""
 
 from collections.abc import Callable
 from contextvars import ContextVar

@@ -1,7 +1,8 @@
 """The index of a list of shard files: a stored format, described in docs/large-datasets.md.
 
-Ranks start together. Whoever finds the index lacking takes a lock and looks again, so one rank counts and the others
-read what it wrote. Safety does not rest on the lock: the file is replaced whole, and every rank would write the same.
+Ranks start together. One that finds entries missing takes a lock and loads the index again, so one rank
+counts and the others read what it wrote. Safety does not rest on the lock: the file is replaced whole, and every rank
+would write the same.
 """
 
 import collections
@@ -20,7 +21,7 @@ from reprodata.shards.urls import Location
 FORMAT = 1
 
 
-class Field:
+class IndexField:
     """The keys of an index file."""
 
     FORMAT: Final = "reprodata_index"
@@ -41,7 +42,7 @@ Count = Callable[[Sequence[Any]], list[Entry]]
 
 
 def split_names(shards: Sequence[object]) -> tuple[str, list[str]]:
-    """The folder that all the files lie in, and their names below it.
+    """Return the folder that all the files lie in, and their names below it.
 
     The names survive a move of the folder, and hold no secret. URLs that differ only in their query, as in
     `download?id=7`, are told apart by a digest of it.
@@ -58,7 +59,7 @@ def split_names(shards: Sequence[object]) -> tuple[str, list[str]]:
 
 
 def former_names(shards: Sequence[object]) -> list[str]:
-    """The names as release 0.2.0 stored them in indexes and states. It took only the query off a web address."""
+    """Return the names as indexes and states from release 0.2.0 hold them: only a web address lost its query."""
     texts = (text.partition("?")[0] if urls.is_web(text) else text for text in map(str, shards))
     return _below_common_folder(list(texts))[1]
 
@@ -74,7 +75,7 @@ def _below_common_folder(paths: list[str]) -> tuple[str, list[str]]:
 def entries_of(
     index: Location, shards: Sequence[Any], count: Count, *, keep_missing: bool
 ) -> tuple[Sequence[Any], list[Entry]]:
-    """The shard files and the entry of each. Those that the index lacks are counted, and added to it.
+    """Return the shard files and the entry of each. Files that the index lacks are counted and added to it.
 
     With `keep_missing`, a file that has vanished, and so no longer matches a pattern, keeps its place in the list.
     """
@@ -88,7 +89,7 @@ def entries_of(
         return {renamed.get(name, name): entry for name, entry in stored.items()}
 
     def location_of(name: str) -> str:
-        """Where a file that is not among `shards` would lie. It takes the login and query of the first that is."""
+        """Return where a file that is not among `shards` would be, with the login and query of the first that is."""
         address, query = urls.split_query(str(shards[0]))
         return address.removesuffix(names[0]) + name + query if address.endswith(names[0]) else folder + name
 
@@ -130,19 +131,19 @@ def _checksum(rows: object) -> str:
 def _dump(entries: dict[str, Entry]) -> bytes:
     rows = [[name, *entry] for name, entry in entries.items()]
     lines = ",\n".join(map(json.dumps, rows))
-    head = f'"{Field.FORMAT}": {FORMAT}, "{Field.CHECKSUM}": "{_checksum(rows)}"'
-    return f'{{{head}, "{Field.PARTS}": [\n{lines}\n]}}\n'.encode()
+    head = f'"{IndexField.FORMAT}": {FORMAT}, "{IndexField.CHECKSUM}": "{_checksum(rows)}"'
+    return f'{{{head}, "{IndexField.PARTS}": [\n{lines}\n]}}\n'.encode()
 
 
 def _load(index: Location) -> dict[str, Entry]:
-    """The entries by name. There are none until the file has been written."""
+    """Return the entries by name. There are none until the file has been written."""
     try:
         stored = json.loads(storage.read_bytes(index))
-        if stored[Field.FORMAT] > FORMAT:
+        if stored[IndexField.FORMAT] > FORMAT:
             problem = (
-                f"has format {stored[Field.FORMAT]}, and this release reads {FORMAT}. Upgrade reprodata."
+                f"has format {stored[IndexField.FORMAT]}, and this release reads {FORMAT}. Upgrade reprodata."
             )
-        elif stored[Field.CHECKSUM] != _checksum(rows := stored[Field.PARTS]):
+        elif stored[IndexField.CHECKSUM] != _checksum(rows := stored[IndexField.PARTS]):
             problem = "was damaged or edited. Delete it, and it is built again."
         else:
             return {name: Entry(samples, tokens, fingerprint) for name, samples, tokens, fingerprint in rows}

@@ -16,7 +16,7 @@ _PAGE = 2048
 
 
 def read_jsonl(part: Location) -> Sequence[Any]:
-    """The values of a JSON-lines file in UTF-8: one for each line that is not blank.
+    """Return the values of a JSON-lines file in UTF-8: one for each line that is not blank.
 
     Args:
         part: A path or URL. It may be compressed with gzip, bzip2, xz or zstd.
@@ -50,24 +50,24 @@ class _Lines:
             raise ValueError("it is in UTF-16 or UTF-32. Save it as UTF-8.")
 
     def parse(self, index: int) -> Any:
-        """The value of the line that is not blank and has `index` of those before it."""
+        """Return the value of the non-blank line number `index`, counted from 0."""
         page = bisect.bisect_right(self.samples_before, index) - 1
         open_page, lines = self._open_page
         if page != open_page:
             lines = _filled_lines(self.pages[page])
             self._open_page = page, lines
-        place = index - self.samples_before[page]
+        offset = index - self.samples_before[page]
         try:
-            return json.loads(lines[place].decode("utf-8-sig"))
+            return json.loads(lines[offset].decode("utf-8-sig"))
         except (ValueError, RecursionError) as error:
             raise ValueError(
-                f"line {self._line_number(page, place)} is not JSON ({error}). Write one whole value on each line, "
+                f"line {self._line_number(page, offset)} is not JSON ({error}). Write one whole value on each line, "
                 "in UTF-8."
             ) from None
 
-    def _line_number(self, page: int, place: int) -> int:
+    def _line_number(self, page: int, offset: int) -> int:
         numbers = [number for number, line in enumerate(self.pages[page].split(b"\n"), 1) if line.strip()]
-        return self._lines_before[page] + numbers[place]
+        return self._lines_before[page] + numbers[offset]
 
 
 def _filled_lines(page: bytes) -> list[bytes]:

@@ -34,7 +34,7 @@ def _parquet() -> ModuleType:
 
 
 def read_parquet(part: Location, columns: Sequence[str] | None = None) -> Sequence[dict[str, Any]]:
-    """The rows of a Parquet file, as dicts. `rd.blocks` counts them from the footer alone.
+    """Return the rows of a Parquet file, as dicts. `rd.blocks` counts them from the footer alone.
 
     Numbers keep their type: int64, float64 and bool are Python's, and the others numpy's. Lists of numbers and tensors
     are arrays. A null is None.
@@ -84,14 +84,17 @@ def _read_pieces(location: Location, columns: Sequence[str] | None) -> list[Any]
 
 
 def _without_spare_room(piece: Any) -> Any:
-    """A copy of a record batch. The decoder's buffers grow by doubling, and so hold up to twice their content."""
+    """Return a copy of a record batch.
+
+    The decoder's buffers grow by doubling, and so hold up to twice their content.
+    """
     arrow = sys.modules["pyarrow"]
     columns = [arrow.concat_arrays([column], arrow.system_memory_pool()) for column in piece.columns]
     return arrow.RecordBatch.from_arrays(columns, schema=piece.schema) if columns else piece
 
 
 def _decode(source: Any, columns: Sequence[str] | None) -> Iterator[Any]:
-    """The file's rows, as record batches."""
+    """Yield the file's rows, as record batches."""
     try:
         file = _parquet().ParquetFile(
             source, pre_buffer=False, buffer_size=storage.CHUNK, page_checksum_verification=True
@@ -121,7 +124,7 @@ def _check_columns(names: list[str], columns: Sequence[str] | None) -> None:
 
 
 def _getter(values: Any) -> Getter:
-    """A function that gives one value of an Arrow array."""
+    """Return a function that gives the value at an index of an Arrow array."""
     getter = _getter_ignoring_nulls(values)
     if not values.null_count:
         return getter
@@ -156,7 +159,7 @@ def _is_number(kind: Any) -> bool:
 
 
 def _numbers(values: Any) -> Any:
-    """An Arrow array of numbers as a numpy array of the same type, in which a null is some number."""
+    """Return an Arrow array of numbers as a numpy array of the same type, in which a null is some number."""
     # With its nulls, Arrow would convert it to float64.
     bare = type(values).from_buffers(values.type, len(values), [None, values.buffers()[1]], 0, values.offset)
     return bare.to_numpy(zero_copy_only=False)
@@ -179,7 +182,7 @@ def _list_getter(lists: Any) -> Getter:
         start, end = edges[index], edges[index + 1]
         if numbers is not None and not (items.null_count and items[start:end].null_count):
             return numbers[start:end].copy()
-        listed = [item(place) for place in range(start, end)]
+        listed = [item(position) for position in range(start, end)]
         shapes = {each.shape if isinstance(each, np.ndarray) else None for each in listed}
         return np.stack(listed) if len(shapes) == 1 and None not in shapes else listed
 
@@ -192,7 +195,7 @@ def _tensor_getter(tensors: Any) -> Getter:
 
 
 def count_from_footer(location: Location) -> tuple[int, Fingerprint]:
-    """The number of rows in a file and its fingerprint, both from its last bytes."""
+    """Return the number of rows in a file and its fingerprint, both from its last bytes."""
     tail = storage.read_tail(location, TAIL)
     needed = int.from_bytes(tail.data[-_END:-4], "little") + _END
     if len(tail.data) < needed <= tail.size:

@@ -1,4 +1,4 @@
-"""The files that a pattern stands for: globs, and braces as in `train-{000..127}.tar`."""
+"""List the files that a pattern stands for: globs, and braces as in `train-{000..127}.tar`."""
 
 import contextlib
 import fnmatch
@@ -21,7 +21,7 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 
 def matching(pattern: Location) -> list[str]:
-    """The files that match a pattern, sorted alike on every platform.
+    """Return the files that match a pattern, sorted alike on every platform.
 
     Braces with no wildcard give their names as written, and none is looked up.
     """
@@ -96,7 +96,7 @@ def _matching_urls(pattern: str) -> set[str]:
 
 
 def _matching_in_store(pattern: str, link: str) -> list[str]:
-    """The matches of `link`, which is the listed link of the chain `pattern`."""
+    """Return the matches of `link`, which is the listed link of the chain `pattern`."""
     path, names = retrying(lambda: remote.glob(pattern))
     protocol, _, rest = link.partition("://")
     wildcard = _WILDCARD.search(path)
@@ -109,7 +109,7 @@ def _matching_in_store(pattern: str, link: str) -> list[str]:
 
 
 def _matching_on_web(link: str) -> list[str]:
-    """fsspec's own glob takes a page whose connection fails for an empty folder, so the pages are walked here."""
+    """Walk a web server's folder pages. fsspec's own glob takes a failed connection for an empty folder."""
     address, query = urls.split_query(link)
     wildcard = _WILDCARD.search(address, address.index("/", len("https://")))
     assert wildcard is not None
@@ -121,7 +121,7 @@ def _matching_on_web(link: str) -> list[str]:
 
 
 def _files_on_web(folder: str, query: str, depth: float) -> Iterator[str]:
-    """The files on a folder's page, and on those up to `depth` levels below it."""
+    """Yield the files on a folder's page, and on those up to `depth` levels below it."""
     for address in retrying(lambda: remote.links_on_page(folder, query)):
         if not address.endswith("/"):
             yield address

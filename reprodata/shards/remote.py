@@ -94,7 +94,10 @@ def _translated(error: Exception, url: str) -> Exception:
 
 
 def _locate(url: str) -> tuple[Any, str]:
-    """The file system of a URL, and the path in it. It is looked up anew each time, as it may not cross a fork."""
+    """Return the file system of a URL, and the path in it.
+
+    It is looked up anew each time, as it may not cross a fork.
+    """
     fsspec, links = _fsspec(), urls.links_of(url)
     given = {name: dict(value) if type(value) is dict else value for name, value in options.get().items()}
     if urls.is_web(links[-1]):
@@ -107,7 +110,7 @@ def _locate(url: str) -> tuple[Any, str]:
 
 
 def _web_options(link: str, given: dict[str, Any]) -> dict[str, Any]:
-    """The user's options for a web address, over ours."""
+    """Return the user's options for a web address, over ours."""
     aiohttp = optional("aiohttp", "fsspec", "A web address")
     address, query = urls.split_query(link)
     # aiohttp's default ends a request after 300 s, even while bytes arrive.
@@ -117,7 +120,7 @@ def _web_options(link: str, given: dict[str, Any]) -> dict[str, Any]:
     if address.lower().endswith(_COMPRESSED):
         # Such a file is often stored with a Content-Encoding. Its fingerprint is of the bytes as they are stored.
         client["auto_decompress"], headers["Accept-Encoding"] = False, "identity"
-    # A signature covers the URL's exact spelling, which aiohttp would normalize.
+    # A signature covers the URL's exact text, which aiohttp would normalize.
     merged = {"encoded": bool(query and _ESCAPED.fullmatch(link))} | given
     merged["client_kwargs"] = client | (given.get("client_kwargs") or {})
     merged["headers"] = headers | dict(given.get("headers") or {})
@@ -184,7 +187,7 @@ def _open(url: str, system: Any, path: str) -> tuple[Any, int | None]:
 
 
 def details(url: str) -> dict[str, Any]:
-    """What the storage tells of a file without sending it: at least its `type` and `size`, which may be None."""
+    """Return what the storage tells of a file without sending it: at least its `type` and `size`, which may be None."""
     with _contacting(url):
         system, path = _locate(url)
         system.invalidate_cache(path)
@@ -192,12 +195,12 @@ def details(url: str) -> dict[str, Any]:
 
 
 def version_in(details: Mapping[str, Any]) -> str:
-    """Text that changes when the file is replaced, as far as the storage tells."""
+    """Return a text that changes when the file is replaced, as far as the storage tells."""
     return repr([details.get(field) for field in _VERSION_FIELDS])
 
 
 def read_range(url: str, start: int, end: int) -> bytes:
-    """These bytes of a file. A web server that knows no ranges sends all of it."""
+    """Return a range of a file's bytes. A web server that does not support ranges sends the whole file."""
     with _contacting(url):
         system, path = _locate(url)
         return bytes(system.cat_file(path, start=start, end=end))
@@ -211,7 +214,7 @@ def write(url: str, data: bytes) -> None:
 
 
 def glob(pattern: str) -> tuple[str, list[str]]:
-    """A pattern's path within its file system, and the paths of the files that match it."""
+    """Return a pattern's path within its file system, and the paths of the files that match it."""
     with _contacting(pattern):
         system, path = _locate(pattern)
         system.invalidate_cache()
@@ -220,7 +223,7 @@ def glob(pattern: str) -> tuple[str, list[str]]:
 
 
 def links_on_page(folder: str, query: str) -> list[str]:
-    """The addresses below a web folder that its page links to. Those of folders end in a slash."""
+    """Return the addresses below a web folder that its page links to. Those of folders end in a slash."""
     with _contacting(folder + query):
         system, path = _locate(folder + query)
         links = system.ls(path, detail=False)
@@ -230,5 +233,5 @@ def links_on_page(folder: str, query: str) -> list[str]:
 
 
 def glob_regex(pattern: str) -> re.Pattern[str]:
-    """What matches the same paths as this pattern does in fsspec."""
+    """Return what matches the same paths as this pattern does in fsspec."""
     return re.compile(_fsspec().utils.glob_translate(pattern))

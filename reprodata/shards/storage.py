@@ -1,4 +1,4 @@
-"""Bytes at a path or a URL. Only a URL needs fsspec. Everything here but `open_stream` retries transient faults."""
+"""Read and write bytes at a path or a URL. Only a URL needs fsspec. All but `open_stream` retry transient faults."""
 
 import contextlib
 import io
@@ -23,7 +23,7 @@ class Tail(NamedTuple):
 
 
 def open_stream(location: Location) -> tuple[io.RawIOBase, int | None]:
-    """A file to be read from start to end, and its size if that is known."""
+    """Open a file for reading from start to end. Return it with its size, if that is known."""
     if is_url(location):
         download = remote.Download(os.fspath(location))
         return download, download.size
@@ -32,7 +32,7 @@ def open_stream(location: Location) -> tuple[io.RawIOBase, int | None]:
 
 
 def is_file(location: Location) -> bool:
-    """Return True if a file lies there. A storage that gives no answer is an error."""
+    """Return True if there is a file at `location`. Raise if the storage gives no answer."""
     if not is_url(location):
         return os.path.isfile(location)
     try:
@@ -42,7 +42,7 @@ def is_file(location: Location) -> bool:
 
 
 def read_bytes(location: Location) -> bytes:
-    """The whole file."""
+    """Return the whole file."""
 
     def read() -> bytes:
         with open_stream(location)[0] as stream:
@@ -52,7 +52,7 @@ def read_bytes(location: Location) -> bytes:
 
 
 def read_tail(location: Location, amount: int) -> Tail:
-    """At most the last `amount` bytes."""
+    """Return a file's size and at most its last `amount` bytes."""
     if not is_url(location):
         with open(location, "rb") as file:
             size = file.seek(0, os.SEEK_END)
@@ -76,7 +76,7 @@ def write_whole(location: Location, data: bytes) -> None:
 
 @contextlib.contextmanager
 def only_writer(location: Location) -> Iterator[None]:
-    """Wait until no other process is about to write this file. An object store has no locks."""
+    """Hold a lock against other writers of a local file. An object store has no locks."""
     # Imported here, since it imports asyncio.
     from filelock import FileLock
 

@@ -16,7 +16,7 @@ from reprodata.shards.urls import Location
 _METADATA = re.compile(r"__[^/]*__($|/)")
 
 
-class _Field(NamedTuple):
+class _SampleFile(NamedTuple):
     """One file of a sample."""
 
     key: str
@@ -25,7 +25,7 @@ class _Field(NamedTuple):
 
 
 def read_tar(part: Location) -> Sequence[dict[str, Any]]:
-    """The samples of a tar file in WebDataset's layout, where `cat.jpg` and `cat.cls` make one sample.
+    """Return the samples of a tar file in WebDataset's layout, where `cat.jpg` and `cat.cls` make one sample.
 
     Each is a dict of `"__key__"` and, under each extension in lower case, that file's bytes. Neighbours with one key
     make a sample, as in webdataset. If no name comes twice, as when `tar` has packed a folder, a sample's files may
@@ -41,21 +41,24 @@ def read_tar(part: Location) -> Sequence[dict[str, Any]]:
         >>> rd.read_tar("pets.tar")[0]
         {'__key__': 'cat', 'jpg': b'JPEG data', 'cls': b'3'}
     """
-    fields = list(_fields(read_decoded(part, _files)))
+    files_of_samples = list(_sample_files(read_decoded(part, _files)))
     by_key: dict[str, dict[str, Any]] = {}
-    for key, extension, data in fields:
+    for key, extension, data in files_of_samples:
         sample = by_key.get(key) or by_key.setdefault(key, {"__key__": key})
         if extension in sample:
-            # Keys do not identify samples here, so only a file's place can.
-            runs = itertools.groupby(fields, lambda field: field.key)
+            # A key comes twice with one extension, so only the files' order can tell the samples apart.
+            runs = itertools.groupby(files_of_samples, lambda file: file.key)
             return [sample for key, run in runs for sample in _samples_in_run(key, list(run))]
         sample[extension] = data
     return list(by_key.values())
 
 
-def _samples_in_run(key: str, run: list[_Field]) -> Iterator[dict[str, Any]]:
-    """The samples of neighbours with one key. There are several only if the same extensions come again in turn."""
-    extensions = [field.extension for field in run]
+def _samples_in_run(key: str, run: list[_SampleFile]) -> Iterator[dict[str, Any]]:
+    """Yield the samples of neighbours with one key.
+
+    There are several only if the same extensions come again in turn.
+    """
+    extensions = [file.extension for file in run]
     width = len(set(extensions))
     for start in range(0, len(run), width):
         if sorted(extensions[start : start + width]) != sorted(set(extensions[:width])):
@@ -63,17 +66,17 @@ def _samples_in_run(key: str, run: list[_Field]) -> Iterator[dict[str, Any]]:
                 f"the key {key!r} has the files {extensions}, and it is unclear which of them belong together. "
                 "Write the archive again, with a key for each sample."
             )
-        yield {"__key__": key} | {field.extension: field.data for field in run[start : start + width]}
+        yield {"__key__": key} | {file.extension: file.data for file in run[start : start + width]}
 
 
-def _fields(files: list[tuple[str, bytes]]) -> Iterator[_Field]:
+def _sample_files(files: list[tuple[str, bytes]]) -> Iterator[_SampleFile]:
     extensions: dict[str, str] = {}
     for path, data in files:
         folder, slash, name = path.removeprefix("./").rpartition("/")
         stem, _, extension = name.lower().partition(".")
         if stem and extension and not _METADATA.match(path):
             # All samples share one string for each extension.
-            yield _Field(
+            yield _SampleFile(
                 folder + slash + name.partition(".")[0], extensions.setdefault(extension, extension), data
             )
 
@@ -102,7 +105,7 @@ class _ForwardOnly:
 
 
 def _files(stream: io.BufferedReader) -> list[tuple[str, bytes]]:
-    """The name and bytes of each file, and of each link to a file in the archive."""
+    """Return the name and bytes of each file, and of each link to a file in the archive."""
     if not stream.peek(1):
         return []
     file: Any = _ForwardOnly(stream)

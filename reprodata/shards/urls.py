@@ -1,4 +1,4 @@
-"""The text of a URL: its links, and which of it is secret.
+"""Split a URL into its links, and tell which of its text is secret.
 
 fsspec chains URLs with `::`, as in `zip://0.jsonl::https://host/all.zip`. Any link may hold a password, or a query
 with a signature. Only `public` and `redact` give text that may be shown or stored.
@@ -26,7 +26,7 @@ _SIGNING = re.compile(
 )
 _SECRET_OPTION = re.compile(r"key|secret|pass|token|auth|cookie|credential|connection_string", re.IGNORECASE)
 _SECRET_IN_TEXT = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"=]*=[^\s'\"]*")
-# Shorter words of a query, such as `1` or `true`, would be found all over a message.
+# Shorter values in a query, such as `1` or `true`, would be found all over a message.
 _SHORTEST_SECRET = 6
 
 
@@ -41,12 +41,18 @@ def is_web(link: str) -> bool:
 
 
 def links_of(url: str) -> list[str]:
-    """The links of a chain. What has no protocol, such as the path of a local archive, stays with the link before."""
+    """Return the links of a chain.
+
+    What has no protocol, such as the path of a local archive, stays with the link before.
+    """
     return _BETWEEN_LINKS.split(url)
 
 
 def split_query(link: str) -> tuple[str, str]:
-    """A link without its query, and the query with its `?`. Outside the web, a `?` may also be part of a name."""
+    """Return a link without its query, and the query with its `?`.
+
+    Outside the web, a `?` may also be part of a name.
+    """
     if is_web(link):
         address, mark, query = link.partition("?")
         return address, mark + query
@@ -55,7 +61,7 @@ def split_query(link: str) -> tuple[str, str]:
 
 
 def public(location: object) -> str:
-    """A shard file's path or URL as text, with no login and no query."""
+    """Return a shard file's path or URL as text, with no login and no query."""
     text = str(location)
     if "://" not in text or ("@" not in text and "?" not in text):
         return text
@@ -69,14 +75,14 @@ def _public_link(link: str) -> str:
 
 
 def identity(url: str) -> str:
-    """A digest of what a URL points at. It covers the query, and stays the same when the URL is signed anew."""
+    """Return a digest of what a URL points at. It covers the query, and stays the same when the URL is signed anew."""
     parameters = [each for link in links_of(url) for each in split_query(link)[1][1:].split("&")]
     lasting = [each for each in parameters if each and not _SIGNING.fullmatch(each)]
     return xxhash.xxh3_128_hexdigest(os.fsencode("&".join([public(url), *lasting])))
 
 
 def redact(text: str, url: object = "", options: Mapping[str, Any] | None = None) -> str:
-    """`text` without the login and query of any URL, and without the secrets of this URL and its storage options."""
+    """Remove from `text` the login and query of any URL, and the secrets of this URL and its storage options."""
     text = _SECRET_IN_TEXT.sub("", text)
     secrets = {*_secrets_in_url(str(url)), *_secrets_in_options(options or {})}
     secrets |= set(map(urllib.parse.unquote, secrets))

@@ -1,4 +1,4 @@
-"""Where a MindSpore script makes its datasets and parameters, takes a step, saves, and meets its other ranks.
+"""Let the audit see where a MindSpore script makes datasets and parameters, takes a step, saves, and joins ranks.
 
 Graph mode compiles Python from its source, so no function that a graph may hold is patched: only constructors, and the
 call of a Cell from Python. A backward pass is therefore out of sight, and a step shows as a change of the weights.
@@ -23,7 +23,8 @@ from reprodata.launch import swap
 from reprodata.reading.shard import Shard
 
 Function = Callable[..., Any]
-_LINE = "_audit_line"  # the attribute under which a dataset keeps the line that made it
+# The attribute under which a dataset keeps the line that made it.
+_LINE = "_audit_line"
 
 
 def install(loops: Loops) -> None:
@@ -41,7 +42,7 @@ def install(loops: Loops) -> None:
 
 
 def _rebind(stand_ins: dict[object, object]) -> None:
-    """MindSpore's own modules have imported these functions too."""
+    """Replace functions in the program's modules, and in MindSpore's own, which have imported them too."""
     modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == "mindspore"]
     swap.rebind(stand_ins, modules)
 
@@ -133,7 +134,7 @@ def _watch_model(loops: Loops) -> None:
 
 
 def _be_rank(loops: Loops, rank: Shard) -> None:
-    """Have the launcher's variables, and let nothing wait for the other rank or open a port."""
+    """Act as one rank: set the launcher's variables, and let nothing wait for the other rank or open a port."""
     os.environ.update(RANK_ID=str(rank.rank), RANK_SIZE=str(rank.world_size))
     stand_ins: dict[object, object] = {
         communication.init: ranks.joining(loops),

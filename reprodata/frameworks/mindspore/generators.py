@@ -32,7 +32,8 @@ from reprodata.seed import tag
 Tensor = mindspore.Tensor
 Transform = transforms.TensorOperation
 
-_seeds: Any = sys.modules["mindspore.common.seed"]  # `mindspore.common.seed` is a function
+# `mindspore.common.seed` is a function.
+_seeds: Any = sys.modules["mindspore.common.seed"]
 _commands: Any = sys.modules["mindspore.common.generator"]
 _RANDOM_TRANSFORM = re.compile(
     "Rand|Augment|Cut(Out|Mix)|MixUp|Masking|MaskAlongAxisIID|Dither|GriffinLim|InverseMelScale"
@@ -51,7 +52,8 @@ class _DatasetSeed(_MindSporeGenerator):
     """The one number from which each call of a C++ transform seeds itself."""
 
     word, title = Stream.MINDSPORE, "MindSpore's dataset seed"
-    is_shared_by_ranks = True  # MindSpore's own shards rely on that
+    # MindSpore's own sharding relies on that.
+    is_shared_by_ranks = True
 
     def seed(self, value: int) -> None:
         config._config.set_seed(value)
@@ -156,7 +158,8 @@ def _call_generator(stock: Callable[..., Any], primitive: Any, command: int, inp
 
 def _call_primitive(stock: Callable[..., Any], primitive: Any, /, *args: Any, **kwargs: Any) -> Any:
     if enclosing() is not None:
-        seed, _ = _seeds._get_graph_seed(0, __name__)  # what a primitive that this sample made would have
+        # This is the seed that a primitive would have if this sample had made it.
+        seed, _ = _seeds._get_graph_seed(0, __name__)
         if primitive.attrs.get("seed", primitive.attrs.get("Seed0")) != seed:
             warn(
                 f"A reader calls MindSpore's {primitive.name}, whose kernel keeps a random state that cannot be "
@@ -196,7 +199,7 @@ def _call_transform(stock: Callable[..., Any], transform: Any, *values: Any) -> 
     if isinstance(transform, transforms.Compose):
         values = in_turn(transform.transforms, values)
         return values[0] if len(values) == 1 else values
-    # RandomApply and its kind choose in Python, so that their parts come back here one by one.
+    # RandomApply and its kind choose in Python, so that their transforms come back here one by one.
     chooses = isinstance(transform, transforms.CompoundOperation) and hasattr(transform, "_execute_py")
     if on_image or (chooses and len(values) == 1 and not _draws_as_its_class(transform, scope)):
         return transform._execute_py(*values)
@@ -204,7 +207,7 @@ def _call_transform(stock: Callable[..., Any], transform: Any, *values: Any) -> 
 
 
 def label_of_operator(transform: Any) -> bytes:
-    """What all transforms of one class ask `LoopKeys` for."""
+    """Return the label under which all transforms of one class ask `LoopKeys` for their key."""
     return tag(Stream.MINDSPORE, type(transform).__qualname__)
 
 
@@ -220,9 +223,8 @@ def _seeded_call(stock: Callable[..., Any], transform: Any, values: tuple[Any, .
             label = label_of_operator(transform)
             path = scope.keyed(scope.path() + label, label)
     seed = DATASET_SEED.seed_of(path)
-    if (
-        not is_random and background.get()
-    ):  # the seed is only a precaution, and the program may be setting its own
+    # For other transforms the seed is only a precaution, and the program may be setting its own right now.
+    if not is_random and background.get():
         return stock(transform, *values)
     if not alone():
         warn(
@@ -242,12 +244,12 @@ def _seeded_call(stock: Callable[..., Any], transform: Any, values: tuple[Any, .
 
 
 def is_bfloat16(tensor: Any) -> bool:
-    """Whether it is."""
+    """Return True for a bfloat16 tensor."""
     return bool(tensor.dtype == mindspore.bfloat16)
 
 
 def to_numpy(tensor: Any) -> NDArray[Any]:
-    """`asnumpy` has no bfloat16 under numpy 2."""
+    """Return a tensor's values. bfloat16, which `asnumpy` lacks under numpy 2, is widened to float32."""
     if not is_bfloat16(tensor):
         return np.asarray(tensor.asnumpy())
     bits = np.frombuffer(tensor.get_bytes(), np.uint16).astype(np.uint32) << np.uint32(16)
@@ -255,15 +257,15 @@ def to_numpy(tensor: Any) -> NDArray[Any]:
 
 
 def copy_tensor(tensor: Any) -> Any:
-    """`copy.deepcopy` would share the memory."""
-    twin = _rebuild(to_numpy(tensor), is_bfloat16(tensor))
+    """Return a copy of a tensor or parameter. `copy.deepcopy` would share the memory."""
+    copy = _rebuild(to_numpy(tensor), is_bfloat16(tensor))
     if isinstance(tensor, mindspore.Parameter):
-        return mindspore.Parameter(twin, tensor.name, tensor.requires_grad)
-    return twin
+        return mindspore.Parameter(copy, tensor.name, tensor.requires_grad)
+    return copy
 
 
 def reduce_tensor(tensor: Any) -> Reduced | None:
-    """MindSpore's own way fails for bfloat16."""
+    """Return how to pickle a bfloat16 tensor, for which MindSpore's own way fails, and else None."""
     return (_rebuild, (to_numpy(tensor), True)) if type(tensor) is Tensor and is_bfloat16(tensor) else None
 
 

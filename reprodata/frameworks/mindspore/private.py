@@ -7,7 +7,6 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +19,7 @@ from mindspore.train.callback import _checkpoint
 
 from reprodata.frameworks.mindspore import stock
 from reprodata.frameworks.mindspore.generators import Transform
+from reprodata.patching.callers import stack
 from reprodata.scope.reach import package_of
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class OnArrays:
         self.transform = transform
 
     def __call__(self, *values: object) -> Any:
-        """What the transform makes of the values."""
+        """Apply the transform to the values, as arrays."""
         return self.transform(*map(np.asarray, values))
 
 
@@ -49,7 +49,7 @@ class _PerhapsRandom(Transform):  # type: ignore[misc]
 
 
 def steps_of(operations: Sequence[Step], *, multiprocessing: bool) -> list[Step]:
-    """What to call for the operations of one `map`, so that each has the implementation that MindSpore picks.
+    """Return what to call for the operations of one `map`, so that each has the implementation that MindSpore picks.
 
     A transform that has both takes PIL's only straight after another that did. MindSpore's worker processes differ:
     where a map has any Python in it, they let each transform choose by what it is given.
@@ -72,13 +72,13 @@ def steps_of(operations: Sequence[Step], *, multiprocessing: bool) -> list[Step]
 
 
 def start_method() -> str | None:
-    """The start method that the program has given MindSpore's workers, or None for the default, a fork."""
+    """Return the start method that the program has given MindSpore's workers, or None for the default, a fork."""
     method: str = config.get_multiprocessing_start_method()
     return None if method == "fork" else method
 
 
 def runs_operators(function: object) -> bool:
-    """MindSpore's own test for code that calls network operators, which hang in a forked child."""
+    """Return True for code that calls network operators, which hang in a fork. This is MindSpore's own test."""
     text = "" if package_of(type(function)) == "mindspore" else validators.check_source_function(function)
     return any(f"mindspore.{module}" in text for module in ("nn", "ops", "numpy"))
 
@@ -87,78 +87,81 @@ def runs_operators(function: object) -> bool:
 
 
 def column_types(dtypes: Sequence[object]) -> list[object]:
-    """MindSpore's dtypes as a stock dataset keeps them. `str` of one is numpy's name, or "string"."""
+    """Convert MindSpore's dtypes to those that a stock dataset keeps. `str` of one is numpy's name, or "string"."""
     return list(mstypelist_to_detypelist(list(dtypes)))
 
 
 def is_scheduler() -> bool:
-    """Whether this is msrun's scheduler, whose iterators only pretend."""
+    """Return True in msrun's scheduler, where MindSpore's iterators read no data."""
     return bool(stock.Dataset._noop_mode())
 
 
 def copied_batch_size(dataset: stock.Dataset) -> int | None:
-    """What `copy_batch_size` was given, if anything."""
+    """Return what `copy_batch_size` was given, if anything."""
     return dataset._batch_size  # type: ignore[no-any-return]
 
 
 def sampler_of_concat(concat: stock.ConcatDataset) -> stock.BuiltinSampler:
-    """What `use_sampler` was given, or else a SequentialSampler."""
+    """Return what `use_sampler` was given, or else a SequentialSampler."""
     return concat._sampler
 
 
 def set_sampler_of_concat(concat: stock.ConcatDataset, sampler: stock.BuiltinSampler) -> None:
-    """Keep it where MindSpore does."""
+    """Store a concat's sampler where MindSpore keeps it."""
     concat._sampler = sampler
 
 
 def absolute_sizes(dataset: stock.Dataset, fractions: Sequence[float]) -> list[int]:
-    """The counts that MindSpore rounds the fractions of a split to. It raises RuntimeError if one is 0."""
+    """Return the counts that MindSpore rounds the fractions of a split to. It raises RuntimeError if one is 0."""
     return list(dataset._get_absolute_split_sizes(list(fractions)))
 
 
 def shallow_copy(dataset: T, cls: type | None = None) -> T:
-    """A dataset with the same attributes, which leaves it to the original to delete decrypted files."""
-    twin: T = object.__new__(cls or type(dataset))
-    vars(twin).update(vars(dataset))
-    vars(twin).pop("_decrypt_file_cleaner", None)
-    return twin
+    """Return a dataset with the same attributes. Only the original deletes decrypted files."""
+    clone: T = object.__new__(cls or type(dataset))
+    vars(clone).update(vars(dataset))
+    vars(clone).pop("_decrypt_file_cleaner", None)
+    return clone
 
 
 def stock_class(cls: type) -> type:
-    """The nearest of its bases that is MindSpore's own."""
+    """Return the nearest base of `cls` that is MindSpore's own."""
     return next(base for base in cls.__mro__ if package_of(base) == "mindspore")
 
 
 def stock_node(dataset: stock.Dataset) -> stock.Dataset:
-    """An instance of MindSpore's own class with the same arguments and inputs, which nothing reads yet."""
-    twin = shallow_copy(dataset, stock_class(type(dataset)))
+    """Return an instance of MindSpore's own class with the same arguments and inputs, which nothing reads yet."""
+    clone = shallow_copy(dataset, stock_class(type(dataset)))
     for name, value in vars(dataset).items():
         if name != "source" and package_of(type(value)) == "reprodata":
-            delattr(twin, name)
-    twin.parent = []
-    return twin
+            delattr(clone, name)
+    clone.parent = []
+    return clone
 
 
 def stock_copy(dataset: stock.Dataset) -> stock.Dataset:
-    """A tree of MindSpore's own classes with the same arguments. A part of a split is whole again in it."""
-    twin = stock_node(dataset)
-    twin.children = [stock_copy(child) for child in dataset.children]
-    for child in twin.children:
-        child.parent.append(weakref.ref(twin))
-    if isinstance(twin, stock.MappableDataset):
-        twin.sampler = copy.copy(twin.sampler)
-    return twin
+    """Return a tree of MindSpore's own classes with the same arguments. A split's subset is whole again in it."""
+    clone = stock_node(dataset)
+    clone.children = [stock_copy(child) for child in dataset.children]
+    for child in clone.children:
+        child.parent.append(weakref.ref(clone))
+    if isinstance(clone, stock.MappableDataset):
+        clone.sampler = copy.copy(clone.sampler)
+    return clone
 
 
 class Parents(list["weakref.ref[stock.Dataset]"]):
-    """A dataset's `parent`. It is the only place that hears of an operator that a function such as `ds.zip` makes."""
+    """A dataset's `parent` list, which reports new entries.
+
+    Only it sees an operator that `ds.zip` or the like makes.
+    """
 
     def __init__(self, listener: Callable[[stock.Dataset], None]) -> None:
         super().__init__()
         self.listener = listener
 
     def append(self, parent: "weakref.ref[stock.Dataset]") -> None:
-        """Called in the operator's constructor, as soon as that has its `children`."""
+        """Add and report a parent. MindSpore calls this in the operator's constructor, once that has its `children`."""
         super().append(parent)
         self.listener(parent())
 
@@ -176,7 +179,8 @@ TENSOR_KINDS = "biuf" if isinstance(_TEXT, np.ndarray) else "biufSU"
 class IteratorHooks:
     """The private methods of a stock iterator that programs and MindSpore's training code call."""
 
-    empty: type  # makes what stands for the end of an epoch
+    # The type whose empty instance stands for the end of an epoch.
+    empty: type
 
     def seek(self, step: int, dataset_size: int) -> None:
         """Go on from `step`, counted over all epochs."""
@@ -189,16 +193,9 @@ class IteratorHooks:
         self.seek(step, dataset_size)
 
 
-def _frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
 def initial_epoch() -> int:
-    """The `initial_epoch` of the Model.train or fit that is opening its training set. It never passes that on."""
-    frames = _frames()
+    """Return the `initial_epoch` of the Model.train or fit that is opening its dataset. MindSpore does not pass it."""
+    frames = stack()
     opening = next((frame for frame in frames if frame.f_code.co_name == "_exec_preprocess"), None)
     if opening is None or not opening.f_locals["is_train"]:
         return 0
@@ -207,21 +204,21 @@ def initial_epoch() -> int:
 
 
 def consumer_of(dataset: stock.Dataset) -> tuple[stock.Iterator | None, list[stock.Dataset]]:
-    """While a tree is being built: the iterator that asked for it, if any, and the nodes above `dataset`."""
-    frame = next(frame for frame in _frames() if frame.f_code.co_name == "create_ir_tree")
+    """Return the iterator, if any, for which MindSpore is building a tree, and the nodes above `dataset`."""
+    frame = next(frame for frame in stack() if frame.f_code.co_name == "create_ir_tree")
     caller = frame.f_back and frame.f_back.f_locals.get("self")
-    parsing = (each.f_locals["self"] for each in _frames() if each.f_code.co_name == "parse_tree")
+    parsing = (each.f_locals["self"] for each in stack() if each.f_code.co_name == "parse_tree")
     above = [node for node in parsing if node is not dataset]
     return caller if isinstance(caller, stock.Iterator) else None, above
 
 
 def dataset_of(iterator: stock.Iterator) -> stock.Dataset:
-    """The dataset that a stock iterator was made from. Its `dataset` is a copy."""
+    """Return the dataset that a stock iterator was made from. Its `dataset` is a copy."""
     return iterator._Iterator__ori_dataset
 
 
 def data_loader_classes() -> tuple[type, ...]:
-    """The `DataLoader` in PyTorch's style and the base of its iterators, or nothing in 2.7."""
+    """Return the `DataLoader` in PyTorch's style and the base of its iterators, or nothing in 2.7."""
     module = sys.modules.get("mindspore.dataset.dataloader.dataloader")
     return (module.DataLoader, module._Iterator) if module else ()
 
@@ -257,7 +254,7 @@ _saving = threading.RLock()
 
 @contextlib.contextmanager
 def after_writing_checkpoint(report: Callable[[str], None]) -> Iterator[None]:
-    """A `save_checkpoint` in this block reports its file once that is whole, from the thread or fork that wrote it."""
+    """Make `save_checkpoint` in this block report its file once it is whole, from the thread or fork that wrote it."""
 
     def write_and_report(path: str, *args: Any, **kwargs: Any) -> None:
         write(path, *args, **kwargs)

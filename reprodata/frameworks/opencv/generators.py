@@ -1,7 +1,7 @@
 """OpenCV's generator. Checked against 4.11 and 5.1.
 
 Each thread has one of its own, so a sample may use it on any thread. But its state cannot be read, so it cannot be
-lent and put back. Instead each of a sample's draws is seeded from the scope, and each thread remembers who used the
+saved and restored. Instead each of a sample's draws is seeded from the scope, and each thread remembers who used the
 generator last. Whoever expects to go on with a stream that someone else has replaced gets a warning. So a program
 that never draws from OpenCV itself, or seeds it before each use as albumentations does, gets none.
 """
@@ -36,7 +36,8 @@ class _Generator(ProcessGenerator):
 
 
 class _Thread(threading.local):
-    user: Scope | None = None  # the sample whose stream this thread's generator has; None for the program's
+    # The sample whose stream this thread's generator has, or None for the program's.
+    user: Scope | None = None
 
 
 GENERATOR = _Generator()

@@ -1,4 +1,4 @@
-"""Where a Paddle script makes its loaders and parameters, takes a step, saves, and meets its other ranks."""
+"""Let the audit see where a Paddle script makes loaders and parameters, takes a step, saves, and joins its ranks."""
 
 import functools
 import inspect
@@ -61,7 +61,7 @@ def _watch_loaders(loops: Loops) -> None:
 
 
 def _watch_model(loops: Loops) -> None:
-    ours, backward = last_seed(), paddle.Tensor.backward
+    audit_seed, backward = last_seed(), paddle.Tensor.backward
 
     def noting(create: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(create)
@@ -70,7 +70,7 @@ def _watch_model(loops: Loops) -> None:
             # A norm's statistics are left out, since they have seen a batch by the first backward pass.
             in_norm = isinstance(args[0] if args else None, _NORMS)
             if isinstance(parameter, paddle.Tensor) and not (in_norm and parameter.stop_gradient):
-                loops.model.add(parameter, "paddle.seed" if last_seed() == ours else None)
+                loops.model.add(parameter, "paddle.seed" if last_seed() == audit_seed else None)
             return parameter
 
         return call
@@ -86,7 +86,7 @@ def _watch_model(loops: Loops) -> None:
 
 
 def _be_rank(loops: Loops, rank: Shard) -> None:
-    """Have the launcher's variables, and let nothing wait for the other rank or open a port."""
+    """Act as one rank: set the launcher's variables, and let nothing wait for the other rank or open a port."""
     for names, number in (
         ("TRAINER_ID GLOBAL_RANK LOCAL_RANK", rank.rank),
         ("TRAINERS_NUM GLOBAL_SIZE", rank.world_size),

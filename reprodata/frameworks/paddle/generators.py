@@ -26,8 +26,10 @@ _RANDOM_OPERATORS = re.compile(
     "|(graph|weighted)_sample_neighbors|(graph_khop|tdm)_sampler|top_p_sampling|sampling_id|nce)"
     "(_random)?(_inplace|_batch_size_like)?_?"
 )
-_PROGRAMS = re.compile("(pir_)?run_program")  # a static graph, whose operators run in C++
-_ENGINE_WORDS = 313  # a std::mt19937_64 and its position
+# These run a static graph, whose operators are called from C++.
+_PROGRAMS = re.compile("(pir_)?run_program")
+# The size of a std::mt19937_64 and its position, in 64-bit words.
+_ENGINE_WORDS = 313
 _STATE_IN_2_6 = struct.Struct(f"qQQ{_ENGINE_WORDS}Q")
 
 
@@ -58,9 +60,9 @@ class _Generator(ProcessGenerator):
 
 
 def _numbers(state: Any) -> list[int]:
-    """The device, seed and offset, and the CPU's engine. Only the text of a state has that in every version."""
-    words = str(state).split()
-    return [int(word) for word in words[:3] + words[-_ENGINE_WORDS:]]
+    """Return a state's device, seed, offset and CPU engine. Only its text has all of them in every version."""
+    fields = str(state).split()
+    return [int(field) for field in fields[:3] + fields[-_ENGINE_WORDS:]]
 
 
 def _state(numbers: list[int]) -> Any:
@@ -87,7 +89,7 @@ GENERATORS = (GENERATOR,)
 
 
 def watch() -> None:
-    """Paddle's functions look their operators up at each call, so each alias of them is seen."""
+    """Intercept the random operators. Paddle's functions look them up at each call, so every alias is covered."""
     draw = functools.partial(seeding.before_draw, GENERATOR)
     maybe = functools.partial(seeding.before_possible_draw, GENERATOR)
     for module in (paddle._C_ops, paddle._legacy_C_ops):
@@ -103,28 +105,29 @@ def watch() -> None:
 
 
 def is_bfloat16(tensor: Any) -> bool:
-    """The name of the dtype differs between versions."""
+    """Return True for a bfloat16 tensor. The name of that dtype differs between versions."""
     return str(tensor.dtype).lower().endswith(("bfloat16", "bf16"))
 
 
 def to_numpy(tensor: Any) -> NDArray[Any]:
-    """Paddle gives bfloat16 as its bits."""
+    """Return a tensor's values. Paddle gives bfloat16 as its bits, which are widened to float32."""
     array: NDArray[Any] = tensor.numpy()
     return (array.astype(np.uint32) << np.uint32(16)).view(np.float32) if is_bfloat16(tensor) else array
 
 
 def copy_tensor(tensor: Any) -> Any:
-    """Ten times as quick as `paddle.to_tensor`."""
-    twin = tensor.detach().clone()
-    twin.stop_gradient = tensor.stop_gradient
-    return twin
+    """Return a copy of a tensor. `clone` is ten times as quick as `paddle.to_tensor`."""
+    copy = tensor.detach().clone()
+    copy.stop_gradient = tensor.stop_gradient
+    return copy
 
 
 def reduce_tensor(tensor: Any) -> Reduced:
-    """2.6 cannot pickle a tensor, and 3.3 forgets `stop_gradient`."""
+    """Return how to pickle a tensor. Paddle 2.6 cannot do that itself, and 3.3 forgets `stop_gradient`."""
     return _rebuild, (tensor.numpy(), tensor.place.is_cpu_place(), tensor.stop_gradient)
 
 
 def _rebuild(array: NDArray[Any], on_cpu: bool, stop_gradient: bool) -> Any:
     place = core.CPUPlace() if on_cpu else paddle.framework._current_expected_place()
-    return Tensor(value=array, place=place, stop_gradient=stop_gradient)  # reads uint16 as bfloat16
+    # Paddle reads uint16 as bfloat16.
+    return Tensor(value=array, place=place, stop_gradient=stop_gradient)

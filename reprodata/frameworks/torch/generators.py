@@ -48,16 +48,19 @@ KERNELS = (
     ),
     *("randperm", "rrelu_with_noise", "rrelu_with_noise_", "uniform_"),
 )
-_KEY = "TESTING_ONLY_GenericMode"  # the one key that PyTorch keeps free and takes for no back end
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}  # by size
-_last_draws: dict[
-    int, tuple[Scope, Any]
-] = {}  # by a generator's address: the sample, and the state that it left
-_libraries: list[object] = []  # their kernels last as long as they do
+# The one dispatch key that PyTorch keeps free and does not take for a back end.
+_KEY = "TESTING_ONLY_GenericMode"
+# A dtype of each element size, to view a tensor's bits through.
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
+# By a generator's address: the sample that drew from it last, and the state that it left.
+_last_draws: dict[int, tuple[Scope, Any]] = {}
+# Kernels stay registered only as long as their library object lives.
+_libraries: list[object] = []
 
 
 def _defaults() -> tuple[Any, ...]:
-    return torch.default_generator, *torch.cuda.default_generators  # CUDA has none until it is used
+    # CUDA has no default generators until it is used.
+    return torch.default_generator, *torch.cuda.default_generators
 
 
 class _Generator(ProcessGenerator):
@@ -66,7 +69,8 @@ class _Generator(ProcessGenerator):
     word, framework, title = Stream.TORCH, "torch", "PyTorch's generator"
 
     def seed(self, value: int) -> None:
-        for each in _defaults():  # torch.manual_seed takes 400 µs
+        # This avoids torch.manual_seed, which takes 400 µs.
+        for each in _defaults():
             each.manual_seed(value)
 
     def get_state(self) -> list[Any]:
@@ -139,7 +143,8 @@ def _register_kernels() -> seeding.Gate:
 def _drawing_from(generator: Any) -> Iterator[None]:
     """Warn if a sample takes up a generator of the program's where another sample has left it."""
     scope = enclosing()
-    if scope is None or (sample := scope.sample).index is None:  # a stream is always read from its start
+    # A stream is always read from its start, so it may keep a generator going.
+    if scope is None or (sample := scope.sample).index is None:
         yield
         return
     earlier, left_at = _last_draws.get(generator._cdata, (sample, None))
@@ -154,12 +159,12 @@ def _drawing_from(generator: Any) -> Iterator[None]:
 
 
 def is_bfloat16(tensor: Any) -> bool:
-    """Whether it is."""
+    """Return True for a bfloat16 tensor."""
     return tensor.dtype is torch.bfloat16
 
 
 def to_numpy(tensor: Any) -> NDArray[Any]:
-    """Of any device and layout."""
+    """Return the values of a tensor of any device and layout."""
     tensor = tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()
     array: NDArray[Any] = (tensor.float() if is_bfloat16(tensor) else tensor).numpy()
     return array
@@ -176,16 +181,16 @@ def _bits(tensor: Any) -> NDArray[Any]:
 
 
 def copy_tensor(tensor: Any) -> Any:
-    """numpy copies the values: `clone` uses OpenMP, which hangs in a child once its parent has used it."""
+    """Return a copy of a tensor. numpy copies the values, since `clone` uses OpenMP, which hangs in a fork."""
     if not _is_plain(tensor):
         return tensor.detach().clone().requires_grad_(tensor.requires_grad)
-    twin = torch.empty_like(tensor, requires_grad=tensor.requires_grad)
-    np.copyto(_bits(twin), _bits(tensor))
-    return twin
+    copy = torch.empty_like(tensor, requires_grad=tensor.requires_grad)
+    np.copyto(_bits(copy), _bits(tensor))
+    return copy
 
 
 def reduce_tensor(tensor: Any) -> Reduced | None:
-    """PyTorch would send a row with all the tensor that it was cut from."""
+    """Return how to pickle a plain tensor. PyTorch would send a row with the whole tensor that it is a view of."""
     if type(tensor) is not Tensor or not _is_plain(tensor) or vars(tensor):
         return None
     return _rebuild, (_bits(tensor), tensor.dtype, tensor.requires_grad)

@@ -29,7 +29,7 @@ from reprodata.seed import raw_bits, tag
 
 
 def shard_edges(node: Node) -> Edges | None:
-    """Where each shard file's elements begin among `node`'s, or None unless they lie together, file after file."""
+    """Return where each shard file's elements begin among `node`'s, or None unless they come file after file."""
     if isinstance(node, Blocks):
         return node.edges
     below = [edges for child in node.inputs if (edges := shard_edges(child)) is not None]
@@ -124,8 +124,8 @@ class Window(Reorder):
             start, end = (int(edges[min(each * self.width, len(files))]) for each in (window, window + 1))
             inside = permute(key + tag(Step.WINDOW, window), end - start, [each - start for each in same])
             scattered += [start + each for each in inside]
-        ranks = edges.searchsorted(scattered, "right") - 1
-        return (self.edges[files[ranks]] - edges[ranks] + scattered).tolist()  # type: ignore[no-any-return]
+        slots = edges.searchsorted(scattered, "right") - 1
+        return (self.edges[files[slots]] - edges[slots] + scattered).tolist()  # type: ignore[no-any-return]
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
@@ -162,7 +162,7 @@ class Lanes(Reorder):
                 )
 
     def _fixes(self, root: Node, ranks: int, workers: int) -> Iterator[str]:
-        """What stands in the way of each lane going to just one worker."""
+        """Yield a fix for each thing that keeps a lane from going to just one worker."""
         readers, batch_size, batched = ranks * max(workers, 1), 1, self.batches
         for stage in stages_after(self, root):
             if isinstance(stage, Batch):

@@ -42,7 +42,7 @@ def _as_tokens(document: Any) -> NDArray[np.integer[Any]]:
 
 
 def _compact(document: Any) -> NDArray[np.integer[Any]]:
-    """A copy of a document's tokens, in the smallest type that holds them."""
+    """Return a copy of a document's tokens, in the smallest type that holds them."""
     tokens = _as_tokens(document)
     return tokens.astype(np.min_scalar_type(tokens.max()) if tokens.min() >= 0 else tokens.dtype)
 
@@ -104,7 +104,8 @@ class Packing(Node):
                 while done < size:
                     amount = min(size - done, self.length - filled)
                     row.put(filled, document[done : done + amount])
-                    done, filled = done + amount, filled + amount
+                    done += amount
+                    filled += amount
                     if filled == self.length:
                         yield row
                         row, filled = _Row(self.length), 0
@@ -124,17 +125,19 @@ class _Span(NamedTuple):
 
 
 def _runs_within(edges: Edges, start: int, end: int) -> range:
-    """The runs that overlap `start` up to `end`. Empty ones count, so that a wrong length of 0 is found too."""
+    """Return the runs that overlap `start` up to `end`. Empty ones count, so that a wrong length of 0 is found too."""
     first = min(run_at(edges, start), int(edges.searchsorted(start)))
     return range(max(first, 0), min(run_at(edges, end - 1) + 1, len(edges) - 1))
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Pack(Packing):
-    """The same rows, by position. With no `lengths`, the input is Blocks and each shard file is asked for its own."""
+    """The rows of `Packing`, by position. With no `lengths`, the input is Blocks, whose files give their own."""
 
-    chunks: Edges  # in documents
-    tokens: Edges  # the same edges, in tokens
+    # The edges of the chunks, counted in documents.
+    chunks: Edges
+    # The same edges, counted in tokens.
+    tokens: Edges
     lengths: Lengths | None
     # Whether each chunk is a shard file.
     in_shards: bool
@@ -142,7 +145,7 @@ class Pack(Packing):
     defers = True
 
     def row_edges(self) -> Edges:
-        """The first row that begins in each chunk."""
+        """Return the first row that begins in each chunk."""
         return -(-self.tokens // self.length)
 
     def measure(self, sizes: Sequence[int]) -> int:
@@ -195,16 +198,18 @@ class Pack(Packing):
         return not isinstance(source, _Uncopied)
 
     def _store_for(self, evaluator: Evaluator, path: StreamPath, span: _Span) -> dict[int, tuple[int, Any]]:
-        """Where this worker keeps a long document's index and tokens, for as long as it keeps its shard file."""
+        """Return where this worker keeps a long document's index and tokens, for as long as it keeps its shard file."""
         if span.end - span.start <= self.length:
             return {}
         owner = span.chunk if self.in_shards else span.document
-        return WorkingSet.of(evaluator).get(self, (path, owner), dict, shelf="documents")
+        return WorkingSet.of(evaluator).get(self, (path, owner), dict, category="documents")
 
     def _spans(self, evaluator: Evaluator, path: StreamPath, start: int) -> Iterator[_Span]:
-        """The documents of the row that begins at token `start`."""
+        """Yield the documents of the row that begins at token `start`."""
         end = start + self.length
-        end += end == self.tokens[-1]  # takes in the empty documents after the last token
+        # The last row takes in the empty documents after the last token.
+        if end == self.tokens[-1]:
+            end += 1
         for chunk in _runs_within(self.tokens, start, end):
             if (offsets := self._offsets(evaluator, path, chunk)) is not None:
                 for each in _runs_within(offsets, start, end):
@@ -213,7 +218,7 @@ class Pack(Packing):
                     )
 
     def _offsets(self, evaluator: Evaluator, path: StreamPath, chunk: int) -> Edges | None:
-        """The edges of a chunk's documents among all tokens. None for a shard file that is skipped."""
+        """Return the edges of a chunk's documents among all tokens. None for a shard file that is skipped."""
         first, source = int(self.chunks[chunk]), self.inputs[0]
         if self.lengths is not None:
             return edges_of(self.lengths[first : self.chunks[chunk + 1]]) + int(self.tokens[chunk])
@@ -242,7 +247,10 @@ class _Uncopied(Indexed):
 
 
 def pack(documents: Node, length: int, lengths: object, shards: Edges | None) -> Packing:
-    """The node that packs `documents`, indexed if it can be. `shards` are the edges of their shard files, if any."""
+    """Return the node that packs `documents`, indexed if it can be.
+
+    `shards` are the edges of their shard files, if any.
+    """
     if lengths is not None:
         if not documents.indexed or not all(node.keeps_order for node in documents.walk()):
             raise UsageError(
@@ -279,5 +287,6 @@ def _measured(documents: Node, length: int, lengths: NDArray[Any], shards: Edges
     # Chunk by chunk, since `lengths` may be a memmap that is larger than memory.
     sums = [int(lengths[start:end].sum(dtype=np.int64)) for start, end in itertools.pairwise(chunks)]
     node = Pack((documents,), length, chunks, edges_of(sums), lengths, shards is not None)
-    size_of(node)  # refuses another number of lengths now
+    # Measuring raises now if the number of lengths is wrong.
+    size_of(node)
     return node

@@ -1,4 +1,4 @@
-"""What one worker keeps between jobs: the few shard files that it is using, and what it has worked out about them.
+"""What one worker keeps between jobs: the few shard files that it is using, and what it has computed from them.
 
 A source cannot see the stages above it, and a worker is not told which lanes are its own. So those stages report
 here what passes through them, and the room grows to fit: two windows for each lane that the worker has been asked
@@ -29,19 +29,19 @@ class WorkingSet:
 
     @classmethod
     def of(cls, evaluator: Evaluator) -> "WorkingSet":
-        """The working set of this worker and epoch."""
+        """Return the working set of this worker and epoch."""
         if cls not in evaluator.memo:
             evaluator.memo[cls] = cls()
         return evaluator.memo[cls]  # type: ignore[no-any-return]
 
     def note_lanes(self, stage: Node, path: StreamPath, lanes: Iterable[int]) -> None:
-        """This worker reads these lanes of `stage`. In another pass, it may get others instead."""
+        """Record that this worker reads these lanes of `stage`. In another pass, it may get others instead."""
         if stage not in self._lanes or self._lanes[stage][0] != path:
             self._lanes[stage] = path, set()
         self._lanes[stage][1].update(lanes)
 
     def note_window(self, stage: Node, width: int) -> None:
-        """The nodes beneath `stage` are asked for the samples of this many shard files at once."""
+        """Record that the nodes below `stage` are asked for the samples of `width` shard files at once."""
         for node in stage.inputs[0].walk():
             self._windows[node][stage] = width
 
@@ -55,9 +55,9 @@ class WorkingSet:
         """Return True if a stage above `node` chooses the order of its shard files."""
         return bool(self._windows[node])
 
-    def get(self, node: Node, key: Hashable, make: Callable[[], T], shelf: str = "") -> T:
-        """What `node` keeps under `key`, made now if it is not there. Each `shelf` has room of its own."""
-        kept = self._kept[node, shelf]
+    def get(self, node: Node, key: Hashable, make: Callable[[], T], category: str = "") -> T:
+        """Return what `node` keeps under `key`, and make it if it is not there. Each `category` has its own room."""
+        kept = self._kept[node, category]
         if key in kept:
             kept.move_to_end(key)
         else:

@@ -1,51 +1,61 @@
-"""What a framework's table says about a generator that the whole process shares."""
+"""The interface that a framework's `generators.py` implements for each generator that the whole process shares."""
 
 import abc
 from typing import Any
 
 from reprodata.seed import integer
 
-NO_SEED = 5489  # MindSpore reads this seed as "none"
+# MindSpore takes this seed to mean that none was set.
+NO_SEED = 5489
 
 
 def small_seed(path: bytes) -> int:
-    """A seed that every framework takes: OpenCV's is a signed 32-bit integer."""
+    """Return a seed for `path` that every framework accepts. OpenCV's has to fit a signed 32-bit integer."""
     value = integer(path, 31)
-    return value + (value == NO_SEED)
+    return usable_seed(value)
+
+
+def usable_seed(value: int) -> int:
+    """Return `value`, or the next number in place of the one that means no seed."""
+    return value + 1 if value == NO_SEED else value
 
 
 class ProcessGenerator(abc.ABC):
     """One generator of a framework. Its methods touch no other, numpy's and Python's included."""
 
-    word: str  # from keys.Stream: in the key of a sample's stream, and in a saved state
-    framework: str  # the name of the package
-    title: str  # for messages
-    is_shared_by_ranks = False  # whether unseeded ranks have it alike under `python`
+    # A constant from keys.Stream. It names the generator in the key of a sample's stream, and in a saved state.
+    word: str
+    # The framework's import name.
+    framework: str
+    # The generator's name in messages.
+    title: str
+    # Whether it is the same on all ranks under `python` when nobody seeds it.
+    is_shared_by_ranks = False
 
     def seed_of(self, path: bytes) -> int:
-        """The seed that stands for `path`."""
+        """Return the seed that stands for `path`."""
         return integer(path, 63)
 
     @abc.abstractmethod
     def seed(self, value: int) -> None:
-        """Start again from `value`."""
+        """Seed the generator with `value`."""
 
     @abc.abstractmethod
     def get_state(self) -> Any:
-        """Where it stands, in whatever form is quickest. None if that cannot be read."""
+        """Return the state in whatever form is quickest, or None if it cannot be read."""
 
     @abc.abstractmethod
     def set_state(self, state: Any) -> None:
-        """Go on from a result of `get_state`."""
+        """Restore a result of `get_state`."""
 
     def to_json(self, state: Any) -> Any:
-        """A result of `get_state`, in types that JSON has. This is a stored format."""
+        """Convert a result of `get_state` to types that JSON has. This is a stored format."""
         return state
 
     def from_json(self, saved: Any) -> Any:
-        """The reverse of `to_json`."""
+        """Convert a result of `to_json` back to a state."""
         return saved
 
     def last_seed(self) -> int | None:
-        """The seed that it was last given, if it can be given one in a way that its table cannot watch."""
+        """Return the latest seed if the generator can be seeded in a way that cannot be intercepted, and else None."""
         return None

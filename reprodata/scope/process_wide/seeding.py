@@ -1,14 +1,14 @@
-"""Lend a framework's generator to the sample that draws from it.
+"""Give a sample its own stream of a framework's generator, and restore the program's afterwards.
 
 Such a generator belongs to the whole process, and the model draws from it too. It cannot be made private as numpy's
 can, and seeding it for every sample would slow down the many samples that never use it.
 
-So each framework's table reports every draw and every seeding call here. At a sample's first one the generator goes
-on loan: the program's state is saved, and the generator is seeded from the sample's scope, unless the sample seeds
-it itself. The state is put back when the job ends.
+So each framework's `generators.py` reports every draw and every seeding call here. At a job's first one, the
+generator is overridden: the program's state is saved, and the generator is seeded from the sample's scope, unless the
+sample seeds it itself. The saved state is restored when the job ends.
 
-The invariant: a generator is on loan only during a job, and only while the program's own thread waits for that job.
-Where that cannot be had, the draw warns.
+The invariant: a generator is overridden only during a job, and only while the program's own thread waits for that
+job. Where that cannot be had, the draw warns.
 """
 
 import contextlib
@@ -41,17 +41,21 @@ class Gate(NamedTuple):
 
 
 @attrs.define(eq=False)
-class _Loan:
+class _Override:
     generator: ProcessGenerator
-    seeder: object  # whose job ends it
+    # The FrameworkSeeder whose job ends the override.
+    seeder: object
     thread: int
-    saved: Any  # the state to put back
-    sample: Scope | None = None  # whose state the generator has now
+    # The program's state, to be restored.
+    saved: Any
+    # The sample whose stream the generator has now.
+    sample: Scope | None = None
     self_seeded: bool = False
 
 
-_loans: list[_Loan] = []
-_gate: Gate | None = None  # PyTorch's is the only one
+_overrides: list[_Override] = []
+# Only PyTorch has a gate.
+_gate: Gate | None = None
 
 
 class FrameworkSeeder:
@@ -59,7 +63,8 @@ class FrameworkSeeder:
 
     def __init__(self, functions: Sequence[Callable[[int], object]], drop_in: str | None) -> None:
         self.functions = functions
-        self.per_sample = bool(functions)  # whether to call begin_sample
+        # Whether `begin_sample` has to be called.
+        self.per_sample = bool(functions)
         # A reader that reseeds has said itself how its process-wide generators are seeded.
         self.drop_in = None if functions else drop_in
         watch_frameworks()
@@ -73,14 +78,15 @@ class FrameworkSeeder:
             )
             return
         sample = (current.get() or scope).sample
-        # A method of torch.default_generator reports nothing, but leaves a trace.
-        traces = {_loan(each, self): each.last_seed() for each in _leaving_traces}
-        with _apart(sample):  # MindSpore's set_seed also seeds numpy and `random`
+        # The methods of torch.default_generator cannot be intercepted, so compare its seed before and after.
+        last_seeds = {_override(each, self): each.last_seed() for each in _seeded_unseen}
+        # MindSpore's set_seed also seeds numpy and `random`.
+        with _throwaway_streams(sample):
             for number, function in enumerate(self.functions):
                 function(small_seed(scope.keyed(scope.path()) + tag(keys.Stream.RESEED, number)))
-        for loan, before in traces.items():
-            if loan.generator.last_seed() != before:
-                _hand_to(loan, sample, self_seeded=True)
+        for override, before in last_seeds.items():
+            if override.generator.last_seed() != before:
+                _hand_to(override, sample, self_seeded=True)
 
     def run(self, context: Context, function: Callable[..., T], *args: Any) -> T:
         """`context.run(function, *args)` as one job, which leaves the process-wide generators as they were."""
@@ -88,39 +94,41 @@ class FrameworkSeeder:
         try:
             return context.run(function, *args)
         finally:
-            if _loans:
-                self._end_loans()
+            if _overrides:
+                self._end_overrides()
             if _gate is not None and not was_open:
                 _gate.set_open(False)
 
-    def _end_loans(self) -> None:
-        for loan in [loan for loan in _loans if loan.seeder is self and loan.thread == get_ident()]:
-            generator, sample = loan.generator, loan.sample
+    def _end_overrides(self) -> None:
+        for override in [
+            override for override in _overrides if override.seeder is self and override.thread == get_ident()
+        ]:
+            generator, sample = override.generator, override.sample
             # A stream that seeded the generator goes on from there with its next sample.
-            if sample and sample.index is None and loan.self_seeded and obeys_seeding(generator, sample):
+            if sample and sample.index is None and override.self_seeded and obeys_seeding(generator, sample):
                 sample.streams[generator] = internally(generator.get_state)
-            internally(generator.set_state, loan.saved)
-            _loans.remove(loan)
+            internally(generator.set_state, override.saved)
+            _overrides.remove(override)
 
 
-# What the tables report.
+# The calls by which a framework's `generators.py` reports.
 
 
 def before_draw(generator: ProcessGenerator) -> None:
     """Call this before `generator` is drawn from or its state is read, on any thread and in any scope or none."""
-    if (scope := _borrower(generator)) is None:
+    if (scope := _overriding_scope(generator)) is None:
         return
-    loan, sample = _loan(generator, scope.stage.seeder), scope.sample
-    if loan.sample is not sample:
+    override, sample = _override(generator, scope.stage.seeder), scope.sample
+    if override.sample is not sample:
         if self_seeded := generator in sample.streams:
             internally(generator.set_state, sample.streams[generator])
         else:
             internally(generator.seed, generator.seed_of(scope.next_path(generator.word)))
-        _hand_to(loan, sample, self_seeded=self_seeded)
+        _hand_to(override, sample, self_seeded=self_seeded)
 
 
 def before_possible_draw(generator: ProcessGenerator) -> None:
-    """Call this before code that may draw, and mostly does not. So it gets no warning where it cannot be covered."""
+    """Call this before code that may draw but mostly does not. It gives no warning where it cannot be covered."""
     if (scope := enclosing()) is not None and alone():
         with scope.stage.not_counting():
             before_draw(generator)
@@ -128,25 +136,29 @@ def before_possible_draw(generator: ProcessGenerator) -> None:
 
 def before_seeding(generator: ProcessGenerator) -> None:
     """Call this before `generator` is seeded or its state is set."""
-    if (scope := _borrower(generator)) is not None:
-        _hand_to(_loan(generator, scope.stage.seeder), scope.sample, self_seeded=True)
+    if (scope := _overriding_scope(generator)) is not None:
+        _hand_to(_override(generator, scope.stage.seeder), scope.sample, self_seeded=True)
 
 
 def has_seeded(generator: ProcessGenerator, scope: Scope) -> bool:
-    """Whether the sample of `scope` has seeded `generator` itself, or `reseed=` has for it."""
+    """Return True if the sample of `scope` has seeded `generator` itself, or `reseed=` has done so for it."""
     sample = scope.sample
     return generator in sample.streams or any(
-        loan.generator is generator and loan.sample is sample and loan.self_seeded for loan in _loans
+        override.generator is generator and override.sample is sample and override.self_seeded
+        for override in _overrides
     )
 
 
 def obeys_seeding(generator: ProcessGenerator, scope: Scope) -> bool:
-    """Whether a seeding by the sample's own code lasts. Behind a drop-in with its own seed, fixed data says no."""
+    """Return True if a seeding by the sample's own code takes effect.
+
+    Behind a drop-in with its own seed it does not, since that loader's data is a stored format.
+    """
     return scope.stage.keys is not None or drop_in_of(scope) != generator.framework
 
 
 def drop_in_of(scope: Scope) -> str | None:
-    """The framework whose loader the scope's reader stands in for, unless that reader has a `reseed=`."""
+    """Return the framework whose loader the scope's reader stands in for, unless that reader has a `reseed=`."""
     seeder = scope.stage.seeder
     return seeder.drop_in if isinstance(seeder, FrameworkSeeder) else None
 
@@ -159,8 +171,8 @@ def add_gate(gate: Gate) -> None:
     gate.set_open(enclosing() is not None)
 
 
-def _borrower(generator: ProcessGenerator) -> Scope | None:
-    """The current scope, if it is a sample's and may have the generator."""
+def _overriding_scope(generator: ProcessGenerator) -> Scope | None:
+    """Return the current scope if its sample may override the generator. If it may not, warn and return None."""
     scope = enclosing()
     if scope is not None and not alone():
         warn(
@@ -168,7 +180,9 @@ def _borrower(generator: ProcessGenerator) -> Scope | None:
             "can be repeated. Use worker processes, or pass use_multiprocess=True to from_generator."
         )
         return None
-    if _loans and any(loan.generator is generator and loan.thread != get_ident() for loan in tuple(_loans)):
+    if _overrides and any(
+        override.generator is generator and override.thread != get_ident() for override in tuple(_overrides)
+    ):
         warn(
             f"A reader and another thread use {generator.title} at the same time, so neither can be repeated. "
             "Give the reader worker processes."
@@ -177,22 +191,23 @@ def _borrower(generator: ProcessGenerator) -> Scope | None:
     return scope
 
 
-def _loan(generator: ProcessGenerator, seeder: object) -> _Loan:
-    for loan in tuple(_loans):
-        if loan.generator is generator and loan.seeder is seeder:
-            return loan
-    _loans.append(loan := _Loan(generator, seeder, get_ident(), internally(generator.get_state)))
-    return loan
+def _override(generator: ProcessGenerator, seeder: object) -> _Override:
+    for override in tuple(_overrides):
+        if override.generator is generator and override.seeder is seeder:
+            return override
+    _overrides.append(override := _Override(generator, seeder, get_ident(), internally(generator.get_state)))
+    return override
 
 
-def _hand_to(loan: _Loan, sample: Scope, *, self_seeded: bool) -> None:
+def _hand_to(override: _Override, sample: Scope, *, self_seeded: bool) -> None:
     sample.used = True
-    loan.sample, loan.self_seeded = sample, self_seeded
+    override.sample = sample
+    override.self_seeded = self_seeded
 
 
 @contextlib.contextmanager
-def _apart(sample: Scope | None = None) -> Iterator[None]:
-    """A block whose draws from numpy and `random` move no stream that is in use."""
+def _throwaway_streams(sample: Scope | None = None) -> Iterator[None]:
+    """Keep the block's draws from numpy and `random` from moving any stream that is in use."""
     token = current.set(InnerScope(b"", sample) if sample else Scope(b"", None, StageContext()))
     try:
         yield
@@ -200,32 +215,33 @@ def _apart(sample: Scope | None = None) -> Iterator[None]:
         current.reset(token)
 
 
-# Getting the tables to report.
+# Installing those calls.
 
 _watched: set[str] = set()
-_leaving_traces: list[ProcessGenerator] = []
+_seeded_unseen: list[ProcessGenerator] = []
 
 
 def watch_frameworks() -> None:
-    """From now on, hear of each use of a framework's generator, also of one that is imported later."""
+    """From now on, intercept each use of a framework's generator, also of one that is imported later."""
     _await_imports()
-    for name in registry.imported():  # in case another import hook went ahead of ours
+    # Another import hook may have gone ahead of ours.
+    for name in registry.imported():
         _watch(name)
 
 
 def _watch(name: str) -> None:
-    table = registry.generators(name)
+    module = registry.generators(name)
     if name not in _watched:
         _watched.add(name)
-        table.watch()
-        _leaving_traces.extend(each for each in table.GENERATORS if each.last_seed() is not None)
+        module.watch()
+        _seeded_unseen.extend(each for each in module.GENERATORS if each.last_seed() is not None)
 
 
 @functools.cache
 def _await_imports() -> None:
     def shield() -> contextlib.AbstractContextManager[None]:
         # What an import draws would shift only the sample that happens to come first in each worker.
-        return contextlib.nullcontext() if enclosing() is None else _apart()
+        return contextlib.nullcontext() if enclosing() is None else _throwaway_streams()
 
     for name in registry.NAMES:
         when_imported(name, lambda module: _watch(module.__name__), around=shield)
@@ -234,4 +250,4 @@ def _await_imports() -> None:
 
 
 def _forget_other_threads() -> None:
-    _loans[:] = [loan for loan in _loans if loan.thread == get_ident()]
+    _overrides[:] = [override for override in _overrides if override.thread == get_ident()]

@@ -8,33 +8,34 @@ from typing import Any
 from reprodata import registry
 from reprodata.patching.callers import internally
 from reprodata.patching.imports import when_imported
-from reprodata.scope.process_wide.generator import NO_SEED
+from reprodata.scope.process_wide.generator import usable_seed
 
-Saved = dict[str, dict[str, Any]]  # by framework, and then by the generator's word
+# States by framework, and then by the generator's name in keys.Stream.
+Saved = dict[str, dict[str, Any]]
 
 
 def seed(framework: str, value: int, is_unseeded: Callable[[str], bool] | None = None) -> None:
-    """Seed each generator of an imported framework with a `value` below 2**31. numpy's and Python's stay.
+    """Seed each generator of an imported framework with a `value` below 2**31. numpy's and Python's are left alone.
 
-    With `is_unseeded`, the value is one rank's own, and goes to the generators for whose words that holds.
+    With `is_unseeded`, the value is one rank's own, and goes only to the generators whose names it accepts.
     """
     for generator in registry.generators(framework).GENERATORS:
         if is_unseeded is None or (is_unseeded(generator.word) and not generator.is_shared_by_ranks):
-            generator.seed(value + (value == NO_SEED))
+            generator.seed(usable_seed(value))
 
 
 def save() -> Saved:
-    """Where the generators stand, in types that JSON has. OpenCV's cannot be read, and is left out."""
+    """Return the generators' states in types that JSON has. OpenCV's cannot be read, and is left out."""
     saved: Saved = {}
-    for name, table in registry.imported().items():
-        for generator in table.GENERATORS:
+    for name, module in registry.imported().items():
+        for generator in module.GENERATORS:
             if (state := internally(generator.get_state)) is not None:
                 saved.setdefault(name, {})[generator.word] = generator.to_json(state)
     return saved
 
 
 def restore(saved: Mapping[str, Mapping[str, Any]]) -> None:
-    """Put back what `save` gave. A framework that is not imported yet gets its state when it is."""
+    """Restore what `save` returned. A framework that is not imported yet gets its state when it is."""
     for name in registry.NAMES:
         if name in saved:
             when_imported(name, functools.partial(_restore, saved[name]))
