@@ -1,4 +1,6 @@
-"""What all our datasets share. Each is an instance of a stock class, and keeps its arguments as that would.
+"""The base of all our MindSpore datasets.
+
+Each is an instance of a stock class, and keeps its arguments as that would.
 
 So `children`, `sampler`, `batch_size` and the rest are MindSpore's own, and a program may change them. Only the reading
 is ours: whenever a loop begins, the tree is turned into a `Plan`, which is kept for as long as nothing has changed.
@@ -20,7 +22,7 @@ from reprodata.frameworks.mindspore.stages.rows import Names
 from reprodata.loaders.base import DropIn
 from reprodata.reading.reader import Reader
 
-# The public attributes of a stock dataset that are no arguments: its links, and the answers that it remembers.
+# The public attributes of a stock dataset that are not arguments: its links, and the answers that it caches.
 _NO_ARGUMENTS = {
     "children",
     "dataset_size",
@@ -32,31 +34,33 @@ _NO_ARGUMENTS = {
 }
 
 
-class _Kept(NamedTuple):
-    settings: Sequence[object]  # all that the plan was made from
+class _CachedPlan(NamedTuple):
+    # Everything that the plan was made from.
+    settings: Sequence[object]
     plan: Plan
 
 
 class Covered(DropIn):
-    """Stands before a stock class, and reads its rows under the guarantee."""
+    """A mixin that goes before a stock dataset class, and reads its rows under the guarantee."""
 
     children: list[stock.Dataset]
     parent: list["weakref.ref[stock.Dataset]"]
     dataset_size: int | None
-    _kept: _Kept | None = None
-    _size_told: int | None = None  # any other `dataset_size` is the program's
+    _cached: _CachedPlan | None = None
+    # The `dataset_size` that we computed. Any other value was set by the program.
+    _computed_size: int | None = None
 
     def reading_plan(self) -> Plan:
-        """How it is read, as its attributes and its inputs' stand now. This is not public."""
+        """Return the plan for reading this dataset, as it and its inputs are set up now. This is not public."""
         inputs = [child.reading_plan() for child in self.children]
-        settings, kept = [*inputs, *self._settings()], self._kept
+        settings, cached = [*inputs, *self._settings()], self._cached
         if (
-            not kept
-            or len(kept.settings) != len(settings)
-            or any(map(operator.is_not, kept.settings, settings))
+            not cached
+            or len(cached.settings) != len(settings)
+            or any(map(operator.is_not, cached.settings, settings))
         ):
-            kept = self._kept = _Kept(settings, self._make_plan(inputs))
-        return kept.plan
+            cached = self._cached = _CachedPlan(settings, self._make_plan(inputs))
+        return cached.plan
 
     def _make_plan(self, inputs: Sequence[Plan]) -> Plan:
         raise NotImplementedError
@@ -65,7 +69,8 @@ class Covered(DropIn):
         for name, value in vars(self).items():
             if not name.startswith("_") and name not in _NO_ARGUMENTS:
                 yield value
-                if type(value) in (list, dict) and name != "source":  # which is read as it stands anyway
+                # The source's items are left out, since it is read as it stands anyway.
+                if type(value) in (list, dict) and name != "source":
                     yield from (*value, *value.values()) if isinstance(value, dict) else value
 
     @property
@@ -90,7 +95,7 @@ class Covered(DropIn):
         self.reading_plan().set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the consumer stands, as a small dict that JSON can hold.
+        """Return the consumer's position, as a small dict that JSON can hold.
 
         Raises:
             UsageError: Inside an epoch that a stock operator or a device queue is reading.
@@ -122,7 +127,8 @@ class Covered(DropIn):
         for dataset in (self, *_relatives(self)):
             with contextlib.suppress(UsageError):
                 return dataset.reading_plan().load(state)
-        return self.reading_plan().load(state)  # for its error
+        # No dataset takes the state, so let this one raise its error.
+        return self.reading_plan().load(state)
 
     def close(self) -> None:
         """Stop all loops and workers that read its sources. The dataset can be used again afterwards.
@@ -141,7 +147,7 @@ class Covered(DropIn):
         output_numpy: bool = False,
         do_copy: bool = False,
     ) -> stock.Iterator:
-        """As in MindSpore. Rows never share memory with later ones, so `do_copy` cannot matter."""
+        """Iterate over rows as lists, as in MindSpore. `do_copy` has no effect, since rows never share memory."""
         if private.is_scheduler():
             return stock.Dataset.create_tuple_iterator(self, columns, num_epochs, output_numpy, do_copy)
         return TupleIterator(self, columns, num_epochs, output_numpy)
@@ -149,23 +155,23 @@ class Covered(DropIn):
     def create_dict_iterator(
         self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
     ) -> stock.Iterator:
-        """As in MindSpore. Rows never share memory with later ones, so `do_copy` cannot matter."""
+        """Iterate over rows as dicts, as in MindSpore. `do_copy` has no effect, since rows never share memory."""
         if private.is_scheduler():
             return stock.Dataset.create_dict_iterator(self, num_epochs, output_numpy, do_copy)
         return DictIterator(self, None, num_epochs, output_numpy)
 
     def get_col_names(self) -> list[str]:
-        """As in MindSpore."""
+        """Return the column names, as in MindSpore."""
         return list(self.reading_plan().names)
 
     def get_dataset_size(self) -> int:
-        """As in MindSpore. A stream or a filter is read to find out, which uses up no epoch."""
-        if self.dataset_size is None or self.dataset_size == self._size_told:
-            self.dataset_size = self._size_told = self.reading_plan().size()
+        """Return the rows in an epoch. A stream or a filter is read to find out, which uses up no epoch."""
+        if self.dataset_size is None or self.dataset_size == self._computed_size:
+            self.dataset_size = self._computed_size = self.reading_plan().size()
         return self.dataset_size
 
     def get_batch_size(self) -> int:
-        """As in MindSpore: that of the last batch operation, or -1 if a function or a sampler decides it."""
+        """Return the size of the last batch operation, or -1 if a function or a sampler decides it."""
         return private.copied_batch_size(self) or self._batch_size_here()
 
     def _batch_size_here(self) -> int:
@@ -174,40 +180,44 @@ class Covered(DropIn):
         return int(self.children[-1].get_batch_size())
 
     def get_repeat_count(self) -> int:
-        """As in MindSpore: that of the last repeat."""
+        """Return the count of the last repeat, as in MindSpore."""
         return int(
             self.count if isinstance(self, stock.RepeatDataset) else self.children[-1].get_repeat_count()
         )
 
     def num_classes(self) -> int | None:
-        """As in MindSpore: None unless a source knows its classes."""
+        """Return the number of classes, or None unless a source knows it."""
         return max(filter(None, (child.num_classes() for child in self.children)), default=None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Covered":
-        """A copy of the tree that shares sources, functions and position. MindSpore makes one for each pipeline."""
+        """Return a copy of the tree that shares sources, functions and position.
+
+        MindSpore makes one for each pipeline.
+        """
         self.reading_plan()
-        twin = memo[id(self)] = private.shallow_copy(self)
-        twin.parent = copy.copy(self.parent) if isinstance(self.parent, private.Parents) else []
-        twin.children = [copy.deepcopy(child, memo) for child in self.children]
-        for child in twin.children:
-            child.parent.append(weakref.ref(twin))
-        return twin
+        clone = memo[id(self)] = private.shallow_copy(self)
+        clone.parent = copy.copy(self.parent) if isinstance(self.parent, private.Parents) else []
+        clone.children = [copy.deepcopy(child, memo) for child in self.children]
+        for child in clone.children:
+            child.parent.append(weakref.ref(clone))
+        return clone
 
     def parse_tree(self, getter_mode: bool = False) -> object:
-        """MindSpore calls this on its copy of us, for a probe or for a stock operator above."""
+        """Return `parse()`. MindSpore calls this on its copy of us, to find shapes or to feed a stock operator."""
         return self.parse()
 
     def parse(self, children: object = None) -> object:
-        """This dataset and all beneath it, as one source of a C++ pipeline."""
+        """Return this dataset and all below it as one source node of a C++ pipeline."""
         plan = self.reading_plan()
         feed = Feed(plan, *private.consumer_of(self))
-        self._feeder = stock.GeneratorDataset(feed, list(plan.names))  # lives as long as the pipeline
+        # Keep the feeder alive for as long as the pipeline.
+        self._feeder = stock.GeneratorDataset(feed, list(plan.names))
         self._feeder.source_len = feed.length() or -1
         return self._feeder.parse()
 
 
 def _relatives(dataset: Covered) -> Iterator[Covered]:
-    """The first dataset of its chain, and all of ours that read that one."""
+    """Return the first dataset of this one's chain, and all of our datasets that read it."""
     tracker = dataset.reading_plan().reader.tracker
     while dataset.children and dataset.children[0].reading_plan().reader.tracker is tracker:
         dataset = dataset.children[0]

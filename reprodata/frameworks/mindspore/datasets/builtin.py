@@ -1,4 +1,7 @@
-"""MindSpore's built-in sources. Each is only a table of rows: all that is random lies in samplers and operations."""
+"""Drop-ins for MindSpore's built-in sources.
+
+Each only stores rows: all that is random is in samplers and operations.
+"""
 
 import inspect
 import os
@@ -10,7 +13,7 @@ from numpy.typing import NDArray
 
 from reprodata.errors import UsageError
 from reprodata.frameworks.mindspore import private, stock
-from reprodata.frameworks.mindspore.datasets import tables
+from reprodata.frameworks.mindspore.datasets import row_stores
 from reprodata.frameworks.mindspore.datasets.dataset import GeneratorDataset
 from reprodata.frameworks.mindspore.datasets.source import Source, check_order
 from reprodata.frameworks.mindspore.stages import samplers
@@ -23,9 +26,9 @@ from reprodata.seed import SeedLike
 
 
 class _BuiltIn(Source):
-    """Takes the arguments of the stock class that follows it among a subclass's bases, and three of ours."""
+    """Takes the arguments of the stock class that follows it among a subclass's bases, and our own."""
 
-    _table: tables.Table
+    _store: row_stores.RowStore
 
     def __init__(
         self,
@@ -49,28 +52,29 @@ class _BuiltIn(Source):
                 for key, each in arguments.items()
             }
         )
-        self.num_parallel_workers, self._table = workers, self._new_table()
+        self.num_parallel_workers, self._store = workers, self._new_store()
         reader = reader_for(
-            tables.TableRows((), self._table, ""), "mindspore", seed, name, fixed_epoch, logical_workers
+            row_stores.StoredRows((), self._store, ""), "mindspore", seed, name, fixed_epoch, logical_workers
         )
         self._start(reader, sampler)
         self.reading_plan()
 
-    def _new_table(self) -> tables.Table:
+    def _new_store(self) -> row_stores.RowStore:
         raise NotImplementedError
 
-    def _present_table(self) -> Any:
-        if (table := self._new_table()) != self._table:
-            self._table = table
-        return self._table
+    def _current_store(self) -> Any:
+        """Return the store for the present arguments. The old one is kept, with its listing, if they are the same."""
+        if (store := self._new_store()) != self._store:
+            self._store = store
+        return self._store
 
     def _unordered(self) -> Plan:
-        table = self._present_table()
-        reader = self._origin.reader.view(root=tables.TableRows((), table, type(self).__name__))
-        return Plan(reader, table.names)
+        store = self._current_store()
+        reader = self._setup.reader.view(root=row_stores.StoredRows((), store, type(self).__name__))
+        return Plan(reader, store.names)
 
     def _labels(self, stored: Plan) -> Callable[[str], NDArray[Any]]:
-        return self._table.labels
+        return self._store.labels
 
     def _workers(self) -> int:
         if self.num_parallel_workers is not None:
@@ -95,22 +99,25 @@ class ImageFolderDataset(_BuiltIn, stock.ImageFolderDataset):  # type: ignore[mi
         >>> data = ImageFolderDataset("images/train", decode=True, seed=2020)  # doctest: +SKIP
     """
 
-    _found: dict[str, int] | None = None  # what `get_class_indexing` has put into an empty `class_indexing`
+    # What `get_class_indexing` has put into an empty `class_indexing`.
+    _found: dict[str, int] | None = None
 
-    def _new_table(self) -> tables.Folders:
+    def _new_store(self) -> row_stores.Folders:
         classes = {} if self.class_indexing == self._found else dict(self.class_indexing or {})
-        return tables.Folders(self.dataset_dir, tuple(self.extensions), classes, self.decode, self.decrypt)
+        return row_stores.Folders(
+            self.dataset_dir, tuple(self.extensions), classes, self.decode, self.decrypt
+        )
 
     def get_class_indexing(self) -> dict[str, int]:
-        """As in MindSpore: the label of each folder."""
+        """Return the label of each folder, as in MindSpore."""
         if not self.class_indexing:
-            self._found = self._present_table().listing.classes
+            self._found = self._current_store().listing.classes
             self.class_indexing.update(self._found)
         return self.class_indexing  # type: ignore[no-any-return]
 
     def num_classes(self) -> int:
-        """As in MindSpore: how many folders are read."""
-        return len(self._present_table().listing.classes)
+        """Return how many folders are read, as in MindSpore."""
+        return len(self._current_store().listing.classes)
 
 
 class Cifar10Dataset(_BuiltIn, stock.Cifar10Dataset):  # type: ignore[misc]
@@ -123,8 +130,8 @@ class Cifar10Dataset(_BuiltIn, stock.Cifar10Dataset):  # type: ignore[misc]
         >>> data = Cifar10Dataset("cifar-10-batches-bin", "train", seed=2020)  # doctest: +SKIP
     """
 
-    def _new_table(self) -> tables.Table:
-        return tables.Cifar10(self.dataset_dir, self.usage)
+    def _new_store(self) -> row_stores.RowStore:
+        return row_stores.Cifar10(self.dataset_dir, self.usage)
 
 
 class Cifar100Dataset(_BuiltIn, stock.Cifar100Dataset):  # type: ignore[misc]
@@ -137,8 +144,8 @@ class Cifar100Dataset(_BuiltIn, stock.Cifar100Dataset):  # type: ignore[misc]
         >>> data = Cifar100Dataset("cifar-100-binary", "train", seed=2020)  # doctest: +SKIP
     """
 
-    def _new_table(self) -> tables.Table:
-        return tables.Cifar100(self.dataset_dir, self.usage)
+    def _new_store(self) -> row_stores.RowStore:
+        return row_stores.Cifar100(self.dataset_dir, self.usage)
 
 
 class MnistDataset(_BuiltIn, stock.MnistDataset):  # type: ignore[misc]
@@ -151,8 +158,8 @@ class MnistDataset(_BuiltIn, stock.MnistDataset):  # type: ignore[misc]
         >>> data = MnistDataset("mnist", "train", seed=2020)  # doctest: +SKIP
     """
 
-    def _new_table(self) -> tables.Table:
-        return tables.Mnist(self.dataset_dir, self.usage)
+    def _new_store(self) -> row_stores.RowStore:
+        return row_stores.Mnist(self.dataset_dir, self.usage)
 
 
 class FashionMnistDataset(_BuiltIn, stock.FashionMnistDataset):  # type: ignore[misc]
@@ -165,8 +172,8 @@ class FashionMnistDataset(_BuiltIn, stock.FashionMnistDataset):  # type: ignore[
         >>> data = FashionMnistDataset("fashion", "train", seed=2020)  # doctest: +SKIP
     """
 
-    def _new_table(self) -> tables.Table:
-        return tables.Mnist(self.dataset_dir, self.usage)
+    def _new_store(self) -> row_stores.RowStore:
+        return row_stores.Mnist(self.dataset_dir, self.usage)
 
 
 class MindDataset(_BuiltIn, stock.MindDataset):  # type: ignore[misc]
@@ -179,12 +186,12 @@ class MindDataset(_BuiltIn, stock.MindDataset):  # type: ignore[misc]
         >>> data = MindDataset("train.mindrecord", ["image", "label"], seed=2020)  # doctest: +SKIP
     """
 
-    def _new_table(self) -> tables.Records:
+    def _new_store(self) -> row_stores.Records:
         unopened = private.stock_copy(self)
         unopened.sampler, unopened.shuffle_option = ds.SequentialSampler(), ds.Shuffle.FALSE
         unopened.num_parallel_workers, unopened.dataset_size = 1, None
         arguments = self.dataset_files, self.columns_list, self.new_padded_sample, self.num_padded
-        return tables.Records(repr(arguments), unopened)
+        return row_stores.Records(repr(arguments), unopened)
 
     def _make_plan(self, inputs: Sequence[Plan]) -> Plan:
         plan = super()._make_plan(inputs)
@@ -196,17 +203,20 @@ class MindDataset(_BuiltIn, stock.MindDataset):  # type: ignore[misc]
         return plan
 
     def _shuffled(self, root: Node, mode: ds.Shuffle) -> Node:
-        table, padded = self._present_table(), [self.num_padded] * bool(self.num_padded)
+        store = self._current_store()
+        padded = [self.num_padded] if self.num_padded else []
         if mode in (ds.Shuffle.FILES, ds.Shuffle.INFILE):
             if root.inputs:
                 raise UsageError(f"{mode} acts on the files as they are stored. Put that sampler first.")
-            return tables.RunShuffle((root,), (*table.file_sizes(), *padded), mode == ds.Shuffle.INFILE)
-        if padded and not root.inputs:  # the padding stays last
-            return tables.RunShuffle((root,), (len(table) - self.num_padded, *padded), True)
-        return samplers.shuffled(root)  # the other modes are ways to save memory, of which this takes none
+            return row_stores.RunShuffle((root,), (*store.file_sizes(), *padded), mode == ds.Shuffle.INFILE)
+        # The padding stays last.
+        if padded and not root.inputs:
+            return row_stores.RunShuffle((root,), (len(store) - self.num_padded, *padded), True)
+        # The other modes only save memory, and our shuffle needs none.
+        return samplers.shuffled(root)
 
     def __getitem__(self, index: int) -> list[NDArray[Any]]:
-        """The row at this position of the coming epoch."""
+        """Return the row at this position of the coming epoch."""
         return list(self._sample_at(index))
 
 

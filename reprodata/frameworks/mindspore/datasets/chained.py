@@ -19,7 +19,8 @@ from reprodata.frameworks.mindspore.stages.rows import Names, listed
 Function = Callable[..., Any]
 BatchSize = int | Callable[[BatchInfo], int]
 
-_STOCK_ONLY = ("cache", "callbacks", "offload")  # arguments of map() that need MindSpore's own pipeline
+# Arguments of map() that need MindSpore's own pipeline.
+_STOCK_ONLY = ("cache", "callbacks", "offload")
 _TRANSPORT = ("python_multiprocessing", "max_rowsize")
 
 
@@ -40,7 +41,8 @@ class Chained(Covered):
         [[0, 2, 4, 6], [8, 10, 7]]
     """
 
-    rows_of_split: Plan | None = None  # if it is a part of one. This is not public.
+    # The plan of its rows, if it is a subset from `split`. This is not public.
+    rows_of_split: Plan | None = None
 
     def _make_plan(self, inputs: Sequence[Plan]) -> Plan:
         return self.rows_of_split or operators.plan_of(self, *inputs)
@@ -60,7 +62,8 @@ class Chained(Covered):
         options = _known("map", kwargs, *_TRANSPORT, *_STOCK_ONLY)
         columns = listed(input_columns), listed(output_columns)
         mapped = stock.MapDataset(self, None, *columns, num_parallel_workers, **options)
-        mapped.operations = operations  # MindSpore would refuse a class, such as `int`
+        # The operations are set afterwards, since MindSpore would refuse a class such as `int`.
+        mapped.operations = operations
         return mapped if any(map(options.get, _STOCK_ONLY)) else _covered(mapped)
 
     def filter(
@@ -70,9 +73,8 @@ class Chained(Covered):
         if not callable(predicate):
             raise UsageError(f"filter() needs a function, not {predicate!r}.")
         filtered = stock.FilterDataset(self, predicate, listed(input_columns), num_parallel_workers)
-        filtered.predicate = (
-            predicate  # MindSpore's wrapper would hide its name and the generators that it holds
-        )
+        # MindSpore's wrapper would hide the predicate's name and the generators that it holds.
+        filtered.predicate = predicate
         return _covered(filtered)
 
     def batch(
@@ -84,7 +86,8 @@ class Chained(Covered):
     ) -> stock.Dataset:
         """Stack rows, or pass them through `per_batch_map`."""
         if batch_size == -1 and getattr(self, "has_batch_sampler", False):
-            return self  # MindSpore asks for the sampler's batches in this way, and we give them anyway
+            # MindSpore asks for the sampler's batches in this way, and we give them anyway.
+            return self
         options = _known("batch", kwargs, "per_batch_map", "input_columns", "output_columns", *_TRANSPORT)
         return _covered(stock.BatchDataset(self, batch_size, drop_remainder, num_parallel_workers, **options))
 
@@ -141,34 +144,34 @@ class Chained(Covered):
         return _covered(stock.RenameDataset(self, listed(input_columns), listed(output_columns)))
 
     def concat(self, datasets: stock.Dataset | list[stock.Dataset]) -> stock.Dataset:
-        """These datasets' rows after ours. Each gives what it would give alone."""
+        """Append these datasets' rows to ours. Each gives what it would give alone."""
         joined = stock.Dataset.concat(self, datasets)
         return _covered(joined) if _can_cover(joined) else joined
 
     def zip(self, datasets: stock.Dataset | tuple[stock.Dataset, ...]) -> stock.Dataset:
-        """These datasets' columns beside ours. Each gives what it would give alone."""
+        """Put these datasets' columns beside ours. Each gives what it would give alone."""
         joined = stock.Dataset.zip(self, datasets)
         return _covered(joined) if _can_cover(joined) else joined
 
     def split(self, sizes: Sequence[float], randomize: bool = True) -> tuple[stock.Dataset, ...]:
-        """Parts that never overlap, and have the same members in every epoch. Each counts its own epochs."""
-        return tuple(map(self._part, splitting.split(self, sizes, randomize)))
+        """Return subsets that never overlap, and have the same members in every epoch. Each counts its own epochs."""
+        return tuple(map(self._subset, splitting.split(self, sizes, randomize)))
 
-    def _part(self, plan: Plan) -> stock.Dataset:
-        part = stock.TakeDataset(copy.deepcopy(self), -1)
-        part.rows_of_split = plan
-        return _covered(part)
+    def _subset(self, plan: Plan) -> stock.Dataset:
+        subset = stock.TakeDataset(copy.deepcopy(self), -1)
+        subset.rows_of_split = plan
+        return _covered(subset)
 
 
 class ConcatDataset(Chained, stock.ConcatDataset):  # type: ignore[misc]
-    """What `concat` and `+` give."""
+    """The dataset that `concat` and `+` return."""
 
     def _settings(self) -> Iterator[object]:
         sampler = private.sampler_of_concat(self)
         return iter([sampler, *vars(sampler).values()])
 
     def use_sampler(self, sampler: stock.BuiltinSampler) -> None:
-        """Mingle the datasets with a RandomSampler, or deal their rows out with an unshuffled DistributedSampler."""
+        """Mix the datasets with a RandomSampler, or shard their rows with an unshuffled DistributedSampler."""
         mingles = isinstance(sampler, ds.RandomSampler) and not sampler.replacement
         deals = isinstance(sampler, ds.DistributedSampler) and not sampler.is_shuffled()
         if not (mingles or deals) or sampler.get_num_samples() is not None:
@@ -186,11 +189,12 @@ class ConcatDataset(Chained, stock.ConcatDataset):  # type: ignore[misc]
 
 
 def _loses_its_sampler(dataset: stock.Dataset) -> bool:
-    """MindSpore shards a concat by giving a new sampler to each source that lies directly beneath it."""
+    """Return True if MindSpore would replace this source's sampler when it shards a concat directly above."""
     indexed = isinstance(dataset, stock.MappableDataset) and hasattr(
         getattr(dataset, "source", []), "__getitem__"
     )
-    return indexed and not dataset.sampler.num_samples  # where there is a count, MindSpore refuses
+    # MindSpore refuses to replace a sampler that has a count.
+    return indexed and not dataset.sampler.num_samples
 
 
 def _mingle_beneath(dataset: stock.Dataset, sampler: ds.RandomSampler) -> None:
@@ -221,7 +225,7 @@ def _take_over(operator: stock.Dataset) -> None:
 
 
 def listen(dataset: Chained) -> None:
-    """Hear of the operators that are built on `dataset`."""
+    """Intercept the stock operators that are built on `dataset` from now on."""
     dataset.parent = private.Parents(_adopt_zip)
 
 
@@ -231,6 +235,6 @@ def _can_cover(operator: stock.Dataset) -> bool:
 
 
 def _adopt_zip(operator: stock.Dataset) -> None:
-    """`ds.zip` is no method of ours, so its operator is taken over while it is still being built."""
+    """Take over the operator of `ds.zip` while it is being built, since that function is no method of ours."""
     if type(operator) is stock.ZipDataset and _can_cover(operator):
         _take_over(operator)

@@ -96,7 +96,7 @@ class GeneratorDataset(Source, stock.GeneratorDataset):  # type: ignore[misc]
         stock.GeneratorDataset.__init__(
             self, [0], column_names, None, schema, num_samples, 1, shuffle, None, num_shards, shard_id
         )
-        self.source, self._read = source, _Read(source, reader.spec.root)
+        self.source, self._source_node = source, _SourceNode(source, reader.spec.root)
         self.source_len = -1 if (length := length_of(source)) is None else length
         self.column_types = private.column_types(column_types or ())
         self.num_parallel_workers, self.python_multiprocessing = num_parallel_workers, python_multiprocessing
@@ -107,11 +107,13 @@ class GeneratorDataset(Source, stock.GeneratorDataset):  # type: ignore[misc]
         self.reading_plan()
 
     def _unordered(self) -> Plan:
-        if self._read.source is not self.source:
-            self._read = _Read(self.source, node_of(self.source))
-        reader = self._origin.reader
+        if self._source_node.source is not self.source:
+            self._source_node = _SourceNode(self.source, node_of(self.source))
+        reader = self._setup.reader
         threads = reader.options.backend if self.python_multiprocessing else "thread"
-        reader = reader.view(root=self._read.node, backend="process" if reader.spec.reseed else threads)
+        reader = reader.view(
+            root=self._source_node.node, backend="process" if reader.spec.reseed else threads
+        )
         return Plan(reader, tuple(self._columns().names), (self.source,))
 
     def _columns(self) -> rows.ToRow:
@@ -126,8 +128,8 @@ class GeneratorDataset(Source, stock.GeneratorDataset):  # type: ignore[misc]
     def _labels(self, stored: Plan) -> Callable[[str], NDArray[Any]]:
         return functools.partial(_read_column, stored.reader, self._columns())
 
-    def _batches(self, root: Node, sampler: stock.BuiltinSampler, source: samplers.Source) -> Node | None:
-        chosen = [each for each in samplers.chain_of(self.sampler) if each not in self._origin.added]
+    def _batches(self, root: Node, sampler: stock.BuiltinSampler, source: samplers.SourceInfo) -> Node | None:
+        chosen = [each for each in samplers.chain_of(self.sampler) if each not in self._setup.added]
         if not self.has_batch_sampler or self.rows_of_split or sampler is not chosen[-1]:
             return None
         to_row = self._columns()
@@ -136,13 +138,13 @@ class GeneratorDataset(Source, stock.GeneratorDataset):  # type: ignore[misc]
         return SamplerBatch((samplers.by_keys(root, sampler, source, batches=True),), 1, function=collate)
 
     def __getitem__(self, index: int) -> Any:
-        """What the source gives at this position of the coming epoch."""
+        """Return what the source gives at this position of the coming epoch."""
         return self._sample_at(whole("index", index))
 
 
 @attrs.frozen
-class _Read:
-    """The node is kept for as long as the source is the same, since it may hold a generator's rows."""
+class _SourceNode:
+    """A source and its node. The node is kept until the source is replaced, since it may hold a generator's rows."""
 
     source: object
     node: Node

@@ -24,10 +24,15 @@ from reprodata.reading.reader import Reader
 
 
 @attrs.frozen
-class _Origin:
-    reader: Reader  # has the seed, the name and the position
-    implied: stock.BuiltinSampler  # made from arguments such as `shuffle`. It may only stand for "in order".
-    added: tuple[stock.BuiltinSampler, ...] = ()  # the samplers that act on finished rows
+class _SourceSetup:
+    """What a source keeps beside MindSpore's own attributes."""
+
+    # The reader has the seed, the name and the position.
+    reader: Reader
+    # The sampler that MindSpore made from arguments such as `shuffle`. It may only stand for "in order".
+    implied: stock.BuiltinSampler
+    # The samplers from `add_sampler`, which act on finished rows.
+    added: tuple[stock.BuiltinSampler, ...] = ()
 
 
 def check_order(sampler: object, *others: object) -> None:
@@ -43,7 +48,7 @@ class Source(chained.Chained):
 
     sampler: stock.BuiltinSampler
     num_parallel_workers: int | None
-    _origin: _Origin
+    _setup: _SourceSetup
 
     def _start(self, reader: Reader, sampler: object = None, *, in_order: bool = False) -> None:
         """Call this once the stock class has made a sampler from the arguments other than `sampler`."""
@@ -54,7 +59,7 @@ class Source(chained.Chained):
             implied = ds.SequentialSampler(None, implied.num_samples) if in_order else implied
         elif in_order and isinstance(implied, ds.DistributedSampler):
             implied.shuffle = ds.Shuffle.FALSE
-        self.sampler, self._origin = implied, _Origin(reader, implied)
+        self.sampler, self._setup = implied, _SourceSetup(reader, implied)
         if sampler is not None:
             self._set_sampler(sampler, None)
             if implied.num_samples:
@@ -63,22 +68,22 @@ class Source(chained.Chained):
 
     def follow_script(self) -> None:
         """Leave seeds, ranks and `set_epoch` to the script, as `reprodata run` does. This is not public."""
-        self._origin = attrs.evolve(self._origin, reader=self._origin.reader.view(follows_script=True))
-        self._kept = None
+        self._setup = attrs.evolve(self._setup, reader=self._setup.reader.view(follows_script=True))
+        self._cached = None
 
     def _unordered(self) -> Plan:
-        """The plan of its samples as they are stored."""
+        """Return the plan that reads the samples in their stored order."""
         raise NotImplementedError
 
     def _to_row(self, plan: Plan) -> rows.ToRow:
         return rows.ToRow(plan.names)
 
-    def _batches(self, root: Node, sampler: stock.BuiltinSampler, source: samplers.Source) -> Node | None:
-        """The batches, if `sampler` is a batch sampler."""
+    def _batches(self, root: Node, sampler: stock.BuiltinSampler, source: samplers.SourceInfo) -> Node | None:
+        """Return the node that makes the batches if `sampler` is a batch sampler, and else None."""
         return None
 
     def _labels(self, stored: Plan) -> Callable[[str], NDArray[Any]]:
-        """A function that gives one column of all rows."""
+        """Return a function that gives one column of all rows."""
         raise NotImplementedError
 
     def _shuffled(self, root: Node, mode: ds.Shuffle) -> Node:
@@ -89,12 +94,13 @@ class Source(chained.Chained):
         yield private.start_method()
         for sampler in samplers.chain_of(self.sampler):
             yield sampler
-            if not isinstance(sampler, ds.Sampler):  # which is asked anew each epoch
+            # A sampler written in Python is asked anew each epoch, so its attributes are no settings.
+            if not isinstance(sampler, ds.Sampler):
                 yield from vars(sampler).values()
 
     def _make_plan(self, inputs: Sequence[Plan]) -> Plan:
         stored = self._unordered()
-        source = samplers.Source(
+        source = samplers.SourceInfo(
             stored.root,
             stored.count,
             functools.cache(self._labels(stored)),
@@ -108,10 +114,10 @@ class Source(chained.Chained):
             return root if finished else Convert((root,), self._to_row(stored), Text.ROW)
 
         for sampler in samplers.chain_of(self.sampler):
-            if any(sampler is each for each in self._origin.added):
+            if any(sampler is each for each in self._setup.added):
                 root = samplers.apply(finish(root), sampler, source)
                 finished = not isinstance(root, Sampled)
-            elif sampler is self._origin.implied and type(sampler) is ds.SequentialSampler:
+            elif sampler is self._setup.implied and type(sampler) is ds.SequentialSampler:
                 if sampler.num_samples or sampler.start_index:
                     root = samplers.apply(root, sampler, source)
             elif (batches := self._batches(root, sampler, source)) is not None:
@@ -124,13 +130,13 @@ class Source(chained.Chained):
         return self.num_parallel_workers
 
     def add_sampler(self, new_sampler: object) -> None:
-        """As in MindSpore: choose among the rows that the present samplers give, from the next epoch on."""
+        """Choose among the rows that the present samplers give, from the next epoch on, as in MindSpore."""
         self._set_sampler(new_sampler, self.sampler)
-        self._origin = attrs.evolve(self._origin, added=(*self._origin.added, self.sampler))
+        self._setup = attrs.evolve(self._setup, added=(*self._setup.added, self.sampler))
         self.reading_plan()
 
     def use_sampler(self, new_sampler: object) -> None:
-        """As in MindSpore: replace the last sampler, from the next epoch on."""
+        """Replace the last sampler, from the next epoch on, as in MindSpore."""
         self._set_sampler(new_sampler, self.sampler.child_sampler)
         self.reading_plan()
 
@@ -144,18 +150,18 @@ class Source(chained.Chained):
             sampler.child_sampler = beneath
         self.sampler, self.dataset_size = sampler, None
 
-    def _part(self, plan: Plan) -> stock.Dataset:
-        part = copy.deepcopy(self)
-        part.become_part(plan)
-        return part
+    def _subset(self, plan: Plan) -> stock.Dataset:
+        subset = copy.deepcopy(self)
+        subset.become_subset(plan)
+        return subset
 
-    def become_part(self, plan: Plan) -> None:
-        """Give only the rows of one part of a split, to which samplers can be added. This is not public."""
+    def become_subset(self, plan: Plan) -> None:
+        """Give only the rows of one subset of a split, to which samplers can be added. This is not public."""
         self.rows_of_split, self.dataset_size, self.sampler = plan, None, ds.SequentialSampler()
-        self._start(self._origin.reader)
+        self._start(self._setup.reader)
 
     def _sample_at(self, index: int) -> Any:
-        """What the source holds at a position of the coming epoch."""
+        """Return what the source holds at a position of the coming epoch."""
         plan = self.reading_plan()
         root = _without_conversion(plan.root)
         return plan.reader.view(root=root).at(epoch=plan.reader.tracker.cursor.next_epoch, step=index)
@@ -163,12 +169,12 @@ class Source(chained.Chained):
     # A Pipeline or a Reader as the source may have stages of its own.
 
     def is_shuffled(self) -> bool:
-        """Whether the order changes from epoch to epoch, or a sampler says so."""
+        """Return whether the order changes from epoch to epoch, or a sampler says so."""
         stages = (node for node in self.reading_plan().root.walk() if not isinstance(node, Sampler))
         return not all(node.keeps_order for node in stages) or bool(self.sampler.is_shuffled())
 
     def is_sharded(self) -> bool:
-        """Whether it gives one shard of several, or a sampler says so."""
+        """Return True if this dataset gives one shard of several, or a sampler says so."""
         stages = self.reading_plan().root.walk()
         return any(isinstance(node, Stride) and node.width > 1 for node in stages) or bool(
             self.sampler.is_sharded()
@@ -179,11 +185,9 @@ class Source(chained.Chained):
         return 1 if not batches else -1 if isinstance(batches[-1], SamplerBatch) else batches[-1].width
 
     def get_repeat_count(self) -> int:
-        """As in MindSpore."""
-        return [
-            1,
-            *(node.count or -1 for node in self.reading_plan().root.walk() if isinstance(node, Repeat)),
-        ][-1]
+        """Return the count of the last repeat inside a Pipeline that is the source, or 1."""
+        counts = [node.count or -1 for node in self.reading_plan().root.walk() if isinstance(node, Repeat)]
+        return counts[-1] if counts else 1
 
 
 def _without_conversion(root: Node) -> Node:

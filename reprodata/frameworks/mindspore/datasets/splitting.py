@@ -1,4 +1,4 @@
-"""Split a dataset into parts of the sizes that MindSpore would give them."""
+"""Split a dataset into subsets of the sizes that MindSpore would give them."""
 
 import contextlib
 import functools
@@ -14,7 +14,7 @@ from reprodata.pipeline.order import Stride
 
 
 def split(dataset: stock.Dataset, sizes: Sequence[float], randomize: bool) -> list[Plan]:
-    """The plan of each part."""
+    """Return the plan of each subset."""
     plan: Plan = dataset.reading_plan()
     if any(isinstance(node, Stride) and node.width > 1 for node in plan.root.walk()):
         raise UsageError("Parts of one shard could overlap another's. Split first, then call use_sampler().")
@@ -22,7 +22,7 @@ def split(dataset: stock.Dataset, sizes: Sequence[float], randomize: bool) -> li
     count = functools.cache(plan.count)
     roots = core.split(plan.root, sizes, seed, count)
     if not all(isinstance(size, numbers.Integral) for size in sizes):
-        # The core rounds the edges between parts, and MindSpore their sizes. The fractions stay if MindSpore would
+        # The core rounds the edges between subsets, and MindSpore their sizes. The fractions stay if MindSpore would
         # refuse them, or if its counts cannot be met: the cut goes beneath any shuffle or filter.
         with contextlib.suppress(RuntimeError, UsageError):
             if (counts := private.absolute_sizes(dataset, sizes)) != list(map(count, roots)):

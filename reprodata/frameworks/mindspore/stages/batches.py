@@ -38,7 +38,7 @@ class RowBatch(Batch):
     """Stacks rows column by column."""
 
     def stack(self, evaluator: Evaluator, elements: Iterable[Element], count: int) -> Any:
-        """As `Batch` does, once the members of dict columns are arrays."""
+        """Stack as `Batch` does, after turning the members of dict columns into arrays."""
         return super().stack(evaluator, _with_stackable_dicts(elements), count)
 
 
@@ -48,7 +48,8 @@ def _with_stackable_dicts(elements: Iterable[Element]) -> Iterator[Element]:
         if type(row) is tuple and not any(isinstance(value, dict) for value in row):
             yield key, index, row
             del row
-            yield from elements  # the rows of a batch are alike
+            # The rows of a batch are alike, so the rest have no dict either.
+            yield from elements
         else:
             yield key, index, tuple(map(_stackable, row)) if type(row) is tuple else row
 
@@ -61,11 +62,11 @@ class BatchInfo:
     epoch: int
 
     def get_batch_num(self) -> int:
-        """The batch's number in its pass, from 0."""
+        """Return the batch's number in its pass, from 0."""
         return self.batch
 
     def get_epoch_num(self) -> int:
-        """The dataset's epoch, from 0."""
+        """Return the dataset's epoch, from 0."""
         return self.epoch
 
 
@@ -80,7 +81,7 @@ def _info(batch: int | None) -> BatchInfo:
 
 
 def unchanged(*lists: list[Any]) -> Row:
-    """The `collate_fn` that is used when none is given."""
+    """Return the columns as they are. This is the `collate_fn` when none is given."""
     return lists
 
 
@@ -91,7 +92,7 @@ class PerBatch:
         self.__wrapped__, self.columns, self.to_row = function, columns, to_row
 
     def __call__(self, samples: list[Any]) -> Row:
-        """The batch. The function gets a list for each of its columns, and returns lists or whole arrays."""
+        """Make the batch. The function gets a list for each of its columns, and returns lists or whole arrays."""
         rows = samples if self.to_row is None else map(self.to_row, samples)
         lists = tuple(map(list, zip(*rows, strict=True)))
         info = () if self.to_row else (_info(_scope().index),)
@@ -130,7 +131,8 @@ class Padding(NamedTuple):
             if fill.dtype.kind != dtype.kind:
                 raise UsageError(f"A column of {dtype} cannot be padded with {self.fill!r}. Change pad_info.")
             dtype = np.promote_types(dtype, fill.dtype)
-        return fill.astype(dtype)  # as in C: 1.5 becomes 1, and -1 the largest unsigned number
+        # The cast is C's: 1.5 becomes 1, and -1 the largest unsigned number.
+        return fill.astype(dtype)
 
 
 class Padded:
@@ -144,7 +146,7 @@ class Padded:
         }
 
     def __call__(self, rows: list[Row], open_size: int | None = None) -> Row:
-        """The batch."""
+        """Make a padded batch of the rows."""
         return tuple(
             self.paddings[place].apply(values, open_size)
             if place in self.paddings and not isinstance(values[0], dict)
@@ -153,7 +155,7 @@ class Padded:
         )
 
     def leaves_sizes_open(self) -> bool:
-        """Whether `open_size` matters."""
+        """Return True if a shape in `pad_info` has an open size, for which `open_size` is used."""
         return any(size in (None, -1) for shape, _ in self.paddings.values() for size in shape or ())
 
 
@@ -161,24 +163,25 @@ class Sizes:
     """The endless sizes that a function as `batch_size` gives. It is read as a sampler is, so it may draw."""
 
     def __init__(self, function: Callable[[BatchInfo], int]) -> None:
-        self.__wrapped__, self.__name__ = function, "batch_size"  # the name is for error messages
+        # The name is for error messages.
+        self.__wrapped__, self.__name__ = function, "batch_size"
 
     def __iter__(self) -> Iterator[int]:
         return (whole("batch_size", self.__wrapped__(_info(batch)), 1) for batch in itertools.count())
 
 
 class SizedBatch(RowBatch):
-    """Batches of its first input, whose sizes are its second."""
+    """Batches of its first input, with the sizes that its second input gives."""
 
     def arguments(self) -> list[str]:
-        """There is no one width to spell."""
+        """Return the stage's arguments for a state, without a batch size, since it has no single one."""
         return super().arguments()[1:]
 
     def measure(self, sizes: Sequence[int]) -> None:  # type: ignore[override]
-        """Only reading can tell."""
+        """Return None, since only reading can tell the number of batches."""
 
     def groups(self, evaluator: Evaluator, path: StreamPath) -> Iterator[list[Job]]:
-        """The jobs of each batch. The function is not asked for the size of a batch that has no rows."""
+        """Yield the jobs of each batch. The function is not asked for the size of a batch that has no rows."""
         jobs, sizes = self.inputs[0].jobs(evaluator, path), evaluator.read(self.inputs[1], path)
         for first, (_, _, size) in zip(jobs, sizes, strict=False):
             group = [first, *itertools.islice(jobs, size - 1)]
@@ -187,7 +190,7 @@ class SizedBatch(RowBatch):
 
 
 def first_length(row: Row) -> int:
-    """The length that MindSpore takes when it is given no function: the first column's, whichever was named."""
+    """Return the length that MindSpore takes when it is given no function: the first column's, whichever was named."""
     return len(row[0])
 
 
@@ -200,15 +203,15 @@ class RowBucket(Bucket):
     to_boundary: bool = attrs.field(kw_only=True)
 
     def arguments(self) -> list[str]:
-        """As a state spells them."""
-        return [listed(self.boundaries), listed(self.widths)] + [Text.DROP_LAST] * self.drop_last
+        """Return the stage's arguments as a state holds them."""
+        return [listed(self.boundaries), listed(self.widths), *([Text.DROP_LAST] if self.drop_last else [])]
 
     def width_of(self, bucket: int) -> int:
-        """This bucket's batch size."""
+        """Return a bucket's batch size."""
         return self.widths[bucket]
 
     def pad(self, bucket: int, samples: list[Row]) -> Row:
-        """The batch."""
+        """Make a padded batch of one bucket's rows."""
         if not (self.to_boundary and self.padded.leaves_sizes_open()):
             return self.padded(samples)
         if bucket == len(self.boundaries):

@@ -17,12 +17,12 @@ from reprodata.reading.shard import Shard
 
 
 def known_size(root: Node) -> int | None:
-    """Its size, or that of one pass if it never ends. None if only reading can tell."""
+    """Return a pipeline's size, or that of one pass if it never ends. Return None if only reading can tell."""
     return size_of(_finite(root))
 
 
 def count(reader: Reader, root: Node) -> int:
-    """The same, found by reading `root` with `reader` if need be. No epoch is used up."""
+    """Return what `known_size` does, and read `root` with `reader` if that is the only way. No epoch is used up."""
     if (size := known_size(root)) is not None:
         return size
     require_rereadable(root)
@@ -31,7 +31,7 @@ def count(reader: Reader, root: Node) -> int:
 
 
 def require_rereadable(root: Node) -> None:
-    """Refuse to look at a pipeline that can be read only once."""
+    """Raise a UsageError if the pipeline can be read only once."""
     for node in root.walk():
         if isinstance(node, OwnIterator) and node.one_shot and not isinstance(node, Recorded):
             raise UsageError(
@@ -48,7 +48,7 @@ def _finite(root: Node) -> Node:
 
 
 def _unloaded(root: Node) -> Node:
-    """A pipeline of as many elements, without the work that no later stage looks at."""
+    """Return a pipeline with as many elements, and without the work that cannot change their number."""
     match root:
         case Sampled():
             return root.inputs[1]

@@ -24,28 +24,35 @@ def _reader_path(options: Options) -> bytes:
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Branch(Node):
-    """Gives what its input gives under a reader with the options `own`, though a reader with `outer` runs it."""
+    """One dataset inside a join.
 
-    which: int  # its place among its siblings, which keeps their later draws apart even if they have one seed
+    It gives what a reader with the options `own` would, though one with `outer` runs it.
+
+    It gives what a reader with the options `own` would, though one with `outer` runs it.
+    """
+
+    # Its position among its siblings, which keeps their later draws apart even if they have one seed.
+    which: int
     own: Options
     outer: Options
-    lead: int | None  # by how many epochs it is ahead. None if it has no count of its own to be ahead by.
+    # By how many epochs it is ahead of the join, or None if it does not count its own.
+    lead: int | None
     word = Stage.BRANCH
 
     def arguments(self) -> list[str]:
-        """What a state has to agree on."""
+        """Return the seed, name and fixed epoch, which a state has to agree on."""
         fixed = self.own.fixed_epoch
-        return [spell(self.own.seed), repr(self.own.name)] + [Text.FIXED_EPOCH.format(fixed)] * (
-            fixed is not None
-        )
+        arguments = [spell(self.own.seed), repr(self.own.name)]
+        return arguments if fixed is None else [*arguments, Text.FIXED_EPOCH.format(fixed)]
 
     @property
     def owns_memory(self) -> bool:
-        """As its input."""
+        """Whether its input's elements have memory of their own."""
         return self.inputs[0].owns_memory
 
     def _own_path(self, path: StreamPath) -> StreamPath:
-        nesting = path.path.removeprefix(_reader_path(self.outer))  # empty unless another reader runs ours
+        # This is empty unless another reader runs ours.
+        nesting = path.path.removeprefix(_reader_path(self.outer))
         epoch = path.epoch + (self.lead or 0) if self.own.fixed_epoch is None else self.own.fixed_epoch
         return StreamPath(_reader_path(self.own) + nesting, epoch)
 
@@ -58,27 +65,27 @@ class Branch(Node):
         return self.label + tag(Step.CHILD, self.which)
 
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
-        """Its input's elements."""
+        """Return its input's elements, read under its own path."""
         return map(self._marked, evaluator.fetch(self.inputs[0], self._own_path(path), positions))
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
-        """Its input's jobs."""
+        """Yield its input's jobs, made under its own path."""
         number = evaluator.number(self)
         for job in self.inputs[0].jobs(evaluator, self._own_path(path)):
             yield Job(READY, self._marked(job.payload)) if job.node == READY else Job(number, job)
 
     def finish(self, evaluator: Evaluator, payload: Job) -> Element:
-        """The element of its input's job."""
+        """Return the element of its input's job."""
         return self._marked(evaluator.do(payload))
 
     def finish_all(self, evaluator: Evaluator, payloads: Sequence[Job]) -> Iterator[Element]:
-        """The same for several."""
+        """Return the elements of several of its input's jobs."""
         return map(self._marked, evaluator.do_all(payloads))
 
 
 class _OfBranches(combine.Combine):
     def path_of(self, path: StreamPath, which: int) -> StreamPath:
-        """Each branch finds its own."""
+        """Return the path unchanged, since each branch derives its own."""
         return path
 
 
@@ -86,7 +93,7 @@ class Concat(_OfBranches, combine.Chain):
     """All of each branch, one after another."""
 
 
-class Zip(_OfBranches, combine.Zip):
+class BranchZip(_OfBranches, combine.Zip):
     """Tuples of one row from each branch."""
 
 
@@ -100,18 +107,19 @@ class Mingle(Concat):
     keeps_order = False
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
-        """All jobs of all branches."""
+        """Yield the jobs of all branches, taking each from a random one."""
         branches, ends = list(self.children(evaluator, path)), list(itertools.accumulate(self.sizes))
         for place in permute(evaluator.order_key(self, path), ends[-1], range(ends[-1])):
             yield from itertools.islice(branches[bisect.bisect_right(ends, place)], 1)
-        yield from itertools.chain(*branches)  # a filter may keep more rows than when it was counted
+        # A filter may keep more rows than when it was counted.
+        yield from itertools.chain(*branches)
 
 
 class Passes(Repeat):
     """An endless repeat, each of whose passes is the next epoch of its input."""
 
     def path_of_pass(self, path: StreamPath, number: int) -> StreamPath:
-        """The same path, some epochs on."""
+        """Return the same path, `number` epochs later."""
         return path._replace(epoch=path.epoch + number)
 
 
@@ -122,17 +130,17 @@ class Share(Stride):
     uneven: Uneven = "keep"
 
     def measure(self, sizes: Sequence[int]) -> int:
-        """How many this rank gets."""
+        """Return how many rows this rank gets."""
         return ENDLESS if sizes[0] == ENDLESS else Dealer(self.rank, self.width, self.uneven).steps(sizes[0])
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
-        """This rank's jobs."""
+        """Return this rank's jobs."""
         jobs = self.inputs[0].jobs(evaluator, path)
         return (dealt.item for dealt in Dealer(self.rank, self.width, self.uneven).deal_stream(jobs, 0))
 
 
 def with_leads(root: Node, leads: Iterator[int]) -> Node:
-    """The tree with the next of `leads` in each branch that has a lead, from left to right."""
+    """Return the tree with the next of `leads` in each branch that has a lead, from left to right."""
     if isinstance(root, Branch) and root.lead is not None:
         return attrs.evolve(root, lead=next(leads))
     if not any(isinstance(node, Branch) for node in root.walk()):

@@ -1,4 +1,4 @@
-"""What each of MindSpore's operators comes to: a function from its attributes and its inputs' plans to its plan."""
+"""Translate each of MindSpore's operators to a plan, from its attributes and its inputs' plans."""
 
 import functools
 import itertools
@@ -23,7 +23,7 @@ Collate = Callable[[list[rows.Row]], rows.Row]
 
 @functools.singledispatch
 def plan_of(operator: stock.Dataset, *inputs: Plan) -> Plan:
-    """The plan of an operator that reads datasets with these plans."""
+    """Return the plan of an operator that reads datasets with these plans."""
     raise NotImplementedError(type(operator).__name__)
 
 
@@ -60,10 +60,11 @@ def _batch(operator: stock.BatchDataset, plan: Plan) -> Plan:
 
 
 def _stock_names(operator: stock.BatchDataset) -> list[str]:
-    """After `per_batch_map`, the other columns are in the order of a C++ hash table. Only MindSpore can tell it."""
-    twin = private.stock_copy(operator)
-    unvisited = [twin]
-    while unvisited:  # with nothing of the program's left in it to run
+    """Ask MindSpore for the column names. After `per_batch_map`, their order is that of a C++ hash table."""
+    clone = private.stock_copy(operator)
+    unvisited = [clone]
+    # Take everything of the program's out of the copy, so that none of it runs.
+    while unvisited:
         node = unvisited.pop()
         unvisited += node.children
         node.num_parallel_workers, node.python_multiprocessing = 1, False
@@ -72,7 +73,7 @@ def _stock_names(operator: stock.BatchDataset) -> list[str]:
         elif isinstance(node, stock.MappableDataset):
             node.sampler, node.has_batch_sampler = ds.SequentialSampler(), False
             node.source, node.source_len = [0], 1
-    return list(twin.get_col_names())
+    return list(clone.get_col_names())
 
 
 @plan_of.register(stock.PaddedBatchDataset)
@@ -85,7 +86,8 @@ def _batched(operator: stock.BatchDataset, plan: Plan, collate: Collate | None) 
     if operator.batch_size_func is None:
         width = whole("batch_size", operator.batch_size, 1)
         return plan.then(batches.RowBatch((plan.root,), width, drop_last, collate), (), workers)
-    joint, (branch,) = join([plan])  # as a bucket does
+    # The input is joined for the same reason as in `_bucket`.
+    joint, (branch,) = join([plan])
     sizes = Sampler((), batches.Sizes(operator.batch_size_func))
     return joint.then(batches.SizedBatch((branch, sizes), 1, drop_last, collate), (), workers)
 
@@ -183,7 +185,7 @@ def _zip(operator: stock.ZipDataset, *plans: Plan) -> Plan:
     if len(set(names)) < len(names):
         raise UsageError(f"After zip() the columns would be {names}. Use rename() on the repeated ones.")
     joint, branches = join(plans)
-    return joint.then(Convert((joins.Zip(branches),), _side_by_side, Text.ROW), names)
+    return joint.then(Convert((joins.BranchZip(branches),), _side_by_side, Text.ROW), names)
 
 
 def _side_by_side(zipped: Sequence[rows.Row]) -> tuple[Any, ...]:

@@ -15,7 +15,8 @@ from reprodata.pipeline.collate import is_array
 from reprodata.pipeline.copying import snapshot
 
 T = TypeVar("T")
-Row = tuple[Any, ...]  # one array for each column, or a dict, which MindSpore passes through as one column
+# A row has one array for each column, or a dict, which MindSpore passes through as one column.
+Row = tuple[Any, ...]
 Names = str | Sequence[str]
 
 _ONE_COLUMN = (np.ndarray, np.generic, str, bytes, dict, mindspore.Tensor)
@@ -23,19 +24,19 @@ _NUMBERS_AND_TEXT = (np.generic, int, float, str)
 
 
 def listed(names: Names | None) -> list[str]:
-    """Column names, of which one may be given bare."""
+    """Return column names as a list. A single name may be given without one."""
     return [names] if isinstance(names, str) else list(names or ())
 
 
 def places(names: Sequence[str], wanted: Names) -> list[int]:
-    """Where the wanted columns are in a row."""
+    """Return where the wanted columns are in a row."""
     if missing := [name for name in listed(wanted) if name not in names]:
         raise UsageError(f"There is no column {missing[0]!r}. Choose from {list(names)}.")
     return [names.index(name) for name in listed(wanted)]
 
 
 def column(value: Any) -> Any:
-    """A value as a row holds it."""
+    """Convert a value to the array or dict that a row holds."""
     if type(value) is not np.ndarray:
         if isinstance(value, dict):
             return value
@@ -48,7 +49,7 @@ def column(value: Any) -> Any:
 
 
 def as_numpy(value: Any) -> Any:
-    """A column as an iterator with `output_numpy=True` gives it."""
+    """Return a column as an iterator with `output_numpy=True` gives it."""
     return value if type(value) is np.ndarray else map_leaves(_leaf_as_numpy, value)
 
 
@@ -57,7 +58,7 @@ def _leaf_as_numpy(leaf: Any) -> Any:
 
 
 def as_tensor(value: Any) -> Any:
-    """A column as other iterators give it."""
+    """Convert a column to what an iterator gives by default: tensors."""
     return (
         _leaf_as_tensor(value) if type(value) is np.ndarray else map_leaves(_leaf_as_tensor, as_numpy(value))
     )
@@ -82,7 +83,7 @@ class ToRow:
     types: Sequence[str] = ()
 
     def __call__(self, sample: Any) -> Row:
-        """The row."""
+        """Return the sample as a row."""
         spread = isinstance(sample, tuple | list) or self._has_columns(sample)
         row = tuple(map(column, sample)) if spread else (column(sample),)
         _expect(row, self.names)
@@ -110,7 +111,7 @@ class Pick:
     places: Sequence[int]
 
     def __call__(self, row: Row) -> Row:
-        """Those columns, in the order of `places`."""
+        """Return the chosen columns, in the order of `places`."""
         return tuple([row[place] for place in self.places])
 
 
@@ -135,7 +136,7 @@ class Columns:
             )
 
     def merge(self, row: tuple[T, ...], results: Sequence[T]) -> tuple[T, ...]:
-        """The row with the results in place of the inputs."""
+        """Return the row with the results in place of the inputs."""
         _expect(results, self.outputs)
         if not self.in_place:
             return (*results, *self.others(row))
@@ -146,7 +147,7 @@ class Columns:
 
 
 class Operations:
-    """What one `map` does to a row."""
+    """The function that one `map` applies to each row."""
 
     def __init__(
         self, operations: Sequence[private.Step], columns: Columns, *, multiprocessing: bool
@@ -157,7 +158,7 @@ class Operations:
         self.copies = not isinstance(self.steps[0], private.OnArrays)
 
     def __call__(self, row: Row) -> Row:
-        """The row after all the operations."""
+        """Return the row after all the operations."""
         values = self.columns.take(row)
         results = in_turn(self.steps, snapshot(values) if self.copies else values)
         return self.columns.merge(row, [column(value) for value in results])
@@ -170,5 +171,5 @@ class OnColumns:
         self.__wrapped__, self.take = function, Pick(places)
 
     def __call__(self, row: Row) -> Any:
-        """What the function returns."""
+        """Call the function, and return its result."""
         return self.__wrapped__(*snapshot(self.take(row)))

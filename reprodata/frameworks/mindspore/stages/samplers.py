@@ -26,18 +26,20 @@ from reprodata.scope.context import Scope, current
 from reprodata.seed import tag
 
 
-class Source(NamedTuple):
+class SourceInfo(NamedTuple):
     """What a sampler may need to know of the dataset that it samples."""
 
-    node: Node  # its rows, in their own order
+    # The node of its rows, in their stored order.
+    node: Node
     count: Callable[[Node], int]
-    labels: Callable[[str], NDArray[Any]]  # one column of all its rows
+    # Returns one column of all its rows.
+    labels: Callable[[str], NDArray[Any]]
     shuffled: Callable[[Node, ds.Shuffle], Node]
     follows_script: bool
 
 
 def shuffled(root: Node, mode: ds.Shuffle = ds.Shuffle.GLOBAL) -> Node:
-    """A new order of all rows each epoch. Only MindDataset has other modes."""
+    """Return a new order of all rows each epoch. Only MindDataset has other modes."""
     if mode != ds.Shuffle.GLOBAL:
         raise UsageError(f"Only MindDataset has {mode}. Pass shuffle=True.")
     is_sampled = any(isinstance(node, Sampled) for node in root.walk())
@@ -49,7 +51,7 @@ def shuffled(root: Node, mode: ds.Shuffle = ds.Shuffle.GLOBAL) -> Node:
 
 
 def as_sampler(sampler: object, *, batches: bool = False) -> stock.BuiltinSampler:
-    """One of MindSpore's samplers that stands for any iterable of indices, and follows changes to it."""
+    """Wrap any iterable of indices in one of MindSpore's samplers, which follows later changes to it."""
     if isinstance(sampler, stock.BuiltinSampler):
         return sampler
     if isinstance(sampler, list | tuple | np.ndarray | int) and not batches:
@@ -66,12 +68,12 @@ def as_sampler(sampler: object, *, batches: bool = False) -> stock.BuiltinSample
 
 
 def chain_of(sampler: stock.BuiltinSampler | None) -> list[stock.BuiltinSampler]:
-    """A sampler and those beneath it, in the order in which they act."""
+    """Return a sampler and those beneath it, in the order in which they act."""
     return [] if sampler is None else [*chain_of(getattr(sampler, "child_sampler", None)), sampler]
 
 
-def apply(root: Node, sampler: stock.BuiltinSampler, source: Source) -> Node:
-    """The rows of `root` as one sampler of a chain chooses them."""
+def apply(root: Node, sampler: stock.BuiltinSampler, source: SourceInfo) -> Node:
+    """Return the rows of `root` as one sampler of a chain chooses them."""
     kind = type(sampler)
     if kind is ds.SequentialSampler:
         return Take((root,), sampler.num_samples or ENDLESS, sampler.start_index or 0)
@@ -95,8 +97,10 @@ def sharded(root: Node, shards: int, shard: int, offset: int | None) -> Node:
     return Share((root,), shards, (shard - offset) % shards)
 
 
-def by_keys(root: Node, sampler: stock.BuiltinSampler, source: Source, *, batches: bool = False) -> Sampled:
-    """The rows of `root` at the indices that `sampler` lists, or with `batches` lists in groups."""
+def by_keys(
+    root: Node, sampler: stock.BuiltinSampler, source: SourceInfo, *, batches: bool = False
+) -> Sampled:
+    """Return the rows of `root` at the indices that `sampler` lists, one by one or with `batches` in groups."""
     if isinstance(sampler, ds.PKSampler):
         if any(node.inputs and not _keeps_all(node) for node in root.walk()):
             raise UsageError("A PKSampler chooses among all rows. Put it first, as with use_sampler().")
@@ -115,7 +119,7 @@ def by_keys(root: Node, sampler: stock.BuiltinSampler, source: Source, *, batche
 
 
 def is_built_in(node: Node) -> bool:
-    """Whether `node` does the work of one of the samplers that MindSpore runs in C++."""
+    """Return whether `node` does the work of one of the samplers that MindSpore runs in C++."""
     return (
         isinstance(node, Sampler)
         and isinstance(node.source, _Keys)
@@ -128,7 +132,7 @@ def _keeps_all(node: Node) -> bool:
 
 
 class _Resampled(Sampled):
-    """The sampler's indices are positions in its third input, which is the source under other samplers."""
+    """Samples by position in its third input, which is the source under other samplers."""
 
     def runs(
         self, evaluator: Evaluator, path: StreamPath, names_in: Callable[[Any], list[Any]] = list
@@ -147,7 +151,7 @@ class _Resampled(Sampled):
 
 
 class _Keys:
-    """The indices of a sampler that MindSpore would run: it is told the size, and cut off after `num_samples`."""
+    """The indices of a sampler, run as MindSpore would run it: told the size, and cut off after `num_samples`."""
 
     def __init__(
         self,
@@ -167,7 +171,12 @@ class _Keys:
         return (key for item in items for key in (item if isinstance(item, list) else [item]))
 
     def _items(self) -> Iterable[Any]:
-        """These run in the sampler's scope, and use RandomState's methods because those never change."""
+        """Return the sampler's items.
+
+        This runs in its scope, and uses RandomState's methods since those never change.
+
+        This runs in its scope, and uses RandomState's methods since those never change.
+        """
         match sampler := self.stock:
             case ds.Sampler():
                 sampler.dataset_size = self.size()
@@ -200,7 +209,7 @@ def _weighted(weights: Sequence[float], count: int, replacement: bool) -> list[i
 
 
 def _per_class(labels: NDArray[Any], count: int, shuffle: bool) -> Iterator[int]:
-    """`count` rows of each class. A row comes twice only if its class has too few."""
+    """Yield `count` rows of each class. A row comes twice only if its class has too few."""
     order = np.argsort(labels, kind="stable")
     classes = np.split(order, np.unique(labels[order], return_index=True)[1][1:])
     for which in np.random.permutation(len(classes)) if shuffle else range(len(classes)):
@@ -209,12 +218,13 @@ def _per_class(labels: NDArray[Any], count: int, shuffle: bool) -> Iterator[int]
 
 @attrs.define
 class _Resets:
-    first: dict[str, Any]  # the sampler's attributes before any
+    # The sampler's attributes before its first reset.
+    first: dict[str, Any]
     count: int = 0
 
 
 def _copied(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Lists and arrays, which a reset may shuffle in place, are copied. A dataset or a generator is not."""
+    """Copy the lists, dicts and arrays among attributes, which a reset may shuffle in place. Share the rest."""
     copied = list, dict, np.ndarray
     return {
         name: copy.copy(value) if isinstance(value, copied) else value for name, value in attributes.items()
@@ -228,7 +238,7 @@ class Resetting(Sampler):
     """A sampler whose `reset()` MindSpore calls after each epoch. Here it has had n calls whenever epoch n begins."""
 
     def prepare(self, path: StreamPath) -> None:
-        """Make up for the calls that it has not had. To go back, it first gets its old attributes again."""
+        """Call `reset()` until it has had one call for each earlier epoch. To go back, restore its attributes first."""
         sampler, scope = self.source.stock, current.get()
         assert scope is not None, "a stream is opened in its scope"
         if sampler not in _resets:
@@ -239,7 +249,8 @@ class Resetting(Sampler):
             resets.count = 0
         sampler.dataset_size = self.source.size()
         while resets.count < path.epoch:
-            context = copy_context()  # each call draws the same, whichever epoch makes it
+            # Each call has a scope of its own, so it draws the same whichever epoch makes it.
+            context = copy_context()
             context.run(current.set, Scope(path.path + tag(Step.RESET), resets.count, scope.stage))
             context.run(sampler.reset)
             resets.count += 1

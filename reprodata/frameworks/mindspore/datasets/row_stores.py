@@ -1,6 +1,6 @@
 """The rows of MindSpore's built-in sources, in its order and with its dtypes. Nothing is read before it is needed.
 
-Two tables are equal if they have the same arguments, so a dataset can keep the one whose files it has listed.
+Two stores are equal if they have the same arguments, so a dataset can keep the one whose files it has listed.
 """
 
 import bisect
@@ -30,8 +30,8 @@ from reprodata.pipeline.sources.nodes import Indexed, digest_of_paths
 from reprodata.seed import tag
 
 
-class Table:
-    """A source whose every row is made anew, so it needs no copy."""
+class RowStore:
+    """The rows of one built-in source. Each is made anew when it is read, so it needs no copy."""
 
     names: tuple[str, ...] = ("image", "label")
 
@@ -42,11 +42,11 @@ class Table:
         raise NotImplementedError
 
     def paths(self) -> Sequence[str]:
-        """The files that it reads."""
+        """Return the files that it reads."""
         raise NotImplementedError
 
     def labels(self, column: str) -> NDArray[Any]:
-        """Each row's class, for a PKSampler. Only MindDataset heeds the sampler's `class_column`."""
+        """Return each row's class, for a PKSampler. Only MindDataset uses the sampler's `class_column`."""
         raise NotImplementedError
 
     @cached_property
@@ -56,8 +56,8 @@ class Table:
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
-class TableRows(Indexed):
-    """The node that reads a table."""
+class StoredRows(Indexed):
+    """The node that reads a RowStore."""
 
     title: str
     owns_memory = True
@@ -66,7 +66,7 @@ class TableRows(Indexed):
         return self.title
 
     def contents(self) -> str | None:
-        """A position means nothing with other files."""
+        """Return the digest of the files' paths, since a saved position means nothing with other files."""
         return self.source.contents  # type: ignore[no-any-return]
 
 
@@ -82,7 +82,7 @@ class _Listing(NamedTuple):
 
 
 @attrs.frozen(slots=False)
-class Folders(Table):
+class Folders(RowStore):
     """One folder for each class, with that class's files directly in it."""
 
     root: str
@@ -131,16 +131,17 @@ class Folders(Table):
         return image, np.array(self.listing.labels[index])
 
     def paths(self) -> Sequence[str]:
-        """Every image."""
+        """Return the path of every image."""
         return self.listing.paths
 
     def labels(self, column: str) -> NDArray[Any]:
-        """The number of each file's folder."""
+        """Return the number of each file's folder."""
         return self.listing.labels
 
 
 def _content(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:  # np.fromfile takes several times as long
+    # Np.fromfile takes several times as long.
+    with open(path, "rb", buffering=0) as file:
         return file.readall()
 
 
@@ -150,25 +151,25 @@ def _extension(name: str) -> str:
 
 
 @attrs.frozen(slots=False)
-class _InMemory(Table):
+class _InMemory(RowStore):
     """Images and labels that are read whole, as MindSpore reads them."""
 
     folder: str
     usage: str
 
     def _read(self) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-        """The images, and a row of labels for each."""
+        """Return the images, and a row of labels for each."""
         raise NotImplementedError
 
     @cached_property
     def _arrays(self) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
         return self._read()
 
-    def _files(self, words: dict[str, str], ending: str) -> list[str]:
-        """The files whose names have the word of our usage in them. An archive beside them is left alone."""
-        wanted = list(words.values()) if self.usage == "all" else [words[self.usage]]
+    def _files(self, markers: dict[str, str], ending: str) -> list[str]:
+        """Return the files whose names have the marker of our `usage` in them. An archive beside them is left alone."""
+        wanted = list(markers.values()) if self.usage == "all" else [markers[self.usage]]
         entries = (entry for entry in _entries(self.folder) if entry.name.endswith(ending))
-        if not (paths := [entry.path for entry in entries if any(word in entry.name for word in wanted)]):
+        if not (paths := [entry.path for entry in entries if any(marker in entry.name for marker in wanted)]):
             raise UsageError(
                 f"{self.folder} has no file such as {wanted[0]}*{ending}. Unpack the dataset's binary version there."
             )
@@ -182,7 +183,7 @@ class _InMemory(Table):
         return images[index].copy(), *(np.array(label, np.uint32) for label in labels[index])
 
     def labels(self, column: str) -> NDArray[Any]:
-        """The first label of each row."""
+        """Return the first label of each row."""
         return self._arrays[1][:, 0]
 
 
@@ -194,10 +195,10 @@ def _records(path: str, size: int, offset: int = 0) -> NDArray[np.uint8]:
 
 
 class Cifar10(_InMemory):
-    """Records of the labels, and then three planes of 32 by 32 pixels."""
+    """Binary records, each with its labels and then three planes of 32 by 32 pixels."""
 
     def paths(self) -> Sequence[str]:
-        """The batches."""
+        """Return the paths of the batch files."""
         return self._files({"train": "data_batch", "test": "test_batch"}, ".bin")
 
     def _read(self) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
@@ -207,12 +208,12 @@ class Cifar10(_InMemory):
 
 
 class Cifar100(Cifar10):
-    """The same with two labels."""
+    """Records like CIFAR-10's, with two labels each."""
 
     names = ("image", "coarse_label", "fine_label")
 
     def paths(self) -> Sequence[str]:
-        """One file for each usage."""
+        """Return the paths of the training file, the test file or both."""
         return self._files({"train": "train", "test": "test"}, ".bin")
 
 
@@ -220,7 +221,7 @@ class Mnist(_InMemory):
     """IDX files, each with a header of big-endian numbers: the kind of file, and then the sizes."""
 
     def paths(self) -> Sequence[str]:
-        """The files of images."""
+        """Return the files of images."""
         return self._files({"train": "train-images", "test": "t10k-images"}, "idx3-ubyte")
 
     def _read(self) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
@@ -243,14 +244,14 @@ def _idx(path: str, kind: int, shape: tuple[int, ...]) -> NDArray[np.uint8]:
 
 
 class _Handles(dict[tuple[int, int], stock.MindDataset]):
-    """Open datasets, by process and thread: each keeps offsets in its files."""
+    """Open datasets, one for each process and thread, since each keeps offsets in its files."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Handles, ()
 
 
 @attrs.frozen(slots=False)
-class Records(Table):
+class Records(RowStore):
     """MindRecord files, which a stock dataset that has no sampler can read at any index."""
 
     arguments: str
@@ -264,7 +265,7 @@ class Records(Table):
 
     @cached_property
     def names(self) -> tuple[str, ...]:  # type: ignore[override]
-        """Its columns."""
+        """The names of the columns that are read."""
         return tuple(self.unopened.columns_list or self._variant().get_col_names())
 
     def __len__(self) -> int:
@@ -277,7 +278,7 @@ class Records(Table):
         return tuple(self._handles[reader][int(index)])
 
     def paths(self) -> Sequence[str]:
-        """One file that is not in a list stands for all that were written with it. Its header names them."""
+        """Return the files' paths. A single file that is not in a list stands for all that its header names."""
         if isinstance(files := self.unopened.dataset_files, list):
             return files
         with open(files, "rb") as file:
@@ -285,21 +286,21 @@ class Records(Table):
         return [str(Path(files).with_name(Path(name).name)) for name in header["shard_addresses"]]
 
     def file_sizes(self) -> list[int]:
-        """The rows in each file."""
+        """Return the rows in each file."""
         one_each = (
             self._variant(dataset_files=[path], num_padded=0, dataset_size=None) for path in self.paths()
         )
         return [int(dataset.get_dataset_size()) for dataset in one_each]
 
     def labels(self, column: str) -> NDArray[Any]:
-        """The column, which need not be among those that are read."""
+        """Return the column, which need not be among those that are read."""
         dataset = self._variant(columns_list=[column], num_padded=0, new_padded_sample={}, dataset_size=None)
         return np.array([label.item() for (label,) in dataset.create_tuple_iterator(None, 1, True)])
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class RunShuffle(Reorder):
-    """Its input is runs of rows, such as files. It shuffles either the runs, or the rows inside each."""
+    """Shuffles an input that consists of runs of rows, such as files: either the runs, or the rows inside each."""
 
     sizes: tuple[int, ...]
     inside: bool
@@ -307,11 +308,11 @@ class RunShuffle(Reorder):
     keeps_order = False
 
     def arguments(self) -> list[str]:
-        """As a state spells them."""
+        """Return the stage's arguments as a state holds them."""
         return [Text.INSIDE_RUNS if self.inside else Text.WHOLE_RUNS]
 
     def places(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Sequence[int]:
-        """Where in its input these positions are."""
+        """Return the positions in the input that these positions stand for."""
         return list(self._places(evaluator.order_key(self, path), positions))
 
     def _places(self, key: bytes, positions: Sequence[int]) -> Iterator[int]:
