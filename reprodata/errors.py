@@ -1,11 +1,12 @@
 """One exception tree, and the warning for when the guarantee cannot hold."""
 
+import contextlib
 import importlib
 import inspect
 import numbers
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 
 
@@ -15,6 +16,10 @@ class ReprodataError(Exception):
 
 class UsageError(ReprodataError, ValueError, TypeError):
     """An argument or input that cannot be honoured. The message names the fix."""
+
+
+class Refused(UsageError):
+    """A drop-in cannot do what the program asks, and has changed nothing. `reprodata run` then falls back."""
 
 
 class StateError(UsageError):
@@ -53,6 +58,8 @@ class SampleError(ReprodataError, RuntimeError):
         self.epoch: int | None = None
         self.step: int | None = None
         self._advice = ""
+        # The name of the attribute, if the cause is an AttributeError on None. Pickling the cause loses that.
+        self.asked_of_none: str | None = None
 
     def locate(self, epoch: int, step: int, advice: str) -> None:
         """Add what only the reader knows: where the sample was due, and how to get at it again."""
@@ -97,6 +104,17 @@ def warn(message: str) -> None:
         frame = frame.f_back
         level += 1
     warnings.warn(message, ReproducibilityWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def refusing() -> Iterator[None]:
+    """A block that changes nothing before it has checked its input, so a plain UsageError from it is a refusal."""
+    try:
+        yield
+    except UsageError as error:
+        if type(error) is not UsageError:
+            raise
+        raise Refused(str(error)) from error
 
 
 def optional(module: str, extra: str, user: str) -> ModuleType:

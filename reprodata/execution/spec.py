@@ -22,7 +22,9 @@ class WorkerSpec:
     persistent: bool = False
     # Called in each new worker process, with its number and `LoopKeys.worker_seed`. The consumer gets its result.
     initializer: Callable[[int, int | None], Any] | None = None
-    drop_in: str | None = None  # the framework whose loader this reader stands in for
+    # The words of the process-wide generators that we seed for each sample, even where the source has seeded them.
+    managed: frozenset[str] = frozenset()
+    in_loader: bool = False  # whether the program has a drop-in, and so no Reader to call
     follows_script: bool = (
         False  # under `reprodata run`: seeds, ranks and set_epoch are the script's to decide
     )

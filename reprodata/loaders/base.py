@@ -24,13 +24,16 @@ def require(framework: str) -> None:
 
 def reader_for(
     source: object,
-    framework: str,
+    managed: frozenset[str],
     seed: SeedLike | None,
     name: str,
     fixed_epoch: int | None,
     logical_workers: int | None = None,
 ) -> Reader:
-    """A reader of `source`. If that is a Reader already, the two share one position."""
+    """Return a drop-in's reader of `source`. If that is a Reader already, the two share one position.
+
+    `managed` is as in `WorkerSpec`.
+    """
     if not isinstance(source, Reader):
         if seed is None:
             raise UsageError("seed must be given. Pass seed=2020, say, or a reader made with rd.wrap.")
@@ -43,7 +46,7 @@ def reader_for(
     if fixed_epoch is not None and fixed_epoch != options.fixed_epoch:
         source = Reader(source.spec, attrs.evolve(options, fixed_epoch=fixed_epoch))
     count = options.logical_workers if logical_workers is None else logical_workers
-    return source.view(drop_in=framework, logical_workers=count)
+    return source.view(managed=managed, in_loader=True, logical_workers=count)
 
 
 class DropIn:

@@ -235,6 +235,8 @@ class Node:
         """The error to raise when this node's user code has raised `error`."""
         failure = SampleError(str(self), sample, f"{type(error).__name__}: {error}", self.word)
         failure.__cause__ = error
+        if isinstance(error, AttributeError) and error.obj is None:
+            failure.asked_of_none = error.name
         return failure
 
 

@@ -35,7 +35,7 @@ from reprodata.reading.options import Options
 from reprodata.reading.position import Fingerprint, LastBatch, Position, Start
 from reprodata.reading.shard import dealer_of
 from reprodata.scope.context import enclosing
-from reprodata.scope.process_wide.seeding import drop_in_of
+from reprodata.scope.process_wide.seeding import managed_in
 
 
 def _epoch_spec(spec: WorkerSpec, start: Start, tracker: Tracker) -> EpochSpec:
@@ -64,8 +64,8 @@ class EpochPass:
         *,
         tracked: bool,
     ) -> None:
-        if (outer := enclosing()) is not None and spec.drop_in is None:
-            spec = attrs.evolve(spec, drop_in=drop_in_of(outer))
+        if (outer := enclosing()) is not None and not spec.in_loader:
+            spec = attrs.evolve(spec, managed=managed_in(outer))
         self._root, self._start, self._tracker = spec.root, start.position, tracker
         self._path, self._dealer = StreamPath(path, start.position.epoch), dealer_of(options.shard)
         self._skips = 0  # since the last batch
@@ -273,7 +273,7 @@ class EpochPass:
 
     def _advice(self, error: SampleError, step: int) -> str:
         epoch = self._path.epoch
-        if self._executor.spec.drop_in is not None:  # a drop-in's user has no reader to call
+        if self._executor.spec.in_loader:
             return f"Replay it with set_epoch({epoch}) and a new loop. With no workers, a debugger can follow it."
         can_skip = error.kind in (Stage.MAP, Stage.FLAT_MAP, Stage.BLOCKS)
         skip = f', or pass on_error="skip" to {error.kind}()' if can_skip else ""

@@ -120,6 +120,7 @@ GENERATORS = DATASET_SEED, OPERATOR_SEEDS, DEFAULT_GENERATOR = (
     _OperatorSeeds(),
     _DefaultGenerator(),
 )
+WORDS = frozenset(each.word for each in GENERATORS)
 
 
 def watch() -> None:
@@ -187,7 +188,7 @@ def _call_transform(stock: Callable[..., Any], transform: Any, *values: Any) -> 
     if scope is None or transform.implementation == transforms.Implementation.PY:
         return stock(transform, *values)
     on_image = len(values) == 1 and transforms.is_pil(values[0]) and hasattr(transform, "_execute_py")
-    if on_image and seeding.drop_in_of(scope) != "mindspore":
+    if on_image and DATASET_SEED.word not in seeding.managed_in(scope):
         return stock(transform, *values)
     if (
         not on_image

@@ -9,29 +9,21 @@ import paddle
 from reprodata import nested
 from reprodata.errors import UsageError
 from reprodata.frameworks.paddle import private
+from reprodata.loaders.data_loader import BaseIterator
 
 _NEVER_CONTAINERS = frozenset({np.ndarray, str, bytes, int, float})
 
 
-class BatchIterator(private.IteratorBase):  # type: ignore[misc]
+class BatchIterator(BaseIterator, private.IteratorBase):  # type: ignore[misc]
     """What `iter(loader)` gives. Dropping it, or `close()`, ends the epoch and its workers."""
 
     def __init__(self, loader: Any, batches: Generator[Any, None, None]) -> None:
-        self._loader, self._batches = loader, batches
-        self._dataset = loader.dataset  # the profiler tells training from validation by it
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def __bool__(self) -> bool:
-        return True
+        super().__init__(loader, batches)
+        # The profiler tells training from validation by this.
+        self._dataset = loader.dataset
 
     def __next__(self) -> Any:
         return private.timed_next(self, self._batches) if private.is_profiling() else next(self._batches)
-
-    def close(self) -> None:
-        """End the epoch now."""
-        self._batches.close()
 
 
 class Converter:

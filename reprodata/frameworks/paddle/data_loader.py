@@ -1,28 +1,23 @@
-"""A drop-in for `paddle.io.DataLoader` that runs on reprodata's workers.
+"""A drop-in for `paddle.io.DataLoader` that runs on reprodata's workers."""
 
-Paddle's own constructor sets the attributes, and programs change them afterwards. So the attributes are the truth:
-the Reader is derived from them, and derived again when one has changed. All such Readers share one position.
-"""
-
-import logging
-import weakref
 from collections.abc import Callable, Generator
 from typing import Any
 
 import paddle
 
-from reprodata.errors import UsageError, warn, whole
-from reprodata.frameworks.paddle import private, settings, streams
+from reprodata.errors import UsageError, whole
+from reprodata.frameworks.paddle import private
 from reprodata.frameworks.paddle.batches import BatchIterator, converted
 from reprodata.frameworks.paddle.generator_loader import GeneratorLoader
-from reprodata.frameworks.paddle.settings import Settings
-from reprodata.loaders.base import DropIn, reader_for
-from reprodata.pipeline.node import Node
+from reprodata.frameworks.paddle.spec import Paddle
+from reprodata.loaders.data_loader import BaseDataLoader
+from reprodata.loaders.readers import Readers, origin_of
+from reprodata.loaders.spec import LoaderSpec
 from reprodata.reading.reader import Reader
 from reprodata.seed import SeedLike
 
 
-class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
+class DataLoader(BaseDataLoader, private.StockLoader):  # type: ignore[misc]
     """Paddle's `DataLoader`, with batches that depend only on the dataset, seed, name and epoch.
 
     It takes all of Paddle's arguments, with the same meaning. docs/paddle.md lists what differs.
@@ -44,6 +39,8 @@ class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
         >>> [list(batch.shape) for batch in loader]
         [[4], [4]]
     """
+
+    _framework = Paddle()
 
     def __init__(
         self,
@@ -70,9 +67,8 @@ class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
         fixed_epoch: int | None = None,
         logical_workers: int | None = None,
     ) -> None:
-        source = settings.source_of(dataset, sampled=batch_sampler is not None)
-        self._origin = reader_for(source, "paddle", seed, name, fixed_epoch)
-        root = self._origin.spec.root
+        bare = LoaderSpec(dataset, batch_sampler=batch_sampler)
+        root = dataset.spec.root if isinstance(dataset, Reader) else self._framework.source_of(bare)
         if batch_size == 1 and root.batches and batch_sampler is None:
             batch_size = None  # a Reader that has batched already
         if batch_sampler is not None and (batch_size != 1 or shuffle or drop_last):
@@ -98,14 +94,17 @@ class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
         self.num_workers, self.prefetch_factor, self.timeout = num_workers, prefetch_factor, timeout
         self.use_shared_memory = use_shared_memory and num_workers != 0
         self.reader_buffer_size, self.logical_workers = reader_buffer_size, logical_workers
-        self._tried: tuple[Settings, int | None] | None = (
-            None  # the default logical workers of those settings
-        )
         if batch_sampler is not None:
             self.batch_sampler = batch_sampler
-        self._given_sampler, self._always_shuffles = batch_sampler, bool(shuffle) and not sampler_shuffles
-        self._readers: weakref.WeakSet[Reader] = weakref.WeakSet()  # a loop may outlast its settings
-        self._adopt(self._settings_now())
+        self.given_sampler = batch_sampler
+        self.always_shuffles = bool(shuffle) and not sampler_shuffles
+        self._start(seed, name, fixed_epoch)
+
+    def _start(self, seed: SeedLike | None, name: str, fixed_epoch: int | None) -> None:
+        spec = self._framework.spec_of(self)
+        self._readers = Readers(
+            self._framework, origin_of(self._framework, spec, seed, name, fixed_epoch), spec
+        )
 
     @staticmethod
     def from_generator(
@@ -150,60 +149,5 @@ class DataLoader(DropIn, private.StockLoader):  # type: ignore[misc]
     def __iter__(self) -> BatchIterator:
         return BatchIterator(self, self._batches())
 
-    def close(self) -> None:
-        """Stop all loops and workers. The loader can be used again afterwards."""
-        for reader in list(self._readers):
-            reader.close()
-
     def _batches(self) -> Generator[Any, None, None]:
         yield from converted(self, self._reader)
-
-    @property
-    def _reader(self) -> Reader:  # type: ignore[override]
-        now = self._settings_now()
-        if now.logical_workers is None and isinstance(now.dataset, paddle.io.IterableDataset):
-            now = now._replace(logical_workers=self._default_logical_workers(now))
-        if not now.same_as(self._settings):
-            if now.dataset is not self._settings.dataset:
-                self._origin = self._origin_of(
-                    settings.source_of(now.dataset, sampled=now.sampler is not None)
-                )
-            self._adopt(now)
-        return self._latest
-
-    def _default_logical_workers(self, now: Settings) -> int | None:
-        """`num_workers` for a stream that `worker_init_fn` splits, since one worker would read only its share."""
-        if whole("num_workers", now.num_workers) < 2:
-            return None
-        if self._tried is None or not now.same_as(self._tried[0]):
-            count, function = now.num_workers, now.worker_init_fn
-            is_split = function is not None and streams.is_set_up_by_worker(now.dataset, function, count)
-            self._tried = now, count if is_split else None
-            if not is_split:
-                logging.getLogger("reprodata").warning(
-                    f"{type(now.dataset).__name__} is an IterableDataset, so one of its {count} workers reads all of "
-                    f"it. If it splits itself among workers, pass logical_workers={count}, or --logical-workers "
-                    f"{count} to `reprodata run`."
-                )
-        return self._tried[1]
-
-    def _origin_of(self, source: Node | Reader) -> Reader:
-        """A new dataset goes on with our seed and position, unless it is a Reader and so has its own."""
-        if isinstance(source, Reader):
-            return reader_for(source, "paddle", None, "", None)
-        return self._origin.view(root=source)
-
-    def _settings_now(self) -> Settings:
-        return settings.read(self, self._given_sampler, self._always_shuffles, self._persistent_workers)
-
-    def _adopt(self, now: Settings) -> None:
-        self._latest, self._settings = self._derive(now), now
-        self._readers.add(self._latest)
-
-    def _derive(self, now: Settings) -> Reader:
-        reader = settings.reader_with(self._origin, now)
-        if now.timeout and not reader.options.workers and not reader.options.logical_workers:
-            warn(
-                "timeout= cannot interrupt the caller's own thread. Pass num_workers=1 or more, or leave it out."
-            )
-        return reader

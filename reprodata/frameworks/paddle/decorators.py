@@ -11,7 +11,7 @@ import numpy as np
 from reprodata.api import Pipeline, interleave
 from reprodata.errors import SampleError, whole
 from reprodata.execution.grouping import MOST_ELEMENTS
-from reprodata.frameworks.paddle import private
+from reprodata.frameworks.paddle import generators, private
 from reprodata.loaders.base import reader_for
 from reprodata.reading.reader import Reader
 from reprodata.scope.context import enclosing
@@ -54,7 +54,7 @@ def _decorated(
     source: Any, stages: Callable[[Pipeline], Pipeline], seed: SeedLike | None, **options: Any
 ) -> PaddleReader:
     seeded = seed is not None or isinstance(source, Reader)
-    reader = reader_for(private.copying_samples(source), "paddle", seed if seeded else 0, "", None)
+    reader = reader_for(private.copying_samples(source), generators.WORDS, seed if seeded else 0, "", None)
     reader = reader.view(root=stages(Pipeline(reader.spec.root)).root, **options)
     return reader if seeded else _Unseeded(reader)
 

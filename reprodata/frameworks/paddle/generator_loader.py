@@ -19,7 +19,7 @@ from reprodata.api import Pipeline
 from reprodata.errors import UsageError
 from reprodata.execution.executor import Cancelled
 from reprodata.execution.threads.backend import join_or_warn
-from reprodata.frameworks.paddle import private
+from reprodata.frameworks.paddle import generators, private
 from reprodata.loaders.base import DropIn, reader_for
 from reprodata.reading.epoch_pass import EpochPass
 from reprodata.reading.position import Position
@@ -154,7 +154,7 @@ class GeneratorLoader(DropIn, private.GeneratorLoaderBase):  # type: ignore[misc
         return self._set(self._read(reader), "set_batch_generator", places)
 
     def _read(self, source: Any) -> Reader:
-        reader = reader_for(private.copying_samples(source), "paddle", *self._identity)
+        reader = reader_for(private.copying_samples(source), generators.WORDS, *self._identity)
         if self._process or reader.spec.reseed:  # reseeding is not safe on Paddle's thread
             return reader.view(workers=reader.options.workers or 1, backend="process")
         return reader

@@ -86,6 +86,7 @@ def _state(numbers: list[int]) -> Any:
 
 GENERATOR = _Generator()
 GENERATORS = (GENERATOR,)
+WORDS = frozenset(each.word for each in GENERATORS)
 
 
 def watch() -> None:

@@ -27,6 +27,7 @@ from_generator = LegacyLoader.from_generator
 GeneratorLoaderBase = DataLoaderBase
 IteratorBase = dataloader_iter._DataLoaderIterBase
 StreamSampler = batch_sampler._InfiniteIterableSampler
+WorkerInfo = worker.WorkerInfo
 default_collate = collate.default_collate_fn
 _initialize, _timer = StockLoader.__init__, timer.benchmark()
 
@@ -92,12 +93,12 @@ def enter_worker() -> None:
     paddle.base.framework._set_expected_place(core.CPUPlace())
 
 
-def set_worker_info(**fields: Any) -> None:
-    """Choose what `paddle.io.get_worker_info` answers in this process. With no fields, None."""
-    worker._worker_info = worker.WorkerInfo(**fields) if fields else None
+def keeps_workers(loader: Any) -> bool:
+    """Return the `persistent_workers` that the loader was made with."""
+    return bool(loader._persistent_workers)
 
 
-def use_worker_info(info: Any) -> None:
+def set_worker_info(info: Any) -> None:
     """Make `paddle.io.get_worker_info` return `info` in this process."""
     worker._worker_info = info
 

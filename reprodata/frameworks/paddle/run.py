@@ -14,17 +14,19 @@ from typing import Any, ClassVar
 
 import paddle
 
-from reprodata.errors import SampleError, UsageError, warn
-from reprodata.frameworks.paddle import data_loader, decorators, generator_loader, private
+from reprodata.errors import Refused, SampleError, refusing, warn
+from reprodata.frameworks.paddle import data_loader, decorators, generator_loader, generators, private
 from reprodata.frameworks.paddle.batches import BatchIterator
-from reprodata.frameworks.paddle.settings import Settings
+from reprodata.frameworks.paddle.spec import Paddle
 from reprodata.keys import Stage, Stream
 from reprodata.launch import frames, swap
-from reprodata.launch.loader import Loader
 from reprodata.launch.seeding.ledger import State, is_script
-from reprodata.launch.session import ReportingSeeds, Session
+from reprodata.launch.session import Session
+from reprodata.launch.stand_in import LoaderStandIn, loop_or_stock
 from reprodata.loaders.base import reader_for
+from reprodata.loaders.spec import LoaderSpec
 from reprodata.reading.reader import Reader
+from reprodata.seed import SeedLike
 
 Function = Callable[..., Any]
 _STOCK_ARGUMENTS = list(inspect.signature(private.StockLoader).parameters)  # 2.6 has them in another order
@@ -38,69 +40,83 @@ def _called(reader: Any) -> Any:
     return reader if inspect.isfunction(reader) or not callable(reader) else functools.partial(reader)
 
 
+class _NeverTimingOut(Paddle):
+    """Paddle's own loader waits for ever, whatever its `timeout` says."""
+
+    def spec_of(self, loader: Any) -> LoaderSpec:
+        return super().spec_of(loader)._replace(timeout=0)
+
+
 class DataLoader(data_loader.DataLoader, metaclass=swap.StandIn):
     """`paddle.io.DataLoader`, with the run's seed unless it is given its own."""
 
     stock: ClassVar[type] = private.StockLoader
     public_name: ClassVar[str] = "paddle.io:DataLoader"
-    _watched: Loader | None = None  # a subclass need not call our constructor
-    _own_seed = False
+    # A subclass need not call our constructor.
+    _stand_in: LoaderStandIn | None = None
     collate_fn: Function | None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         dataset = args[0] if args else kwargs.get("dataset")
-        self._own_seed = kwargs.get("seed") is not None or isinstance(dataset, Reader)
-        if self._own_seed:
-            loader = self._watched = _session.new_loader("DataLoader")
+        if kwargs.get("seed") is not None or isinstance(dataset, Reader):
+            self._stand_in = LoaderStandIn(_session, self, self._framework)
             super().__init__(*args, **kwargs)
-            loader.keep_own(self._origin.options.seed)
-        else:
-            arguments = dict(zip(_STOCK_ARGUMENTS, args, strict=False), **kwargs)
-            split = getattr(arguments.get("batch_sampler"), "nranks", 1) != 1
-            loader = self._watched = _session.new_loader("DataLoader", split=split)
-            self._initialize(loader, arguments)
-        loader.hold(self._current_reader)
-
-    def _initialize(self, loader: Loader, arguments: dict[str, Any]) -> None:
-        refusal = ""
+            return
+        arguments = dict(zip(_STOCK_ARGUMENTS, args, strict=False), **kwargs)
+        split = getattr(arguments.get("batch_sampler"), "nranks", 1) != 1
+        self._stand_in = LoaderStandIn(_session, self, _NeverTimingOut(), split=split)
+        loader, why = self._stand_in.loader, ""
         if loader.covered:
-            defaults = {"name": loader.name, "logical_workers": _session.options.logical_workers}
-            loader.own_name, loader.can_nest = arguments.get("name", ""), True
-            loader.follows_script = arguments.get("fixed_epoch") is None
             try:
-                return super().__init__(**{**defaults, **arguments, "seed": loader.seed})
-            except UsageError as error:
-                refusal = str(error)
-        private.StockLoader.__init__(self, **arguments)  # what Paddle refuses too is raised in its words
-        loader.leave_to_stock(refusal)
+                with refusing():
+                    super().__init__(**arguments)
+            except Refused as refusal:
+                why = str(refusal)
+        if why or not loader.covered:
+            # What Paddle refuses too is raised in its words.
+            private.StockLoader.__init__(self, **arguments)
+            loader.leave_to_stock(why)
 
-    def _current_reader(self) -> Reader:
-        return self._reader
+    def _start(self, seed: SeedLike | None, name: str, fixed_epoch: int | None) -> None:
+        assert self._stand_in is not None
+        if seed is not None or isinstance(self.dataset, Reader):
+            super()._start(seed, name, fixed_epoch)
+            self._stand_in.keep_own(self._readers)
+            return
+        self._stand_in.cover(name, fixed_epoch)
 
-    def _derive(self, now: Settings) -> Reader:
-        assert self._watched is not None
-        if self._own_seed:
-            return super()._derive(now)
-        self._origin = self._origin.view(follows_script=True)
-        self._watched.has_worker_init = now.worker_init_fn is not None and now.sampler is None
-        if now.worker_init_fn is not None:
-            now = now._replace(worker_init_fn=ReportingSeeds(now.worker_init_fn))
-        return super()._derive(now._replace(timeout=0))  # Paddle never times out
+    @property
+    def _reader(self) -> Reader:  # type: ignore[override]
+        stand_in = self._own_stand_in()
+        return super()._reader if stand_in is None else stand_in.reader()
+
+    def _own_stand_in(self) -> LoaderStandIn | None:
+        """Return what stands behind this very object, which may be a copy or have been unpickled."""
+        if self._stand_in is not None:
+            self._stand_in = self._stand_in.for_owner(self)
+        elif "_readers" in vars(self):
+            self._stand_in = LoaderStandIn(_session, self, self._framework)
+            self._stand_in.keep_own(self._readers)
+        elif "given_sampler" in vars(self):
+            self._stand_in = LoaderStandIn(_session, self, _NeverTimingOut())
+            self._stand_in.cover()
+        return self._stand_in
+
+    def close(self) -> None:
+        """Stop all loops and workers. The loader can be used again afterwards."""
+        if (stand_in := self._own_stand_in()) is not None and stand_in.loader.covered:
+            stand_in.readers.close()
 
     def __len__(self) -> int:
-        covered = self._watched is not None and self._watched.covered
+        covered = self._stand_in is not None and self._stand_in.loader.covered
         return super().__len__() if covered else int(private.StockLoader.__len__(self))
 
     def __iter__(self) -> Any:
-        loader, stock = self._watched, functools.partial(_stock_iter, self)
-        if loader is None:
+        stand_in = self._own_stand_in()
+        if stand_in is None:
             return private.StockLoader.__iter__(self)
-        if not loader.covered:
-            return BatchIterator(self, loader.watch(stock()))
-        if self._own_seed:
-            return BatchIterator(self, loader.loop(self._batches))
-        ours = _session.keying.epoch(loader, self._current_reader, self._forgiving_batches)
-        return BatchIterator(self, loader.loop(ours, stock))
+        ours = self._batches if stand_in.has_own_seed else self._forgiving_batches
+        return BatchIterator(self, stand_in.loop(ours, functools.partial(_stock_iter, self)))
 
     def _forgiving_batches(self) -> Generator[Any, None, None]:
         """The drop-in's batches, also where it is stricter than Paddle."""
@@ -108,22 +124,13 @@ class DataLoader(data_loader.DataLoader, metaclass=swap.StandIn):
             yield from self._batches()
             return
         except SampleError as error:
-            if self.num_workers and _needs_worker_info(self.dataset, error):
-                raise UsageError(
-                    "Its IterableDataset fails when get_worker_info() is None. Allow that."
-                ) from error
-            if self.collate_fn is not None or not error.stage.startswith(f"{Stage.BATCH}("):
+            if self.collate_fn is not None or error.kind != Stage.BATCH:
                 raise
         # Paddle's own collate takes more, such as dicts with extra keys. The data stays under the guarantee.
         state = self.state_dict()
         self.collate_fn = private.default_collate
         self.load_state_dict(state)
         yield from self._batches()
-
-
-def _needs_worker_info(dataset: object, error: SampleError) -> bool:
-    is_stream = isinstance(dataset, paddle.io.IterableDataset)
-    return is_stream and isinstance(error.__cause__, AttributeError) and "'NoneType'" in str(error.__cause__)
 
 
 def _new(cls: type, *args: object, **kwargs: object) -> object:
@@ -184,7 +191,7 @@ class _GeneratorLoader(generator_loader.GeneratorLoader):
         ours = _session.keying.epoch(
             self._watched, lambda: reader, functools.partial(super()._batches, reader)
         )
-        return self._watched.loop(ours, lambda: self._set_on_stock(self._make_stock()))
+        return loop_or_stock(self._watched, ours, lambda: self._set_on_stock(self._make_stock()))
 
     def start(self) -> None:
         start = _session.keying.epoch(self._watched, self._current_reader, super().start)  # type: ignore[arg-type]
@@ -214,13 +221,14 @@ class _Decorated:
         if not self.loader.covered:
             return
         try:
-            if self.concurrent:
-                reader = getattr(decorators, name)(*args, **kwargs, seed=self.loader.seed)
-            else:
-                self.copying = private.copying_samples(self.stock)
-                reader = reader_for(self.copying, "paddle", self.loader.seed, "", None)
-        except UsageError as error:
-            self.loader.leave_to_stock(str(error))
+            with refusing():
+                if self.concurrent:
+                    reader = getattr(decorators, name)(*args, **kwargs, seed=self.loader.seed)
+                else:
+                    self.copying = private.copying_samples(self.stock)
+                    reader = reader_for(self.copying, generators.WORDS, self.loader.seed, "", None)
+        except Refused as refusal:
+            self.loader.leave_to_stock(str(refusal))
         else:
             self.reader: Reader = reader.view(name=self.loader.name, follows_script=True)
             self.loader.can_nest = self.concurrent
@@ -232,8 +240,8 @@ class _Decorated:
     def read(self) -> Iterator[Any]:
         if self.loader.covered and not self.concurrent and frames.in_reader():
             return self.copying()  # type: ignore[no-any-return]
-        return self.loader.loop(
-            _session.keying.epoch(self.loader, self.current_reader, self.samples), self.stock
+        return loop_or_stock(
+            self.loader, _session.keying.epoch(self.loader, self.current_reader, self.samples), self.stock
         )
 
     def samples(self) -> Iterator[Any]:

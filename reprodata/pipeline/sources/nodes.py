@@ -52,7 +52,7 @@ def length_of(source: Any) -> int | None:
     """Its `len`, or None if it has none or will not say."""
     try:
         return len(source)
-    except (TypeError, RuntimeError, ValueError, NotImplementedError):
+    except Exception:
         return None
 
 

@@ -61,12 +61,12 @@ _gate: Gate | None = None
 class FrameworkSeeder:
     """Covers the process-wide generators for the jobs of one reader. `functions` are its `reseed=`."""
 
-    def __init__(self, functions: Sequence[Callable[[int], object]], drop_in: str | None) -> None:
+    def __init__(self, functions: Sequence[Callable[[int], object]], managed: frozenset[str]) -> None:
         self.functions = functions
         # Whether `begin_sample` has to be called.
         self.per_sample = bool(functions)
         # A reader that reseeds has said itself how its process-wide generators are seeded.
-        self.drop_in = None if functions else drop_in
+        self.managed = frozenset() if functions else managed
         watch_frameworks()
 
     def begin_sample(self, scope: Scope) -> None:
@@ -154,13 +154,13 @@ def obeys_seeding(generator: ProcessGenerator, scope: Scope) -> bool:
 
     Behind a drop-in with its own seed it does not, since that loader's data is a stored format.
     """
-    return scope.stage.keys is not None or drop_in_of(scope) != generator.framework
+    return scope.stage.keys is not None or generator.word not in managed_in(scope)
 
 
-def drop_in_of(scope: Scope) -> str | None:
-    """Return the framework whose loader the scope's reader stands in for, unless that reader has a `reseed=`."""
+def managed_in(scope: Scope) -> frozenset[str]:
+    """Return the `WorkerSpec.managed` of the scope's reader, or nothing if that reader has a `reseed=`."""
     seeder = scope.stage.seeder
-    return seeder.drop_in if isinstance(seeder, FrameworkSeeder) else None
+    return seeder.managed if isinstance(seeder, FrameworkSeeder) else frozenset()
 
 
 def add_gate(gate: Gate) -> None:

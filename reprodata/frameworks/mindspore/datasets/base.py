@@ -62,6 +62,17 @@ class Covered(DropIn):
             cached = self._cached = _CachedPlan(settings, self._make_plan(inputs))
         return cached.plan
 
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        """A block that sets attributes. They are kept only if the dataset can be read with them."""
+        before = dict(vars(self))
+        try:
+            yield
+            self.reading_plan()
+        except BaseException:
+            self.__dict__ = before
+            raise
+
     def _make_plan(self, inputs: Sequence[Plan]) -> Plan:
         raise NotImplementedError
 

@@ -12,7 +12,7 @@ import mindspore.dataset as ds
 from numpy.typing import NDArray
 
 from reprodata.errors import UsageError
-from reprodata.frameworks.mindspore import private, stock
+from reprodata.frameworks.mindspore import generators, private, stock
 from reprodata.frameworks.mindspore.datasets import row_stores
 from reprodata.frameworks.mindspore.datasets.dataset import GeneratorDataset
 from reprodata.frameworks.mindspore.datasets.source import Source, check_order
@@ -54,7 +54,7 @@ class _BuiltIn(Source):
         )
         self.num_parallel_workers, self._store = workers, self._new_store()
         reader = reader_for(
-            row_stores.StoredRows((), self._store, ""), "mindspore", seed, name, fixed_epoch, logical_workers
+            row_stores.StoredRows((), self._store, ""), generators.WORDS, seed, name, fixed_epoch, logical_workers
         )
         self._start(reader, sampler)
         self.reading_plan()

@@ -184,8 +184,8 @@ class ConcatDataset(Chained, stock.ConcatDataset):  # type: ignore[misc]
                 _mingle_beneath(child, sampler)
             elif _loses_its_sampler(child):
                 child.use_sampler(ds.SequentialSampler())
-        private.set_sampler_of_concat(self, sampler)
-        self.reading_plan()
+        with self._changing():
+            private.set_sampler_of_concat(self, sampler)
 
 
 def _loses_its_sampler(dataset: stock.Dataset) -> bool:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from reprodata.api import Pipeline
 from reprodata.errors import UsageError, whole
-from reprodata.frameworks.mindspore import private, stock
+from reprodata.frameworks.mindspore import generators, private, stock
 from reprodata.frameworks.mindspore.datasets.source import Source, check_order
 from reprodata.frameworks.mindspore.stages import batches, rows, samplers
 from reprodata.frameworks.mindspore.stages.plan import Plan
@@ -90,7 +90,7 @@ class GeneratorDataset(Source, stock.GeneratorDataset):  # type: ignore[misc]
         source = list(source) if isinstance(source, zip) else source
         built = isinstance(source, Reader | Pipeline)
         reader = reader_for(
-            source if built else node_of(source), "mindspore", seed, name, fixed_epoch, logical_workers
+            source if built else node_of(source), generators.WORDS, seed, name, fixed_epoch, logical_workers
         )
         # MindSpore checks the arguments on a stand-in: it would start the real source, outside any scope.
         stock.GeneratorDataset.__init__(

@@ -131,14 +131,14 @@ class Source(chained.Chained):
 
     def add_sampler(self, new_sampler: object) -> None:
         """Choose among the rows that the present samplers give, from the next epoch on, as in MindSpore."""
-        self._set_sampler(new_sampler, self.sampler)
-        self._setup = attrs.evolve(self._setup, added=(*self._setup.added, self.sampler))
-        self.reading_plan()
+        with self._changing():
+            self._set_sampler(new_sampler, self.sampler)
+            self._setup = attrs.evolve(self._setup, added=(*self._setup.added, self.sampler))
 
     def use_sampler(self, new_sampler: object) -> None:
         """Replace the last sampler, from the next epoch on, as in MindSpore."""
-        self._set_sampler(new_sampler, self.sampler.child_sampler)
-        self.reading_plan()
+        with self._changing():
+            self._set_sampler(new_sampler, self.sampler.child_sampler)
 
     def _set_sampler(self, new_sampler: object, beneath: stock.BuiltinSampler | None) -> None:
         sampler = samplers.as_sampler(new_sampler)

@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from reprodata.errors import StateError, warn
+from reprodata.errors import Refused, refusing, warn
 from reprodata.frameworks.mindspore import private, stock
 from reprodata.frameworks.mindspore.datasets import builtin, chained
 from reprodata.frameworks.mindspore.datasets.base import Covered
@@ -90,12 +90,12 @@ def _forgiving(name: str, ours: Function, dataset: Any, /, *args: Any, **kwargs:
     if is_left(dataset):
         result = as_stock()
     else:
-        attributes, refusal = dict(vars(dataset)), None
+        refusal = None
         try:
-            result = ours(dataset, *args, **kwargs)
-        except (TypeError, ValueError) as error:
-            dataset.__dict__ = attributes
-            if isinstance(error, StateError) or not _can_hand_over(name, dataset):
+            with refusing():
+                result = ours(dataset, *args, **kwargs)
+        except Refused as error:
+            if not _can_hand_over(name, dataset):
                 raise
             refusal = str(error)
         if refusal is not None:

@@ -10,14 +10,16 @@ import weakref
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-from reprodata.errors import SampleError, UsageError, warn
+from reprodata.errors import Refused, SampleError, UsageError, warn
 from reprodata.frameworks.mindspore import private, stock
 from reprodata.frameworks.mindspore.datasets import iterators
 from reprodata.frameworks.mindspore.run import fallback, seeding
 from reprodata.frameworks.mindspore.run.links import Link, beneath, link_of
 from reprodata.frameworks.mindspore.stages.plan import Plan
 from reprodata.launch import frames, swap
+from reprodata.launch.loader import Loader
 from reprodata.launch.session import Session
+from reprodata.launch.stand_in import or_stock
 from reprodata.reading.cursor import Restored
 
 Function = Callable[..., Any]
@@ -85,22 +87,22 @@ def _begin_ours(iterator: Any, step: Function) -> Rows | None:
     as_stock = functools.partial(_stock_rows, weakref.ref(iterator))
     if fallback.is_left(iterator.dataset):
         return link.loader.watch(as_stock())
-    return _forgiving(link, iterator.dataset, rows, as_stock)
+    return or_stock(
+        functools.partial(_checked, link.loader.loop(rows), link.loader),
+        lambda: link.loader.watch(as_stock()),
+        functools.partial(fallback.replaceable, iterator.dataset),
+    )
 
 
-def _forgiving(link: Link, dataset: stock.Dataset, ours: Function, as_stock: Function) -> Rows:
-    """Our rows, or MindSpore's if the drop-in refuses before the first."""
-    before = link.loader.batches
+def _checked(rows: Rows, loader: Loader) -> Rows:
+    """Our rows. A stage that finds its first row unusable has refused it."""
+    before = loader.batches
     try:
-        yield from link.loader.loop(ours)
-        return
-    except (UsageError, SampleError) as error:
-        refusal = error.__cause__ if isinstance(error, SampleError) else error
-        if type(refusal) is not UsageError or link.loader.batches > before:
-            raise
-        for loader in fallback.replaceable(dataset):
-            loader.leave_to_stock(str(refusal))
-    yield from link.loader.watch(as_stock())
+        yield from rows
+    except SampleError as error:
+        if type(error.__cause__) is UsageError and loader.batches == before:
+            raise Refused(str(error.__cause__)) from error
+        raise
 
 
 def _stock_rows(ours: Callable[[], Any]) -> Iterator[Any]:

@@ -9,6 +9,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from reprodata.errors import Refused, refusing
 from reprodata.frameworks.mindspore import private, stock
 from reprodata.frameworks.mindspore.datasets import builtin
 from reprodata.frameworks.mindspore.datasets.base import Covered
@@ -67,8 +68,9 @@ def _cover_or_leave(dataset: Any, loader: Loader, args: tuple[Any, ...], kwargs:
     if loader.covered:
         defaults = {"name": loader.name, "logical_workers": _session.options.logical_workers}
         try:
-            _cover(dataset, args, {**defaults, **kwargs, "seed": loader.seed})
-        except (TypeError, ValueError) as error:
+            with refusing():
+                _cover(dataset, args, {**defaults, **kwargs, "seed": loader.seed})
+        except Refused as error:
             if issubclass(cls, Covered):
                 raise
             dataset.__class__, dataset.__dict__, refusal = cls, attributes, str(error)

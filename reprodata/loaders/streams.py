@@ -1,62 +1,55 @@
-"""Read an `IterableDataset` on logical workers, as Paddle's own workers read it.
+"""Read an `IterableDataset` on logical workers, as a framework's own workers read it.
 
 Each worker makes a pass of its own, with its own `get_worker_info()`, and cuts its own batches. The loader takes a
-batch from each in turn until all have run out. As in Paddle, the workers' global generators draw apart, and the
-generators that the dataset holds start alike, so that code which shuffles with one and then takes its share loses
+batch from each in turn until all have run out. As in the stock loader, the workers' global generators draw apart, and
+the generators that the dataset holds start alike, so that code which shuffles with one and then takes its share loses
 nothing. `worker_init_fn` runs in the scope of the pass, so whatever it seeds stays seeded.
 """
 
-import contextlib
-import hashlib
-import io
-import os
-import pickle
-import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import attrs
 
-from reprodata.api import Pipeline
-from reprodata.errors import SampleError, warn
-from reprodata.execution.purity.stores import Stores
-from reprodata.frameworks.paddle import private
+from reprodata.errors import warn
 from reprodata.keys import Step
+from reprodata.loaders.spec import Framework, InitFunction
 from reprodata.pipeline.batching import Batch
 from reprodata.pipeline.node import READY, Evaluator, Job, StreamPath
 from reprodata.pipeline.sources.nodes import Stream
-from reprodata.scope import held, reach
+from reprodata.scope import held
 from reprodata.scope.context import Scope, current
 from reprodata.scope.process_wide.generator import small_seed
 from reprodata.seed import LEGACY, tag
 
 _END = object()
 T = TypeVar("T")
-InitFunction = Callable[[int], object]
 
 
 @attrs.define(eq=False)
-class Worker:
+class LogicalWorker:
     """The logical worker that this process is. It is the reader's initializer, which tells it its number."""
 
+    framework: Framework
     count: int
     worker_init_fn: InitFunction | None
-    must_split: bool  # True if Paddle would read the stream only once
+    must_split: bool  # True if the stock loader would read the stream only once
     number: int = 0
     initialized: bool = False
     asked: bool = False  # whether the dataset has read `get_worker_info().id`
 
     def __call__(self, number: int, seed: int | None) -> None:
         """Set this process up as worker `number`."""
-        private.enter_worker()
+        self.framework.enter_worker()
         self.number = number
 
 
 class _WorkerInfo:
     """What `get_worker_info()` returns. It notes whether the dataset looks at `id`."""
 
-    def __init__(self, worker: Worker, dataset: object, seed: int) -> None:
-        self._worker, self.num_workers, self.dataset, self.seed = worker, worker.count, dataset, seed
+    def __init__(self, worker: LogicalWorker, stock: Any) -> None:
+        self._worker = worker
+        self.num_workers, self.dataset, self.seed = stock.num_workers, stock.dataset, stock.seed
 
     @property
     def id(self) -> int:
@@ -68,7 +61,7 @@ class _WorkerInfo:
 class Shares(Stream):
     """A stream that each logical worker reads for itself."""
 
-    worker: Worker
+    worker: LogicalWorker
 
     def measure(self, sizes: object) -> None:
         """Only reading can tell how the dataset splits itself."""
@@ -90,9 +83,9 @@ class Shares(Stream):
         """In a worker: move to a scope of its own, set the dataset up and start the pass."""
         worker, common = self.worker, current.get()
         assert common is not None
-        private.use_worker_info(
-            _WorkerInfo(worker, self.source, small_seed(common.keyed(common.path(), LEGACY)))
-        )
+        seed = small_seed(common.keyed(common.path(), LEGACY))
+        stock = worker.framework.new_worker_info(worker.number, worker.count, seed, self.source)
+        worker.framework.set_worker_info(_WorkerInfo(worker, stock))
         held.carry_over(common, Scope(common.path() + tag(Step.WORKER, worker.number), None, common.stage))
         if worker.worker_init_fn is not None and not worker.initialized:
             worker.worker_init_fn(worker.number)
@@ -129,54 +122,3 @@ def _in_turn(iterators: Iterable[Iterator[T]]) -> Iterator[T]:
                 waiting.remove(iterator)
             else:
                 yield item
-
-
-def is_set_up_by_worker(dataset: object, worker_init_fn: InitFunction, count: int) -> bool:
-    """Whether `worker_init_fn` leaves different things behind in `count` trial workers, which read nothing."""
-    trials = Pipeline(range(count)).map(_Trial(dataset, worker_init_fn, count))
-    # If the function raises, the loop will meet the same error.
-    with contextlib.suppress(SampleError):
-        return len(set(trials.reader(0, workers=count).view(logical_workers=count).epoch(0))) > 1
-    return False
-
-
-@attrs.frozen(eq=False)
-class _Trial:
-    dataset: object
-    worker_init_fn: InitFunction
-    count: int
-
-    def __call__(self, number: int) -> bytes:
-        """A digest of all that `worker_init_fn` writes for worker `number`."""
-        private.enter_worker()
-        private.set_worker_info(id=number, num_workers=self.count, dataset=self.dataset, seed=0)
-        stores = Stores((self.dataset, self.worker_init_fn))
-        self.worker_init_fn(number)
-        _Describer(file := io.BytesIO()).dump((stores.changes(), dict(os.environ)))
-        return hashlib.sha256(file.getvalue()).digest()
-
-
-class _Describer(pickle.Pickler):
-    """Pickles anything, for comparison only. A file goes by its name and offset, and other resources by their type."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if value is tuple:
-            return NotImplemented
-        description: list[object] = [type(value).__name__, str(reach.ask(value, "__qualname__"))]
-        with contextlib.suppress(Exception):
-            if isinstance(value, io.IOBase):
-                description += [str(reach.ask(value, "name")), value.tell()]
-            elif isinstance(value, Iterator):
-                # What it will give cannot be seen, so it is this worker's own.
-                description.append(os.getpid())
-            elif isinstance(value, types.FunctionType):
-                description += [
-                    value.__defaults__,
-                    *(cell.cell_contents for cell in reach.cells_of(value).values()),
-                ]
-            elif not isinstance(value, type):
-                description += [
-                    list(each) if isinstance(each, Iterator) else each for each in value.__reduce_ex__(4)
-                ]
-        # As the state, the description is pickled after the object itself, and so may refer back to it.
-        return tuple, (), description
