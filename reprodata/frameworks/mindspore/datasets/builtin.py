@@ -54,7 +54,12 @@ class _BuiltIn(Source):
         )
         self.num_parallel_workers, self._store = workers, self._new_store()
         reader = reader_for(
-            row_stores.StoredRows((), self._store, ""), generators.WORDS, seed, name, fixed_epoch, logical_workers
+            row_stores.StoredRows((), self._store, ""),
+            generators.WORDS,
+            seed,
+            name,
+            fixed_epoch,
+            logical_workers,
         )
         self._start(reader, sampler)
         self.reading_plan()
