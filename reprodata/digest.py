@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 
 from reprodata.errors import UsageError
 from reprodata.registry import is_instance
+from reprodata.scope.reach import attributes_of
 from reprodata.tensors import is_bfloat16, is_tensor, to_numpy
 
 
@@ -42,6 +43,7 @@ class Word:
     SET: Final = "set"
     LARGE_INTEGER: Final = "int"
     BFLOAT16: Final = "bfloat16"
+    OPAQUE: Final = "opaque"  # an object whose contents cannot be read. Its value is the name of its type.
     SPELLED: Final = {  # types whose value is their str()
         datetime.date: "date",
         datetime.time: "time",
@@ -66,6 +68,10 @@ class Word:
 
 
 _PLAIN_KEY = re.compile(r"[^.\[\]{}]+")
+_OBJECT_DEPTH = 4
+# Bits of a class's __flags__. A class statement makes a heap type that is not immutable.
+_HEAP_TYPE = 1 << 9
+_MUTABLE_CLASS = _HEAP_TYPE | 1 << 8
 _SCALARS = (bool, int, float, complex, str, bytes, np.number, np.bool_)
 
 
@@ -103,10 +109,14 @@ def digest(value: object) -> str:
     return state.hexdigest()
 
 
-def fields(value: object, name: str = "") -> dict[str, Field]:
-    """Return the leaves of `value` by path, such as `image`, `[0]` or `meta.boxes[2]`. Nothing is copied."""
+def fields(value: object, name: str = "", *, open_objects: bool = False) -> dict[str, Field]:
+    """Return the leaves of `value` by path, such as `image`, `[0]` or `meta.boxes[2]`. Nothing is copied.
+
+    An object of an unknown class is a UsageError. With `open_objects` its attributes are fields instead, or else it
+    is one field of dtype `opaque`.
+    """
     try:
-        return dict(_walk(value, name))
+        return dict(_walk(value, name, () if open_objects else None))
     except RecursionError:
         raise UsageError("cannot digest a container that holds itself. Remove the cycle.") from None
 
@@ -116,7 +126,8 @@ def _framed(text: str | bytes) -> bytes:
     return len(data).to_bytes(8, "little") + data
 
 
-def _walk(value: Any, name: str) -> Iterator[tuple[str, Field]]:
+def _walk(value: Any, name: str, opened: tuple[object, ...] | None) -> Iterator[tuple[str, Field]]:
+    """`opened` has the objects that `value` lies inside, or is None if objects are not opened."""
     if type(value) is np.ndarray and value.dtype.kind in "biufc":
         yield name, Field(value.dtype.name, value)
     elif (leaf := _leaf(value)) is not None:
@@ -125,16 +136,37 @@ def _walk(value: Any, name: str) -> Iterator[tuple[str, Field]]:
         if not parts:
             yield name, Field(Word.EMPTY, np.empty(0, object))
         for key, part in parts.items():
-            yield from _walk(part, _join(name, key))
+            yield from _walk(part, _join(name, key), opened)
     elif isinstance(value, np.ndarray) and value.dtype == object:
-        yield from _walk(value.tolist(), name)
+        yield from _walk(value.tolist(), name, opened)
     elif isinstance(value, (Sequence, deque)):
         if not value:
             yield name, Field(Word.EMPTY, np.empty(0, object))
         for index, part in enumerate(value):
-            yield from _walk(part, Word.ITEM.format(name, index))
+            yield from _walk(part, Word.ITEM.format(name, index), opened)
+    elif (array := _as_array(value)) is not None:
+        yield from _walk(array, name, opened)
+    elif opened is None:
+        raise UsageError(
+            f"cannot digest {f'field {name!r}' if name else 'the value'} of type {type(value).__qualname__}: only "
+            "its address would identify it. Convert it to arrays, tensors, numbers or strings, or to a dict, list, "
+            "tuple or dataclass of those."
+        )
+    elif (
+        _is_python_object(value) and len(opened) < _OBJECT_DEPTH and not any(value is each for each in opened)
+    ):
+        yield from _walk(dict(attributes_of(value)), name, (*opened, value))
     else:
-        yield from _walk(_as_array(value, name), name)
+        yield name, _text(Word.OPAQUE, type(value).__qualname__)
+
+
+def _is_python_object(value: object) -> bool:
+    """Return True if the attributes of `value` are all that it holds: no class of it is written in C."""
+    *classes, _ = type(value).__mro__
+    is_written_in_python = ("__dict__" in vars(each) or "__slots__" in vars(each) for each in classes[-1:])
+    return all(each.__flags__ & _MUTABLE_CLASS == _HEAP_TYPE for each in classes) and any(
+        is_written_in_python
+    )
 
 
 def _join(name: str, key: object) -> str:
@@ -237,15 +269,52 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def _as_array(value: Any, name: str) -> NDArray[Any]:
+def _as_array(value: Any) -> NDArray[Any] | None:
     """Images, series and other objects that offer their content to numpy."""
     kind = type(value)
     if hasattr(kind, "__array__") or hasattr(kind, "__array_interface__"):
         array = np.asarray(value)
         if array.dtype != object or array.ndim:
             return array
-    raise UsageError(
-        f"cannot digest {f'field {name!r}' if name else 'the value'} of type {kind.__qualname__}: only its "
-        "address would identify it. Convert it to arrays, tensors, numbers or strings, or to a dict, list, "
-        "tuple or dataclass of those."
-    )
+    return None
+
+
+class RunningDigest(NamedTuple):
+    """One digest of a series of batches. It is much quicker than `digest`, since it names no field."""
+
+    value: str = ""
+    # False once a batch has held something that could not be digested.
+    is_complete: bool = True
+
+    def after(self, batch: object) -> "RunningDigest":
+        """Return the digest of the series with one more batch."""
+        state = xxhash.xxh3_64(self.value.encode())
+        try:
+            is_complete = _feed(state, batch)
+        except RecursionError:
+            is_complete = False
+        return RunningDigest(state.hexdigest(), self.is_complete and is_complete)
+
+
+def _feed(state: xxhash.xxh3_64, value: Any) -> bool:
+    """Add `value` to a running digest. Returns False if some of it had to be left out."""
+    kind = type(value)
+    if kind is np.ndarray and value.dtype.kind in "biuf" and value.dtype.char != "g":
+        state.update(f"{value.dtype.str}{value.shape}".encode())
+        state.update(value if value.flags.c_contiguous else value.tobytes())
+    elif kind is int or kind is float or kind is str:
+        state.update(f"{value!a},".encode())
+    elif kind is list or kind is tuple:
+        state.update(b"[%d," % len(value))
+        return sum(_feed(state, member) for member in value) == len(value)
+    elif kind is dict and all(type(key) is str for key in value):
+        return _feed(state, sorted(value.items()))
+    else:
+        try:
+            if is_tensor(value) and (array := to_numpy(value)).dtype.kind in "biuf":
+                return _feed(state, array)
+            state.update(digest(value).encode())
+        # Every batch under `reprodata run` comes here, and no odd value may stop the training.
+        except Exception:
+            return False
+    return True

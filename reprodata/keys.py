@@ -49,6 +49,7 @@ class Stream:
     ENTROPY: Final = "entropy"
     RESEED: Final = "reseed"
     PADDLE: Final = "paddle"
+    PADDLE_TRACKER: Final = "paddle tracker"  # only a position has it
     MINDSPORE: Final = "mindspore"  # the seed of its transforms
     MINDSPORE_OPERATORS: Final = "mindspore operators"
     MINDSPORE_DEFAULT: Final = "mindspore generator"

@@ -53,6 +53,8 @@ class Facts(NamedTuple):
     graph_class: tuple[str, str] | None = None
     # The base class of its datasets that must be iterated, even if they have `__len__` and `__getitem__`.
     stream_class: tuple[str, str] | None = None
+    # The class of the generators that a program can make for itself. They have a `get_state`.
+    generator_class: tuple[str, str] | None = None
     # Prefixes of the modules whose code reads data on behalf of a loader.
     loader_modules: tuple[str, ...] = ()
     # The thread functions of its pools that give each piece of work to whichever thread is free.

@@ -27,6 +27,16 @@ class _Run(click.Command):
 @click.option(
     "--resume", is_flag=True, help="Go on from the position of the checkpoint that the script loads."
 )
+@click.option(
+    "--resume-at",
+    type=click.Choice(["batch", "epoch", "script"]),
+    help="Go on with the first batch not trained on, with the next epoch, or let the script skip by itself.",
+)
+@click.option(
+    "--auto-resume",
+    is_flag=True,
+    help="Resume if this command line saved a loaded checkpoint, and else start.",
+)
 @click.option("--strict", is_flag=True, help="Make anything that is not covered an error.")
 @click.option(
     "--logical-workers",
@@ -41,6 +51,8 @@ def command(
     seed: int,
     record: str | None,
     resume: bool,
+    resume_at: str | None,
+    auto_resume: bool,
     strict: bool,
     logical_workers: int | None,
     module: bool,
@@ -52,8 +64,21 @@ def command(
     SCRIPT is a Python file, or a program that starts Python, such as msrun. All that follows it is its own.
     """
     line = commands.of(script, arguments, module=module)
+    if resume and auto_resume:
+        raise UsageError("Pass either --resume or --auto-resume.")
+    if resume_at and not (resume or auto_resume):
+        raise UsageError("--resume-at says where a resume goes on. Pass --resume or --auto-resume with it.")
+    resume = resume or auto_resume
     record = None if record is None else recording.checked(record, Topology.from_env())
-    options = Options(whole("--seed", seed), record, resume, strict, first_pid=os.getpid())
+    options = Options(
+        whole("--seed", seed),
+        record,
+        resume,
+        strict,
+        first_pid=os.getpid(),
+        resume_at=resume_at,
+        auto_resume=auto_resume,
+    )
     if logical_workers is not None:
         options = options._replace(logical_workers=whole("--logical-workers", logical_workers, 1))
     # Python ignores this signal, and a shell script would inherit that.

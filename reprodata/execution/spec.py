@@ -8,7 +8,7 @@ import attrs
 from reprodata.errors import UsageError, one_of, whole
 from reprodata.execution.epoch_calls import Call
 from reprodata.execution.remote.settings import Settings
-from reprodata.pipeline.node import Node, measure
+from reprodata.pipeline.node import Node, Omitted, measure
 from reprodata.scope.loop_keys import LoopKeys
 
 
@@ -25,9 +25,10 @@ class WorkerSpec:
     # The words of the process-wide generators that we seed for each sample, even where the source has seeded them.
     managed: frozenset[str] = frozenset()
     in_loader: bool = False  # whether the program has a drop-in, and so no Reader to call
-    follows_script: bool = (
-        False  # under `reprodata run`: seeds, ranks and set_epoch are the script's to decide
-    )
+    # Under `reprodata run`: seeds, ranks and set_epoch are the script's to decide.
+    follows_script: bool = False
+    # Whether a resume brings back what a sampler remembers, so that remembering needs no warning.
+    resumes_samplers: bool = False
 
     @property
     def tells_sources(self) -> bool:
@@ -45,6 +46,7 @@ class EpochSpec(NamedTuple):
     source_calls: Mapping[int, Call] = {}  # for kept workers: see epoch_calls.for_workers
     sampler_epoch: int | None = None  # what the program has told its sampler, if anything
     keys: LoopKeys | None = None
+    omitted: Omitted = Omitted()
 
     @classmethod
     def of(cls, root: Node, epoch: int, shifts: Mapping[Node, int]) -> "EpochSpec":

@@ -2,12 +2,14 @@
 
 import itertools
 import sys
+import threading
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import NamedTuple
 
 from reprodata.launch import swap
 from reprodata.launch.keys import Name
+from reprodata.patching.callers import module_of, stack
 
 
 class Origin(NamedTuple):
@@ -17,22 +19,11 @@ class Origin(NamedTuple):
     site: tuple[tuple[CodeType, int], ...]  # the very calls within them
 
 
-def _stack() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe()  # noqa: SLF001 (documented, despite its name)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
-def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
-
-
 def origin() -> Origin:
     """That of the current call. It ends at the nearest module's top level, so no debugger or importer shows."""
     names, site = [], []
-    for frame in _stack():
-        package, name = _module(frame).partition(".")[0], frame.f_code.co_name
+    for frame in stack():
+        package, name = module_of(frame).partition(".")[0], frame.f_code.co_name
         if package not in Name.LIBRARIES and package not in sys.stdlib_module_names:
             site.append((frame.f_code, frame.f_lineno))
             if name == "<module>":
@@ -47,32 +38,49 @@ def _outside(*packages: str) -> Iterator[FrameType]:
     known = sys.stdlib_module_names
     return (
         each
-        for each in _stack()
-        if (name := _module(each).partition(".")[0]) not in known and name not in packages
+        for each in stack()
+        if (name := module_of(each).partition(".")[0]) not in known and name not in packages
+    )
+
+
+def of_program() -> Iterator[FrameType]:
+    """The frames of the program's own code, the innermost first."""
+    return _outside(*Name.LIBRARIES, "torch")
+
+
+def running(function: str, *modules: str) -> FrameType | None:
+    """The innermost frame of a function with this name in one of these modules, if there is one."""
+    return next(
+        (each for each in stack() if each.f_code.co_name == function and module_of(each) in modules), None
     )
 
 
 def line() -> str:
     """The file and line of the program's innermost call."""
-    frame = next(_outside(*Name.LIBRARIES, "numpy"), None)
+    frame = next(_outside(*Name.LIBRARIES, "numpy", "torch"), None)
     return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def in_framework() -> bool:
     """Whether the innermost code outside reprodata and the standard library is a framework's."""
     frame = next(_outside("reprodata"), None)
-    return frame is None or _module(frame).partition(".")[0] in Name.LIBRARIES
+    return frame is None or module_of(frame).partition(".")[0] in Name.LIBRARIES
 
 
 def caller() -> str:
     """The package that has called the innermost `swap.wrapped` function."""
-    calls = itertools.pairwise(map(_module, _stack()))
+    calls = itertools.pairwise(map(module_of, stack()))
     return next(outer for inner, outer in calls if inner == swap.__name__).partition(".")[0]
 
 
 def starting_a_worker() -> bool:
     """Whether the process that is being started is one of a reader's."""
-    return any(_module(frame).startswith("reprodata.execution.") for frame in _stack())
+    return any(module_of(frame).startswith("reprodata.execution.") for frame in stack())
+
+
+def in_main_thread() -> bool:
+    """Whether this is the thread that runs signal handlers."""
+    return threading.current_thread() is threading.main_thread()
 
 
 def in_scope() -> bool:

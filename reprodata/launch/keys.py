@@ -13,6 +13,8 @@ class Name:
     TOP_LEVEL: Final = "module"  # the chain of a loader that no function made
     NUMBERED: Final = "{}#{}"
     INNER: Final = "inner"  # a loader that is made inside another one's dataset
+    # Ends the chain of a PyTorch loader in a program that has another framework too, whose loaders keep their names.
+    BESIDE: Final = "torch"
     # Packages whose functions are left out of a chain, besides the standard library's.
     LIBRARIES: Final = frozenset({"reprodata", "paddle", "mindspore"})
 
@@ -38,3 +40,5 @@ class PositionFile:
 
     NAME: Final = ".{}.reprodata.json"
     NAME_OF_RANK: Final = ".{}.reprodata-rank{}.json"
+    # Stands for the checkpoint's name in those, while the checkpoint is being written or renamed.
+    PROVISIONAL: Final = "{}~"

@@ -7,7 +7,6 @@ takes a folder with nothing but position files for empty. Only what copies or de
 """
 
 import errno
-import fnmatch
 import functools
 import inspect
 import os
@@ -17,7 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from reprodata.launch import swap
-from reprodata.launch.keys import PositionFile
+from reprodata.launch.resume.files import is_position_file
 
 # Takes the names in a directory, and returns those to show, in the order to show them.
 Order = Callable[[list[Any]], list[Any]]
@@ -46,13 +45,8 @@ class _Entries(Iterator[Any]):
         self.entries = iter(())
 
 
-def _is_position_file(name: str) -> bool:
-    patterns = (each.format("*", "*") for each in (PositionFile.NAME, PositionFile.NAME_OF_RANK))
-    return name.startswith(".") and any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
-
-
 def _is_hidden(name: str | bytes) -> bool:
-    if not _is_position_file(os.fsdecode(name)):
+    if not is_position_file(os.fsdecode(name)):
         return False
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if (module := str(frame.f_globals.get("__name__"))) != __name__:
@@ -84,7 +78,7 @@ def _rmdir(stock: Callable[..., Any], /, path: Any, *, dir_fd: int | None = None
             raise
         folder = os.fsdecode(path)
         left = inspect.unwrap(os.listdir)(folder)
-        if not all(map(_is_position_file, left)):
+        if not all(map(is_position_file, left)):
             raise
     for name in left:
         os.unlink(os.path.join(folder, name))
@@ -94,16 +88,17 @@ def _rmdir(stock: Callable[..., Any], /, path: Any, *, dir_fd: int | None = None
 def sort() -> None:
     """From now on, list each directory in the order of its names."""
     arrange(_sorted_and_visible)
-    _replace("rmdir", _rmdir)
+    replace_in_os("rmdir", _rmdir)
 
 
 def arrange(order: Order) -> None:
     """From now on, list each directory as `order` says."""
-    _replace("listdir", _listdir, order)
-    _replace("scandir", _scandir, order)
+    replace_in_os("listdir", _listdir, order)
+    replace_in_os("scandir", _scandir, order)
 
 
-def _replace(name: str, function: Callable[..., Any], *arguments: object) -> None:
+def replace_in_os(name: str, function: Callable[..., Any], *arguments: object) -> None:
+    """Make `os.name(...)` call `function(*arguments, stock, ...)`, also from where the standard library keeps it."""
     stock = getattr(os, name)
     ours = swap.replace_builtin(os, name, functools.partial(function, *arguments))
     # shutil.rmtree looks its functions up in these sets.

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
+import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from reprodata.errors import StateError, UsageError, warn
+from reprodata.errors import warn
 from reprodata.launch import frames
 from reprodata.launch.keys import Name
+from reprodata.launch.progress import Loop, Progress
 from reprodata.launch.seeding.history import SHUFFLE, StreamKey, Streams
 
 if TYPE_CHECKING:
     from reprodata.launch.resume.positions import SavedLoader
     from reprodata.reading.reader import Reader
+    from reprodata.reading.samples import Delivery
+    from reprodata.scope.loop_keys import LoopKeys
     from reprodata.seed import Seed
 
 Epoch = Callable[[], Iterable[Any]]
+_END = object()
 
 
 class Observer(Protocol):
@@ -35,20 +40,39 @@ class Observer(Protocol):
         """Called when the program has read a checkpoint."""
 
 
-class Loaders:
-    """The loaders that one session has named, and what each of them reports its loops to."""
+class Listener(Protocol):
+    """What each loader reports to. The session is the one implementation."""
 
-    def __init__(
-        self,
-        protect: bool,
-        tick: Callable[[], int],
-        observers: Sequence[Observer],
-        before_loop: Callable[[Loader], None],
-    ) -> None:
-        self.protect, self.tick, self.observers, self.before_loop = protect, tick, observers, before_loop
+    observers: list[Observer]
+
+    def before_loop(self, loader: Loader) -> None:
+        """A loop over `loader` begins."""
+
+    def before_batch(self, loader: Loader) -> None:
+        """The program asks for a batch."""
+
+    def after_batch(self, loader: Loader) -> None:
+        """The loader has made that batch, or has found that its loop is finished."""
+
+
+class OwnGenerator(NamedTuple):
+    """The `generator` that the script has given a DataLoader, and the seed that it stands at."""
+
+    generator: object
+    seed: int | str
+
+
+class Loaders:
+    """The loaders that one session has named."""
+
+    def __init__(self, protect: bool, tick: Callable[[], int], listener: Listener) -> None:
+        self.protect, self.tick, self.listener = protect, tick, listener
         self.all: list[Loader] = []
-        # How many loaders each chain has made.
+        # How many loaders each chain has made, and the loaders that each place in the program has made.
         self.made: Counter[str] = Counter()
+        self.by_origin: dict[frames.Origin, list[Loader]] = {}
+        # How many batches they have given in all.
+        self.batches = 0
         self._living: list[Loader] = []
         self._made_so_far: dict[str, int] = {}
 
@@ -61,6 +85,7 @@ class Loaders:
         """Register a loader that the program has made."""
         self.all.append(loader)
         self._living.append(loader)
+        self.by_origin.setdefault(loader.origin, []).append(loader)
 
     def made_so_far(self) -> dict[str, int]:
         """Return a copy of `made` that nobody changes. Calls between two loaders share one."""
@@ -75,38 +100,59 @@ class Loaders:
 
 
 class Loader:
-    """`Session.new_loader` makes one for each stand-in. It outlives that, and does not keep it alive."""
+    """One of the program's loaders. It outlives the program's object, and does not keep that alive.
+
+    Attributes:
+        seed: Of its Reader. What it draws follows the script's seeds, unless it has a seed of its own.
+        lead: The name of the generator that the stock loader shuffles by.
+        own_generator: Returns the generator that takes the place of `lead`, if the script has given it one.
+        serial: When it was made, on the ledger's clock.
+        named_after: The loader whose name keys it. For a subset from a split, that is the whole.
+        own_name: The name that the program gave it.
+        can_nest: Whether it may be read inside another loader.
+        has_worker_init: Whether a `worker_init_fn` may pin its draws.
+        streams: What keyed its latest loop. `previous_keys` are those of the loop before.
+        given_keys: Keys from a recording, which its next loop takes in place of the script's.
+        repeats: How many of its loops have repeated the order of the one before. `repeated_at` is the line to blame.
+        joined: The loader that its latest loop was a part of.
+        first_batch: Where its next loop is to begin, if the program has said so.
+        delivery: Its latest batch as the Reader made it, while observers look at that.
+        lifetime: After how many loops the program replaces it, if an earlier run saw that.
+        saved: A restored position that no loop has begun from yet.
+        resumed: The position that the loop which is beginning goes on from.
+        repeats_until: The loops up to this epoch had begun before the save, and keep the streams that they had.
+        restore_sampler: Is called once, with the Reader and keys of the saved epoch, before the resumed loop.
+    """
 
     def __init__(
         self, loaders: Loaders, kind: str, origin: frames.Origin, number: int, seed: Seed, lead: str
     ) -> None:
         self._loaders, self.kind, self.origin, self.number = loaders, kind, origin, number
-        self.seed = seed  # of its Reader. What it draws follows the script's seeds, unless it has its own.
-        self.lead, self.serial = lead, loaders.tick()
-        self.follows_script = loaders.protect
-        self.named_after = self  # a part of a split is keyed by the name of the whole
-        self.own_name = ""  # that the program gave it
-        self.can_nest = False  # whether it may be read inside another loader
-        self.has_worker_init = False  # whether a worker_init_fn may pin its draws
-        self.streams, self.previous_keys = Streams(), dict[str, StreamKey]()
-        self.resumed: SavedLoader | None = None  # the position that its next loop is the first to go on from
-        self.repeated_at = ""  # the line that made its latest loop repeat the order of the one before
-        self.repeats = 0  # how many of its loops have
-        self._order: StreamKey | None = None  # of its latest loop
-        self._batches_before = 0
         self.name = Name.NUMBERED.format(origin.chain, number)
-        self.covered = loaders.protect
-        self.loops = self.batches = 0  # in all
-        self.reading = False  # whether the latest loop is still open
-        self.left_at: list[
-            int
-        ] = []  # the positions at which the latest two loops were left, or 0 at their end
-        self.lifetime: int | None = (
-            None  # the loops after which the program replaces it, if an earlier run saw that
-        )
-        self.joined: Loader | None = None  # the loader that its latest loop was a part of
-        self.saved: SavedLoader | None = None  # a restored position that no loop has begun from yet
-        self.at_saved = False  # whether the Reader has been given that position
+        self.seed, self.lead, self.serial = seed, lead, loaders.tick()
+        self.own_generator: Callable[[], OwnGenerator | None] = lambda: None
+        self.follows_script = self.covered = loaders.protect
+        self.named_after, self.own_name = self, ""
+        self.can_nest = self.has_worker_init = False
+        self.streams, self.previous_keys = Streams(), dict[str, StreamKey]()
+        self.given_keys: dict[str, StreamKey] | None = None
+        self.repeats, self.repeated_at = 0, ""
+        self._order: StreamKey | None = None
+        self._batches_before = 0
+        self.loops = self.batches = 0
+        self.progress = Progress()
+        self.joined: Loader | None = None
+        self.first_batch = 0
+        self.delivery: Delivery | None = None
+        self.lifetime: int | None = None
+        self.saved: SavedLoader | None = None
+        self.resumed: SavedLoader | None = None
+        self.repeats_until: int | None = None
+        # True while its streams are half set, and no position can be taken.
+        self.is_being_keyed = False
+        self.restore_sampler: Callable[[Reader, LoopKeys], None] | None = None
+        # Is called when the loader gets a Reader.
+        self.on_hold: Callable[[], None] = lambda: None
         self._reader: Callable[[], Callable[[], Reader | None] | None] = lambda: None
         self._was_held = False
 
@@ -141,19 +187,12 @@ class Loader:
     def hold(self, get_reader: Callable[[], Reader | None]) -> None:
         """Let checkpoints reach the position. `get_reader` is a method of the stand-in, which is held weakly."""
         self._reader, self._was_held = weakref.WeakMethod(get_reader), True
-        self.go_to_saved()
+        self.on_hold()
 
     def reader(self) -> Reader | None:
         """The Reader behind it. None if it runs as stock, has none yet, or has been dropped by the program."""
         get_reader = self._reader()
         return get_reader() if get_reader and self.covered else None
-
-    def go_to_saved(self) -> None:
-        """Restore early, so that the program's own `set_epoch` can still win. `begin` reports a misfit."""
-        if self.saved is not None and not self.at_saved and (reader := self.reader()) is not None:
-            with contextlib.suppress(StateError):  # the program may not have finished the dataset yet
-                self.saved.apply(reader)
-                self.at_saved = True
 
     def leave_to_stock(self, why: str) -> None:
         """Say that the stock loader does the work from now on. Under --strict this raises."""
@@ -161,55 +200,89 @@ class Loader:
             warn(f"{self.kind} {self.name} runs as the stock loader, and is not covered. {why}")
             self.covered = False
 
-    def loop(self, ours: Epoch, stock: Epoch | None = None) -> Generator[Any, None, None]:
-        """The batches of the drop-in's next epoch. If it refuses before the first, or has, those of `stock`."""
-        if stock is not None and not self.covered:
-            yield from stock() if frames.in_reader() else self.watch(stock())
-            return
-        if (
-            frames.in_reader()
-        ):  # the loader around it has the position, and its batches are the ones that count
-            yield from ours()
-            return
-        before = self.batches
-        try:
-            yield from self.watch(_lazily(ours))
-            return
-        except UsageError as error:
-            if stock is None or isinstance(error, StateError) or self.batches > before:
-                raise
-            self.leave_to_stock(str(error))
-        yield from self.watch(stock())
+    def loop(self, ours: Epoch) -> Generator[Any, None, None]:
+        """The batches of the drop-in's next epoch. Inside another loader, only that one's batches count."""
+        yield from ours() if frames.in_reader() else self.watch(_lazily(ours))
 
     def watch(self, batches: Iterable[Any]) -> Generator[Any, None, None]:
         """`batches`, which are one epoch, as the session and its observers see them go by."""
         self.begin()
-        loop, left_at = self.loops, self._position()
+        loop, progress, listener = self.loops, self.progress, self._loaders.listener
         try:
-            for observer in self._loaders.observers:
+            if self._loaders.protect:
+                batches = self._counted(iter(batches), loop)
+            for observer in listener.observers:
                 batches = observer.loop(self, batches)
             for batch in batches:
                 self.batches += 1
-                left_at += 1
+                self.delivery = None
                 yield batch
-            left_at = 0
+                del batch
         finally:
-            if loop == self.loops:
-                self.reading, self.left_at = False, [*self.left_at[-1:], left_at]
+            if loop == self.loops and progress.is_open:
+                progress.close(Loop.LEFT)
+
+    def _counted(self, batches: Iterator[Any], loop: int) -> Generator[Any, None, None]:
+        """`batches`, each of which is added to the progress unless a later loop has begun."""
+        progress, listener = self.progress, self._loaders.listener
+        add = self._adder()
+        while loop == self.loops:
+            progress.loop, progress.thread = Loop.LOADING, threading.get_ident()
+            listener.before_batch(self)
+            if (batch := next(batches, _END)) is _END:
+                progress.close(Loop.FINISHED)
+                listener.after_batch(self)
+                return
+            add(batch)
+            progress.loop = Loop.WAITING
+            self._loaders.batches += 1
+            listener.after_batch(self)
+            yield batch
+            del batch
+        yield from batches
+
+    def _adder(self) -> Callable[[Any], None]:
+        """Return what adds a batch to the progress. It digests the Reader's arrays, and so copies no tensor."""
+        from reprodata.pipeline.sources.samplers import Sampled
+
+        progress, reader = self.progress, self.reader()
+        if reader is None:
+            return functools.partial(progress.add, keys=None, position=None)
+        tracker, is_sampled = (
+            reader.tracker,
+            any(isinstance(node, Sampled) for node in reader.spec.root.walk()),
+        )
+        tracker.deliveries = []
+
+        def add(batch: Any) -> None:
+            deliveries, tracker.deliveries = tracker.deliveries or [], []
+            self.delivery = deliveries[0] if len(deliveries) == 1 else None
+            keys = self.delivery.keys() if is_sampled and self.delivery else None
+            progress.add(self.delivery.batch if self.delivery else batch, keys, tracker.cursor.position)
+
+        return add
 
     def begin(self) -> None:
         """An epoch begins. `loop` and `watch` call this, so only a loader whose batches are out of sight needs to."""
-        self._loaders.before_loop(self)
-        self.loops, self.reading = self.loops + 1, True
+        self._loaders.listener.before_loop(self)
+        self.loops += 1
+        self.open(self.first_batch)
+        self.first_batch, self.progress.loop = 0, Loop.LOADING
+
+    def open(self, batch: int = 0) -> None:
+        """Note where the loop begins. With a `batch`, make it begin there."""
+        if (reader := self.reader()) is None:
+            self.progress.open(self.loops - 1, 0, None)
+            return
+        start, ranks = reader.next_start().position, reader.options.shard.world_size
+        if batch and batch * ranks != start.batches:
+            reader.seek(start := start._replace(batches=batch * ranks, last=None))
+        self.progress.open(start.epoch, start.batches // ranks, start)
 
     def join(self, leader: Loader) -> None:
         """An epoch begins whose batches go through `leader`, as when datasets are concatenated."""
         self.begin()
-        self.reading, self.joined = False, leader
-
-    def _position(self) -> int:
-        reader = self.reader()
-        return 0 if reader is None else reader.next_start().position.batches
+        self.progress.loop, self.joined = Loop.FINISHED, leader
 
 
 def _lazily(epoch: Epoch) -> Generator[Any, None, None]:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 VARIABLE = "REPRODATA_RUN"  # startup/sitecustomize.py spells it too
 
@@ -20,6 +20,10 @@ class Options(NamedTuple):
     logical_workers: int | None = None  # for each loader that has no seed of its own
     process: str = ""  # which child of the run this is: see seeding/children.py
     registry: str | None = None  # the folder in which the Pythons that a program starts make themselves known
+    resume_at: str | None = None
+    auto_resume: bool = False  # which sets `resume` too
+    match: str | None = None  # the absolute path of a recording
+    rebuild: dict[str, Any] | None = None  # for `reprodata show`: the fields of a `rebuilding.Request`
 
     def encoded(self) -> str:
         """The value of the variable."""

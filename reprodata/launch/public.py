@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from reprodata.errors import UsageError, whole
+from reprodata.errors import UsageError, one_of, whole
 from reprodata.launch import command, recording, session
 from reprodata.launch.options import Options, inherited
 from reprodata.topology import Topology
@@ -16,6 +16,7 @@ def activate(
     *,
     record: StrPath | None = None,
     resume: bool = False,
+    resume_at: str | None = None,
     strict: bool = False,
     logical_workers: int | None = None,
 ) -> None:
@@ -28,6 +29,7 @@ def activate(
         seed: An integer from 0. The default is that of an enclosing `reprodata run`, or else 0.
         record: A file for the digests of all batches, for `reprodata diff`.
         resume: Whether loading a checkpoint also restores the position that was saved beside it.
+        resume_at: "batch", "epoch" or "script", as for `reprodata run --resume-at`.
         strict: Whether anything that is not covered is an error.
         logical_workers: How many workers each loader's data is that of, whatever number the program asks for.
 
@@ -38,6 +40,7 @@ def activate(
         >>> rd.activate(seed=2020)  # doctest: +SKIP
         >>> loader = paddle.io.DataLoader(dataset, shuffle=True, num_workers=4)  # doctest: +SKIP
     """
+    one_of("resume_at", resume_at, None, "batch", "epoch", "script")
     outer = _OUTER or Options(first_pid=os.getpid())
     if record is not None and not isinstance(record, str | os.PathLike):
         raise UsageError(f"record must be the path of a file, not {record!r}.")
@@ -47,6 +50,7 @@ def activate(
     options = outer._replace(
         seed=outer.seed if seed is None else whole("seed", seed),
         resume=bool(resume) or outer.resume,
+        resume_at=resume_at or outer.resume_at,
         strict=bool(strict) or outer.strict,
         logical_workers=outer.logical_workers
         if logical_workers is None
@@ -81,7 +85,7 @@ def save_position(checkpoint: StrPath) -> None:
         >>> np.savez("epoch3.npz", **weights)  # doctest: +SKIP
         >>> rd.save_position("epoch3.npz")  # doctest: +SKIP
     """
-    _session("save_position", checkpoint).saved(checkpoint)
+    _session("save_position", checkpoint).saving(checkpoint)()
 
 
 def load_position(checkpoint: StrPath) -> None:
@@ -102,7 +106,7 @@ def load_position(checkpoint: StrPath) -> None:
     """
     running, path = _session("load_position", checkpoint), Path(os.path.abspath(checkpoint))
     if running.options.protect:
-        running.checkpoints.load(path)
+        running.restorer.load(path)
     for observer in running.observers:
         observer.loaded(path)
 

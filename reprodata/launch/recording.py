@@ -48,6 +48,13 @@ class Recording:
         self.path: Path | None = None
         self._recorders: dict[int, Recorder] = {}  # by process id, so that a fork opens its own
 
+    @classmethod
+    def of(cls, options, fail):
+        return cls(options.record) if options.record else None
+
+    def closing_lines(self):
+        return [f"Recorded to {self.path}." if self.path else "There were no batches to record."]
+
     def _recorder(self) -> Recorder:
         from reprodata.record import Recorder
 

@@ -64,6 +64,12 @@ def of_loaders(loaders: list[Loader], run_seed: Callable[[], Seed]) -> list[str]
     return [_describe(group, run_seed()) for group in groups.values()] + _repeats(loaders)[:_MOST_GAPS]
 
 
+def of_positions(written: int, advice: str | None) -> list[str]:
+    """Return the closing lines for checkpoints."""
+    saved = f"Saved the position beside {counted(written, 'file', 'files')}." if written else None
+    return [line for line in (saved, advice) if line]
+
+
 def of_gaps(gaps: list[str]) -> list[str]:
     """Return the closing lines for what was not covered."""
     lines = [f"Not covered: {gap}" for gap in gaps[:_MOST_GAPS]]

@@ -9,29 +9,33 @@ from __future__ import annotations
 
 import atexit
 import functools
+import io
 import os
 import pkgutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, cast
 
 from reprodata import errors, registry
 from reprodata.keys import Stream
-from reprodata.launch import frames, listings, report
+from reprodata.launch import frames, listings, report, training
 from reprodata.launch.keys import Name
 from reprodata.launch.loader import Loader, Loaders, Observer
 from reprodata.launch.options import VARIABLE, Options, inherited
 from reprodata.launch.recording import Recording
 from reprodata.launch.seeding import children
-from reprodata.launch.seeding.ledger import Ledger, SeedValue
 from reprodata.launch.seeding.seeds import Seeds
+from reprodata.launch.trainers import Habits
+from reprodata.patching.functions import surround_everywhere
 from reprodata.patching.imports import when_imported
 from reprodata.topology import Topology, is_scheduler
 
 if TYPE_CHECKING:
-    from reprodata.launch.resume.checkpoints import Checkpoints
+    from reprodata.launch.resume.generators import Snapshot
+    from reprodata.launch.resume.restoring import Restorer
+    from reprodata.launch.resume.saving import Saver
     from reprodata.launch.seeding.keying import Keying
 
 
@@ -56,9 +60,13 @@ class Session:
         self._pid = os.getpid()
         self.seeds = Seeds(options, lambda: self.loaders.made_so_far())
         self.ledger = self.seeds.ledger
+        # Each says what the code that is beginning a loop is known to do, if it knows that code.
+        self.trainers: list[Callable[[], Habits | None]] = []
         self.restart(options)
         if options.protect:
             listings.sort()
+            training.watch_signals()
+            self._watch_moves()
             errors.listeners.append(self._on_warning)
             # The first to be registered is the last to run.
             atexit.register(self._close)
@@ -70,13 +78,14 @@ class Session:
         self.options = options
         # Each thing that was not covered, in order.
         self.gaps: dict[str, None] = {}
-        self.recording = Recording(options.record) if options.record and not is_scheduler() else None
+        self.recording = Recording.of(options, self._fail) if not is_scheduler() else None
         self.observers: list[Observer] = [self.recording] if self.recording else []
-        self.loaders: Loaders = Loaders(options.protect, self.ledger.tick, self.observers, self._before_loop)
+        self.loaders: Loaders = Loaders(options.protect, self.ledger.tick, self)
+        self.training = training.Training(self._snapshot, lambda: self.restorer.before_step())
         self._said: set[str] = set()
-        self._has_looped = False
-        vars(self).pop("checkpoints", None)
-        vars(self).pop("keying", None)
+        self._has_looped = self._has_failed = False
+        for name in ("saver", "restorer", "keying"):
+            vars(self).pop(name, None)
         self.seeds.restart(options)
         if options.observer is not None:
             self.observers.append(pkgutil.resolve_name(options.observer)(self))
@@ -87,11 +96,18 @@ class Session:
         plugin.install(self)
 
     @functools.cached_property
-    def checkpoints(self) -> Checkpoints:
-        """The positions. They need numpy, so they are made on first use."""
-        from reprodata.launch.resume.checkpoints import Checkpoints
+    def restorer(self) -> Restorer:
+        """What resumes. It needs numpy, so it is made on first use."""
+        from reprodata.launch.resume.restoring import Restorer
 
-        return Checkpoints(self.options, self.loaders, self.seeds, self.keying.memory, self.say)
+        return Restorer(self.options, self.loaders, self.seeds, self.keying.memory, self.say)
+
+    @functools.cached_property
+    def saver(self) -> Saver:
+        """What writes positions. It needs numpy too."""
+        from reprodata.launch.resume.saving import Saver
+
+        return Saver(self.loaders, self.training, self.restorer)
 
     @functools.cached_property
     def keying(self) -> Keying:
@@ -104,58 +120,107 @@ class Session:
         """Return this process's ranks. paddle.distributed.spawn sets them after the start, so they are not kept."""
         return Topology.from_env()
 
-    def new_loader(self, kind: str, lead: str = Stream.LEGACY, *, split: bool = False) -> Loader:
+    def new_loader(
+        self, kind: str, lead: str = Stream.LEGACY, *, split: bool = False, suffix: str = ""
+    ) -> Loader:
         """Name a loader that the program is making.
 
         `lead` is the generator that the stock loader shuffles by. `split` says that it gives each rank a share.
+        A `suffix` ends its chain.
         """
         if frames.in_reader():
             # Counting would depend on the worker. The reader around it gives it streams of its own anyway.
             return Loader(self.loaders, kind, frames.Origin(Name.INNER, ()), 0, self.seeds.of_run(), lead)
         origin = frames.origin()
-        number = self.checkpoints.number_for(origin.chain)
+        if suffix:
+            origin = origin._replace(chain=origin.chain + Name.THEN + suffix)
+        number = self.restorer.number_for(origin.chain)
         if number is None:
             number = self.loaders.next_number(origin.chain)
         seed = self.seeds.of_loader(is_shared=split or self.topology().process_count > 1)
         loader = Loader(self.loaders, kind, origin, number, seed, lead)
         self.loaders.add(loader)
-        self.checkpoints.claim(loader)
+        self.restorer.claim(loader)
         return loader
 
-    def _before_loop(self, loader: Loader) -> None:
-        if self.options.protect:
-            if not self._has_looped:
-                self._has_looped = True
-                self.seeds.diverge_by_rank(is_restored=self.checkpoints.is_own())
-            self.checkpoints.before_loop(loader)
+    # What loaders report: see `loader.Listener`.
 
-    def saved(self, checkpoint: object) -> None:
-        """The program has written a checkpoint. One in a file object has no place beside it, and is passed over."""
-        if _path_of(checkpoint) is not None:
-            self.saving()(checkpoint)
+    def before_loop(self, loader: Loader) -> None:
+        """Settle where the loop begins."""
+        if not self.options.protect:
+            return
+        if not self._has_looped:
+            self._has_looped = True
+            self.seeds.diverge_by_rank(is_restored=self.restorer.is_own())
+        habits = next(filter(None, (known() for known in self.trainers)), Habits())
+        self.saver.before_loop(loader)
+        self.restorer.before_loop(loader, habits)
+        loader.progress.read_ahead = habits.read_ahead
 
-    def saving(self) -> Callable[[object], None]:
-        """`saved` in two steps: take the position now, and call the result once the checkpoint is written."""
-        if frames.in_reader():
-            return lambda checkpoint: None
-        write = self.checkpoints.take() if self.options.protect else None
+    def before_batch(self, loader: Loader) -> None:
+        """Note where the generators stand."""
+        self.training.before_batch(loader)
 
-        def saved(checkpoint: object) -> None:
-            if (path := _path_of(checkpoint)) is not None:
-                if write is not None:
-                    write(path)
+    def after_batch(self, loader: Loader) -> None:
+        """Check the resume, and amend the positions that waited for this."""
+        if loader.progress.is_open:
+            self.training.after_batch(loader)
+            self.restorer.after_batch(loader)
+        self.saver.after_batch(loader)
+
+    def _snapshot(self) -> Snapshot:
+        from reprodata.launch.resume.generators import Snapshot
+
+        return Snapshot.take(self.seeds.counts)
+
+    # What plugins report.
+
+    def saving(self, checkpoint: object) -> Callable[..., None]:
+        """The program is about to write a checkpoint. Call the result once that is whole.
+
+        The result takes the path, if that has changed. A checkpoint in a file object with no name is passed over.
+        """
+        planned = _path_of(checkpoint)
+        # A child that reads no data only writes for its parent, which has taken the position.
+        is_helper = bool(self.seeds.process) and not self.loaders.all
+        commit = self.saver.begin(planned) if planned and self.options.protect and not is_helper else None
+
+        def saved(written: object = None) -> None:
+            if planned is not None:
+                path = _path_of(written) or planned
+                if commit is not None:
+                    commit(path)
                 for observer in self.observers:
                     observer.saved(path)
 
         return saved
 
     def loaded(self, checkpoint: object) -> None:
-        """The program has read a checkpoint. Under --resume a position that does not fit is a StateError."""
+        """The program has read a checkpoint. Under --resume a position that is damaged is a StateError."""
         if (path := _path_of(checkpoint)) is not None:
-            if self.options.protect:
-                self.checkpoints.offer(path)
+            # After that it loads only to evaluate or to average.
+            if self.options.protect and not self.training.steps and not self.saver.written:
+                self.restorer.offer(path)
             for observer in self.observers:
                 observer.loaded(path)
+
+    def _watch_moves(self) -> None:
+        for name in ("rename", "replace"):
+            listings.replace_in_os(name, self._move, False)
+        when_imported(
+            "shutil", lambda module: surround_everywhere(module.copyfile, functools.partial(self._move, True))
+        )
+
+    def _move(
+        self, is_copy: bool, stock: Callable[..., object], /, src: Any, dst: Any, **options: Any
+    ) -> object:
+        """In place of a rename or a copy, which takes a checkpoint's position along."""
+        source, target = _path_of(src), _path_of(dst)
+        is_plain = "saver" in vars(self) and not any(name.endswith("dir_fd") for name in options)
+        if source is None or target is None or not is_plain or source.name.startswith(".reprodata-"):
+            return stock(src, dst, **options)
+        with self.saver.moving(source, target, is_copy=is_copy):
+            return stock(src, dst, **options)
 
     def say(self, line: str) -> None:
         """Tell the user something that cannot wait for the closing lines, once."""
@@ -169,6 +234,11 @@ class Session:
         if self.options.strict:
             raise NotCovered(warning)
 
+    def _fail(self, message: str) -> NoReturn:
+        """Stop the program. The exit status is 1 even if it catches the error."""
+        self._has_failed = True
+        raise errors.StateError(message)
+
     def _closing_lines(self) -> list[str]:
         lines = report.of_loaders(self.loaders.all, self.seeds.of_run)
         if not lines and self.options.first_pid == os.getpid():
@@ -176,37 +246,27 @@ class Session:
                 "This process read no loader that reprodata knows. Its global generators were seeded."
             )
         if self.recording and lines:
-            path = self.recording.path
-            lines.append(f"Recorded to {path}." if path else "There were no batches to record.")
-        if "checkpoints" in vars(self):
-            lines += self.checkpoints.closing_lines()
+            lines += self.recording.closing_lines()
+        if "saver" in vars(self):
+            lines += report.of_positions(self.saver.written, self.restorer.advice())
         return lines + report.of_gaps(list(self.gaps))
 
     def _close(self) -> None:
         if os.getpid() == self._pid:
+            if "saver" in vars(self):
+                self.saver.at_exit()
             report.write(self._closing_lines(), self.topology())
-            if self.options.strict and self.gaps:  # the program may have caught the error
+            # The program may have caught the error.
+            if self._has_failed or (self.options.strict and self.gaps):
                 sys.stdout.flush()
                 os._exit(1)
 
 
-class ReportingSeeds:
-    """A script's worker_init_fn, which returns the seed that it has given each global generator."""
-
-    def __init__(self, function: Callable[[int], object]) -> None:
-        self.__wrapped__ = function
-
-    def __call__(self, worker: int) -> dict[str, SeedValue]:
-        """Call the function in a worker."""
-        ledger = _session.ledger if _session else Ledger(dict)
-        began = ledger.tick()
-        self.__wrapped__(worker)
-        seeded = ((name, each) for name, each in ledger.now.items() if each.serial > began)
-        return {name: each.seed for name, each in seeded if isinstance(name, str) and each.seed is not None}
-
-
 def _path_of(checkpoint: object) -> Path | None:
     """None also for what a dataset saves or loads, which is data."""
+    if isinstance(checkpoint, io.IOBase):
+        name = getattr(checkpoint, "name", None)
+        checkpoint = name if isinstance(name, str) and os.path.isfile(name) else None
     is_path = isinstance(checkpoint, str | bytes | os.PathLike) and not frames.in_reader()
     return Path(os.path.abspath(os.fsdecode(checkpoint))) if is_path else None  # type: ignore[arg-type]
 

@@ -111,7 +111,9 @@ class LoaderStandIn:
             with refusing():
                 spec = self._spec()
                 origin = origin_of(framework, spec, loader.seed, name or loader.name, fixed_epoch)
-                self.readers = _ScriptReaders(loader, framework, origin.view(follows_script=True), spec)
+                self.readers = _ScriptReaders(
+                    loader, framework, origin.view(follows_script=True, resumes_samplers=True), spec
+                )
         except Refused as refusal:
             loader.leave_to_stock(str(refusal))
         else:

@@ -58,6 +58,21 @@ class DropIn:
         """Choose the epoch of the next loop. A loaded position inside that epoch is kept."""
         self._reader.set_epoch(epoch)
 
+    def at(self, *, epoch: int, step: int, keys: bool = False) -> Any:
+        """One batch again, as a loop gives it. With `keys`, also the list of its samples' indices or keys."""
+        reader = self._reader
+        if reader.spec.follows_script:
+            raise UsageError(
+                "This loader follows the script's seeds, so an epoch's number does not say what it gave. Record the "
+                "run and use `reprodata show`, or give the loader a seed= of its own."
+            )
+        batch, names = reader.at(epoch=epoch, step=step, keys=True)
+        return (self._as_given(batch), names) if keys else self._as_given(batch)
+
+    def _as_given(self, batch: Any) -> Any:
+        """Return a batch of the Reader's as the program gets it."""
+        return batch
+
     def state_dict(self) -> dict[str, Any]:
         """Where the consumer stands, as a small dict that JSON can hold."""
         return self._reader.state_dict()

@@ -1,6 +1,7 @@
 """Read the attributes of a DataLoader in PyTorch's style, which MindSpore's `DataLoader` has too."""
 
 import abc
+import types
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -47,7 +48,7 @@ class TorchStyle(Framework):
             start_method=self.start_method_of(loader),
         )
         batches: Any = loader.batch_sampler
-        if batches is not None and type(batches) is not self.BatchSampler:
+        if type(batches) not in (types.NoneType, self.BatchSampler):
             return spec._replace(batch_sampler=batches)
         order: Any = loader.sampler if batches is None else batches.sampler
         if not (

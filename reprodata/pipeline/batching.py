@@ -131,11 +131,8 @@ class SamplerBatch(Batch):
         return [Text.BATCH_SAMPLER]
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
-        number, key, runs = (
-            evaluator.number(self),
-            path.key(),
-            cast(Sampled, self.inputs[0]).runs(evaluator, path),
-        )
+        number, key = evaluator.number(self), path.key()
+        runs = cast(Sampled, self.inputs[0]).runs(evaluator, path, batches=True)
         return (Job(number, (key, position, run)) for position, run in enumerate(runs))
 
     def finish(self, evaluator: Evaluator, payload: tuple[bytes, int, Any]) -> Element:

@@ -48,6 +48,13 @@ class Job(NamedTuple):
     payload: Any
 
 
+class Omitted(NamedTuple):
+    """How much of an epoch's start a sampler leaves out, because a resumed script has moved it on."""
+
+    batches: int = 0
+    samples: int = 0
+
+
 class StreamPath(NamedTuple):
     """Names one pass over a node: the reader, combinators and repeats above it, and the epoch."""
 
@@ -91,6 +98,9 @@ class Evaluator(Protocol):
 
     def shift(self, node: Node) -> int:
         """How many input elements a resume at another batch size has left before `node`'s first step."""
+
+    def omitted(self) -> Omitted:
+        """What the sampler leaves out in this epoch."""
 
     def order_key(self, node: Node, path: StreamPath) -> bytes:
         """What the order of a node that shuffles derives from, in this pass."""

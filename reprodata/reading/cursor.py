@@ -14,8 +14,9 @@ import attrs
 
 from reprodata.execution import epoch_calls
 from reprodata.execution.monitor import Monitor
-from reprodata.pipeline.node import Node
+from reprodata.pipeline.node import Node, Omitted
 from reprodata.reading.position import Fingerprint, Position
+from reprodata.reading.samples import Delivery
 from reprodata.scope.loop_keys import LoopKeys
 
 
@@ -105,6 +106,8 @@ class Tracker:
         sampler_epoch: What the program has passed to its sampler's `set_epoch` for the next loop.
         keys: Under `reprodata run`, the keys of the next loop.
         after_worker_init: Under `reprodata run`, makes other keys from the seeds that a `worker_init_fn` set.
+        omitted: Under `reprodata run`, what the sampler leaves out of the next loop.
+        deliveries: While this is a list, each batch that the consumer receives is added to it.
         monitor: The statistics and warnings of all loops.
     """
 
@@ -116,14 +119,16 @@ class Tracker:
         self.sampler_epoch: int | None = None
         self.keys: LoopKeys | None = None
         self.after_worker_init: Callable[[Any], LoopKeys | None] | None = None
+        self.omitted = Omitted()
+        self.deliveries: list[Delivery] | None = None
         self.monitor = Monitor()
 
     def __getstate__(self) -> dict[str, Any]:
         # Another process has its own loops, and its own clock of set_epoch calls.
         monitor = Monitor()
         monitor.skipped = self.monitor.skipped
-        local = {"owner": None, "after_worker_init": None, "created": 0, "_last_followed_call": 0}
-        return vars(self) | local | {"monitor": monitor}
+        local = dict.fromkeys(("owner", "after_worker_init", "deliveries"))
+        return vars(self) | local | {"created": 0, "_last_followed_call": 0, "monitor": monitor}
 
     def choose_epoch(self, epoch: int) -> None:
         """Make `epoch` the next one. A position that was restored inside it is kept."""
@@ -166,6 +171,7 @@ class Tracker:
         """A loop begins, and takes the cursor over from any other."""
         self.owner = loop
         self.sampler_epoch = None
+        self.omitted = Omitted()
         if isinstance(self.cursor, Restored) and loop.position.batches:
             # The position stays restored until a batch arrives, so that a failed replay does not lose it.
             self.cursor = Restored(loop.fingerprint, loop.position)

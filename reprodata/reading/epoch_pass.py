@@ -33,6 +33,7 @@ from reprodata.reading import ranks, replay
 from reprodata.reading.cursor import Inside, Tracker
 from reprodata.reading.options import Options
 from reprodata.reading.position import Fingerprint, LastBatch, Position, Start
+from reprodata.reading.samples import Delivery
 from reprodata.reading.shard import dealer_of
 from reprodata.scope.context import enclosing
 from reprodata.scope.process_wide.seeding import managed_in
@@ -47,7 +48,9 @@ def _epoch_spec(spec: WorkerSpec, start: Start, tracker: Tracker) -> EpochSpec:
             epoch_calls.tell_sources(targets, epoch, tracker.monitor.warn_once)
         calls = epoch_calls.for_workers(targets, epoch, tell=spec.tells_sources)
     measured = EpochSpec.of(spec.root, epoch, start.shifts)
-    return measured._replace(source_calls=calls, sampler_epoch=start.sampler_epoch, keys=start.keys)
+    return measured._replace(
+        source_calls=calls, sampler_epoch=start.sampler_epoch, keys=start.keys, omitted=start.omitted
+    )
 
 
 class EpochPass:
@@ -71,6 +74,7 @@ class EpochPass:
         self._skips = 0  # since the last batch
         self._closed, self._logical = False, options.logical_workers is not None
         self._progress = Progress()
+        self._latest_job: Job
         for node in spec.root.walk():
             node.review(spec.root, options.shard.world_size, options.logical_workers or options.workers)
         self._executor = Executor(spec, _epoch_spec(spec, start, tracker), tracker.monitor)
@@ -109,10 +113,12 @@ class EpochPass:
             if isinstance(self._root, Stream) and alone and not self._start.batches:
                 yield from self._deliver_stream()
             else:
-                advance, loop = self._tracker.advance, self._loop
+                tracker, loop = self._tracker, self._loop
                 for position, batch in self._batches:
                     if loop is not None:
-                        advance(loop, position)
+                        tracker.advance(loop, position)
+                        if tracker.deliveries is not None:
+                            tracker.deliveries.append(self.delivery(batch))
                     yield batch
                     del batch
             self.require_open()
@@ -151,6 +157,14 @@ class EpochPass:
             # Take the digest before the source's own `finally` can change the last value.
             if self._loop is not None:
                 self._loop.reached = position()
+
+    def delivery(self, batch: Any) -> Delivery:
+        """Return the latest batch with what tells its samples."""
+        return Delivery(batch, self._executor, self._latest_job)
+
+    def keys(self) -> Iterator[list[Any]]:
+        """In place of the batches: the keys of each one's samples. Only samplers and streams are run."""
+        return (self._executor.samples([dealt.item]) for dealt in self._our_jobs(self._start))
 
     def received(self, position: Position) -> None:
         """The consumer has the batch that came with `position`."""
@@ -205,6 +219,7 @@ class EpochPass:
                     self._check_rank()
                 if batch is not SKIPPED:
                     last = self._remember(dealt.index, batch) if self._remembers else None
+                    self._latest_job = dealt.item
                     progress.delivered += 1
                     progress.waited += perf_counter() - asked
                     yield Position(epoch, dealt.end, last), batch

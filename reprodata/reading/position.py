@@ -7,7 +7,7 @@ import attrs
 
 from reprodata.keys import Text
 from reprodata.pipeline.batching import Batch
-from reprodata.pipeline.node import Group, Node, measure, spell
+from reprodata.pipeline.node import Group, Node, Omitted, measure, spell
 from reprodata.pipeline.order import Repeat
 from reprodata.pipeline.sources.samplers import Sampler
 from reprodata.pipeline.stages import Map
@@ -39,6 +39,7 @@ class Start(NamedTuple):
     shifts: Mapping[Node, int] = {}
     sampler_epoch: int | None = None  # what the program has told its sampler, if anything
     keys: LoopKeys | None = None
+    omitted: Omitted = Omitted()
 
 
 class Steps(NamedTuple):

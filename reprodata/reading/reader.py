@@ -107,12 +107,13 @@ class Reader:
         start = Start(Position(whole("epoch", epoch)))
         return _delivered(lambda: self.begin(start))
 
-    def at(self, *, epoch: int, step: int) -> Any:
+    def at(self, *, epoch: int, step: int, keys: bool = False) -> Any:
         """One batch again. It is computed in the caller, where a debugger can follow it.
 
         Args:
             epoch: Its epoch, from 0.
             step: This rank's step in that epoch, from 0.
+            keys: Return the batch and a list with each sample's index or key. The list is None after `bucket`.
 
         Raises:
             UsageError: If the epoch has no such step.
@@ -128,7 +129,7 @@ class Reader:
             with self.view(workers=0).begin(Start(before)) as batches:
                 for reached, batch in itertools.islice(batches, 1):
                     if reached.batches == before.batches + world:
-                        return batch
+                        return (batch, batches.delivery(batch).keys()) if keys else batch
         finally:
             if self.spec.tells_sources and not isinstance(self.tracker.cursor, Between):
                 targets = epoch_calls.targets(self.spec.root, self.tracker.created)
@@ -228,7 +229,7 @@ class Reader:
             start = self._translate(cursor.fingerprint, cursor.position)
         else:
             start = Start(Position(cursor.next_epoch if fixed is None else fixed))
-        return start._replace(sampler_epoch=tracker.sampler_epoch, keys=tracker.keys)
+        return start._replace(sampler_epoch=tracker.sampler_epoch, keys=tracker.keys, omitted=tracker.omitted)
 
     def seek(self, position: Position) -> None:
         """Make the next loop go on from `position`, as if it had been loaded."""

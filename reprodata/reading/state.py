@@ -14,9 +14,15 @@ from reprodata.reading.ranks import Split
 FORMAT = 1
 
 
+def place(position: Position) -> dict[str, Any]:
+    """The fields of a state that say where the reader stands."""
+    digest = position.last and position.last.digest()
+    last = [position.last.number, digest] if position.last and digest else None
+    return {State.EPOCH: position.epoch, State.POSITION: position.batches, State.LAST: last}
+
+
 def dump(fingerprint: Fingerprint, position: Position) -> dict[str, Any]:
     """A state, as a dict that JSON can hold."""
-    digest = position.last and position.last.digest()
     state = {
         State.FORMAT: FORMAT,
         State.SEED: fingerprint.seed,
@@ -24,9 +30,7 @@ def dump(fingerprint: Fingerprint, position: Position) -> dict[str, Any]:
         State.PIPELINE: fingerprint.pipeline,
         State.LENGTHS: list(fingerprint.lengths),
         State.GROUPS: [list(steps) for steps in fingerprint.groups],
-        State.EPOCH: position.epoch,
-        State.POSITION: position.batches,
-        State.LAST: [position.last.number, digest] if position.last and digest else None,
+        **place(position),
         State.NUMPY: np.__version__,
     }
     if any(fingerprint.contents):

@@ -109,6 +109,8 @@ def test_run_cures_only_what_it_keeps_equal_or_different(audit, tmp_path, own, p
 def test_a_relation_counts_unless_it_may_be_chance(own, protected, precise, is_broken):
     def run(text):
         loops = enumerate(text.split())
-        return {equalities.Place("", "", loop): equalities.Series([*rows], precise) for loop, rows in loops}
+        return {
+            equalities.SeriesKey("", "", loop): equalities.Series([*rows], precise) for loop, rows in loops
+        }
 
     assert any(equalities.broken([*map(run, own)], run(protected))) == is_broken

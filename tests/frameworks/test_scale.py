@@ -21,7 +21,9 @@ def test_a_killed_run_resumes_to_identical_weights(trainer, tmp_path):
     framework("paddle" if trainer == "paddle" else "mindspore")
     run, checkpoint = train.TRAINERS[trainer], str(tmp_path / "killed.ckpt")
     killed = subprocess.run(
-        [sys.executable, train.__file__, trainer, checkpoint, "2", "7"], capture_output=True, timeout=100
+        [sys.executable, "-m", train.__name__, trainer, checkpoint, "2", "7"],
+        capture_output=True,
+        timeout=100,
     )
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     assert run(checkpoint, 1, None) == run(str(tmp_path / "unbroken.ckpt"), 0, None)

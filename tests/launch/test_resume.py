@@ -210,7 +210,7 @@ SPOILED = {
     "cut short": (edited(lambda text: text[:99]), {}, "damaged"),
     "edited": (edited(lambda text: text.replace('"position": 2', '"position": 1')), {}, "damaged"),
     "another format": (edited(lambda text: "[]"), {}, "not a position file"),
-    "newer": (edited(lambda text: text.replace('"version": 1', '"version": 2')), {}, "Upgrade"),
+    "newer": (edited(lambda text: text.replace('"version": 2', '"version": 3')), {}, "Upgrade"),
     "another checkpoint": (
         lambda path: (path.parent / "step2").open("ab").write(b"."),
         {},

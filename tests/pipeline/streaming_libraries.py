@@ -89,7 +89,13 @@ def warned(name):
 theirs = [{key: value for key, value in each.items() if key == "__key__" or key[0] != "_"} for each in web()]
 read = {
     "tar": [list(rd.blocks(TARS, rd.read_tar).reader(seed=0)), theirs],
-    "parquet": [list(rd.blocks("*.parquet", rd.read_parquet).reader(seed=0)), list(hugging())],
+    "parquet": [
+        [
+            row | {"ids": row["ids"].tolist()}
+            for row in rd.blocks("*.parquet", rd.read_parquet).reader(seed=0)
+        ],
+        list(hugging()),
+    ],
     "jsonl": [list(rd.blocks("*.jsonl.gz", rd.read_jsonl).reader(seed=0)), list(hugging())],
 }
 files = {kind: [len(ours), ours == theirs] for kind, (ours, theirs) in read.items()}

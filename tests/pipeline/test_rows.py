@@ -223,7 +223,9 @@ def test_a_small_value_of_several_rows_is_copied_for_each_sample(holder, make):
     assert [*reader, *reader] == [1] * 80
 
 
-@pytest.mark.parametrize("common", [[0] * 20_000, dict.fromkeys(range(1000)), [[0] * 200] * 100])
+@pytest.mark.parametrize(
+    "common", [[0] * 20_000, dict.fromkeys(range(1000)), [[0] * 200 for _ in range(100)]]
+)
 def test_a_large_container_of_several_rows_is_shared(holder, common):
     wrap, inside = holder
     assert all(inside(row) is common for row in rd.wrap([wrap(common), wrap(common)], seed=0))

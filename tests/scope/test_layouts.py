@@ -17,12 +17,13 @@ PRELUDE = """
 import random, struct, sys, types
 from collections import namedtuple
 import numpy as np, pytest, reprodata as rd
+from reprodata.patching.cpython import set_on_class
 from reprodata.scope import private, redirect
 
 def shift_state_of(kind, by=4):
     stock = vars(np.random.BitGenerator)["ctypes"]
     shifted = lambda bits: types.SimpleNamespace(state_address=stock.__get__(bits).state_address + by)
-    private.set_on_class(kind, "ctypes", property(shifted))
+    set_on_class(kind, "ctypes", property(shifted))
 """
 
 

@@ -270,7 +270,7 @@ def test_mindspores_generators_are_covered_or_warn():
         from PIL import Image
         import reprodata as rd
         from reprodata.digest import digest
-        from reprodata.frameworks import states
+        from reprodata.scope.process_wide import states
         warnings.simplefilter("error", rd.ReproducibilityWarning)
 
         def read(draw, **options):

@@ -203,6 +203,15 @@ def initial_epoch() -> int:
     return int(training.f_locals.get("initial_epoch", 0))
 
 
+def sinking_model() -> Any:
+    """Return the callbacks' parameters of the Model.train that is opening its dataset in sink mode, or None.
+
+    Their `cur_step_num` counts the steps that the device has taken, and `sink_size` is -1 or the steps of an epoch.
+    """
+    frame = next((each for each in stack() if each.f_code.co_name == "_train_dataset_sink_process"), None)
+    return frame and frame.f_locals["cb_params"]
+
+
 def consumer_of(dataset: stock.Dataset) -> tuple[stock.Iterator | None, list[stock.Dataset]]:
     """Return the iterator, if any, for which MindSpore is building a tree, and the nodes above `dataset`."""
     frame = next(frame for frame in stack() if frame.f_code.co_name == "create_ir_tree")

@@ -149,5 +149,8 @@ class DataLoader(BaseDataLoader, private.StockLoader):  # type: ignore[misc]
     def __iter__(self) -> BatchIterator:
         return BatchIterator(self, self._batches())
 
+    def _as_given(self, batch: Any) -> Any:
+        return next(converted(self, [batch] * len(self.places)))
+
     def _batches(self) -> Generator[Any, None, None]:
         yield from converted(self, self._reader)

@@ -10,6 +10,7 @@ import numpy as np
 import paddle
 from numpy.typing import NDArray
 from paddle.base import core
+from paddle.distributed.fleet.meta_parallel import get_rng_state_tracker
 
 from reprodata.errors import warn
 from reprodata.keys import Stream
@@ -48,8 +49,9 @@ class _Generator(ProcessGenerator):
 
     def set_state(self, state: list[Any]) -> None:
         cpu, *devices = state
-        if devices:
-            paddle.set_rng_state(devices)
+        # A position may come from a machine with more devices, or with fewer.
+        if devices and (present := self.get_state()[1:]):
+            paddle.set_rng_state([*devices, *present[len(devices) :]][: len(present)])
         core.default_cpu_generator().set_state(cpu)
 
     def to_json(self, state: list[Any]) -> list[list[int]]:
@@ -57,6 +59,37 @@ class _Generator(ProcessGenerator):
 
     def from_json(self, saved: list[list[int]]) -> list[Any]:
         return [_state(each) for each in saved]
+
+    def noted_as(self, state: list[Any]) -> list[str]:
+        return str(state[0]).split()
+
+
+class _Tracker:
+    """The states that tensor-parallel models draw their Dropout from. Only a position needs them."""
+
+    word, framework = Stream.PADDLE_TRACKER, "paddle"
+
+    def get_state(self) -> dict[str, list[Any]] | None:
+        tracker = get_rng_state_tracker()
+        return tracker.get_states_tracker() if tracker.states_ else None
+
+    def set_state(self, state: dict[str, list[Any]]) -> None:
+        # The model may not have added its states yet.
+        if present := self.get_state():
+            kept = {
+                name: [*state.get(name, ()), *own[len(state.get(name, ())) :]][: len(own)]
+                for name, own in present.items()
+            }
+            get_rng_state_tracker().set_states_tracker(kept)
+
+    def to_json(self, state: dict[str, list[Any]]) -> dict[str, list[list[int]]]:
+        return {name: [_numbers(each) for each in devices] for name, devices in state.items()}
+
+    def from_json(self, saved: dict[str, list[list[int]]]) -> dict[str, list[Any]]:
+        return {name: [_state(each) for each in devices] for name, devices in saved.items()}
+
+    def noted_as(self, state: object) -> None:
+        return None
 
 
 def _numbers(state: Any) -> list[int]:
@@ -86,6 +119,7 @@ def _state(numbers: list[int]) -> Any:
 
 GENERATOR = _Generator()
 GENERATORS = (GENERATOR,)
+SAVED_TOO = (_Tracker(),)
 WORDS = frozenset(each.word for each in GENERATORS)
 
 

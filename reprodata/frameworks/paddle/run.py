@@ -1,4 +1,4 @@
-"""Paddle under `reprodata run`: its two loaders, its reader decorators and its checkpoints.
+"""Paddle under `reprodata run`: its two loaders and its reader decorators. See also checkpoints.py and trainers.py.
 
 The public names get stand-ins. Paddle's own modules keep the stock `DataLoader` class, but calling that makes a
 stand-in too, which covers `Model.fit(dataset)` and names that were imported before `activate`.
@@ -7,15 +7,21 @@ stand-in too, which covers `Model.fit(dataset)` and names that were imported bef
 import functools
 import inspect
 import operator
-import os
-import re
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, ClassVar
 
 import paddle
 
 from reprodata.errors import Refused, SampleError, refusing, warn
-from reprodata.frameworks.paddle import data_loader, decorators, generator_loader, generators, private
+from reprodata.frameworks.paddle import (
+    checkpoints,
+    data_loader,
+    decorators,
+    generator_loader,
+    generators,
+    private,
+    trainers,
+)
 from reprodata.frameworks.paddle.batches import BatchIterator
 from reprodata.frameworks.paddle.spec import Paddle
 from reprodata.keys import Stage, Stream
@@ -260,34 +266,12 @@ def _stand_in_decorator(name: str, stock: Function) -> Function:
     return decorate
 
 
-def _reporting(
-    stock: Function, argument: str, report: Callable[[object], None], suffix: str = ""
-) -> Function:
-    """`stock`, which then reports the checkpoint whose path, or path without `suffix`, is in `argument`."""
-    signature = inspect.signature(stock)
-
-    @functools.wraps(stock)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        result = stock(*args, **kwargs)
-        given = signature.bind_partial(*args).arguments | kwargs
-        path: Any = given.get(argument, given.get("f"))  # Paddle 3.3 takes PyTorch's name for it too
-        if suffix:
-            path = re.sub(r"\.pd(params|opt|model)$", "", os.fspath(path)) + suffix
-        # A bare tensor is data, and a dataset may have a file for each sample.
-        is_data = isinstance(given.get("obj", result), paddle.Tensor)
-        if not is_data and (not suffix or os.path.isfile(path)):
-            report(path)
-        return result
-
-    return call
-
-
 def _watch_generator() -> None:
     """Report what the script does to the CPU's generator, which `paddle.seed` seeds on any device."""
     cpu, ledger = paddle.base.core.default_cpu_generator(), _session.ledger
 
     def state_of(state: object) -> State:
-        return State(state, str(state).split())
+        return State(state, generators.GENERATOR.noted_as([state]))
 
     def manual_seed(stock: Function, generator: object, seed: int) -> Any:
         result = stock(generator, seed)
@@ -314,7 +298,7 @@ def install(session: Session) -> None:
     """See `session.Plugin`."""
     global _session
     _session = session
-    stock, weights = private.StockLoader, ".pdparams"
+    stock = private.StockLoader
     stock.__new__, stock.__iter__ = staticmethod(_new), _unwatched_iter
     for owner in (private.LegacyLoader, data_loader.DataLoader):
         owner.from_generator = staticmethod(_stand_in_from_generator)  # type: ignore[method-assign]
@@ -324,18 +308,15 @@ def install(session: Session) -> None:
     stand_ins: dict[object, object] = {
         stock: DataLoader,
         paddle.batch: _stand_in_decorator("batch", paddle.batch),
-        paddle.save: _reporting(paddle.save, "path", session.saved),
-        paddle.load: _reporting(paddle.load, "path", session.loaded),
-        paddle.static.save: _reporting(paddle.static.save, "model_path", session.saved, weights),
-        paddle.static.load: _reporting(paddle.static.load, "model_path", session.loaded, weights),
     }
     for name in ("shuffle", *_CONCURRENT):
         decorator = getattr(paddle.reader, name)
         stand_ins[decorator] = _stand_in_decorator(name, decorator)
-    modules = [paddle, paddle.io, paddle.framework, paddle.static, paddle.reader, paddle.reader.decorator]
+    modules = [paddle, paddle.io, paddle.reader, paddle.reader.decorator]
     swap.rebind(stand_ins, modules)
-    # Model.save calls paddle.save in dygraph mode, but Model.load reads the files by itself.
-    paddle.Model.load = _reporting(paddle.Model.load, "path", session.loaded, weights)
+    checkpoints.install(session)
+    if session.options.protect:
+        trainers.install(session)
 
 
 def seeds() -> tuple[int, ...]:

@@ -1,49 +1,31 @@
-"""The file beside a checkpoint that says where the data stood. This is a stored format: see docs/run.md."""
+"""What a position file holds. This is a stored format: see docs/formats.md. This file does not need numpy."""
 
-import contextlib
+import enum
 import json
-import os
-import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 import xxhash
 
 from reprodata.errors import StateError
-from reprodata.keys import State
-from reprodata.launch.keys import PositionFile
-from reprodata.reading.position import Position
-from reprodata.reading.reader import Reader
+from reprodata.launch.keys import Name
+from reprodata.launch.progress import Gaps, Mark
 
-FORMAT, VERSION = "reprodata-position", 1
+FORMAT, VERSION = "reprodata-position", 2
+OR_START_AFRESH = "or leave out --resume."
 
 
 class Field:
-    """The words of the format."""
+    """The words of the format, besides the names of the fields of `Saved` and `SavedLoader`."""
 
     FORMAT: Final = "format"
     VERSION: Final = "version"
     CHECKSUM: Final = "checksum"
-    CHECKPOINT: Final = "checkpoint"
-    SEED: Final = "seed"
-    RANK: Final = "rank"
-    WORLD_SIZE: Final = "world_size"
-    BATCHES: Final = "batches"
-    LOADERS: Final = "loaders"
-    MADE: Final = "made"
-    LIFETIMES: Final = "lifetimes"
-    GENERATORS: Final = "generators"
-    FIRST_GENERATORS: Final = "first_generators"
-    SEEDINGS: Final = "seedings"
-    # Of each loader:
-    CHAIN: Final = "chain"
-    NUMBER: Final = "number"
-    STATE: Final = "state"
+    # Version 1 had this in place of `at`.
     ENDED: Final = "ended"
-    LOOPS: Final = "loops"
-    LEFT_AT: Final = "left_at"
-    LIFETIME: Final = "lifetime"
-    STREAMS: Final = "streams"
+    # Of a loader's streams:
+    SAMPLER_EPOCHS: Final = "sampler_epochs"
     SAMPLERS_AT_SAVE: Final = "samplers_at_save"
     # Of the generators, beside the frameworks' names:
     PYTHON: Final = "python"
@@ -51,79 +33,135 @@ class Field:
     COUNTS: Final = "counts"
 
 
+class ResumeAt(str, enum.Enum):
+    """Where a loader goes on: the values of --resume-at."""
+
+    BATCH = "batch"
+    EPOCH = "epoch"
+    SCRIPT = "script"
+
+
+class Unsettled(str, enum.Enum):
+    """Why a position does not say where a loader goes on."""
+
+    # The loop was left, and nothing has shown whether that was to end the epoch or to stop.
+    LEFT = "left"
+    # A signal or an exception came, and no optimizer steps show what had been trained on.
+    INTERRUPTED = "interrupted"
+    # The weights had a part of an update.
+    TORN = "torn"
+
+
+class Doubt(str, enum.Enum):
+    """Why a resume may be inexact, though it is settled where it goes on."""
+
+    THREAD = "thread"
+    READ_AHEAD = "read-ahead"
+    GRADIENTS = "gradients"
+
+
+class SavedSampler(NamedTuple):
+    """What is known of the script's sampler in the latest loop, besides the keys that it gave."""
+
+    # That loop's epoch, and the one that the script passed to `set_epoch` for it.
+    epoch: int
+    set_to: int | None
+    # How many batches a whole pass has, if the sampler says.
+    total: int | None
+    # A digest of the keys of the batch that came after the save.
+    due: str | None = None
+
+
 class SavedLoader(NamedTuple):
     """A loader that a resumed program is expected to make again."""
 
     chain: str
     number: int
-    state: dict[str, Any] | None  # None for one that was gone, and only keeps its number from the others
-    ended: bool  # whether the program was done with the state's epoch
-    loops: int
-    left_at: list[int]
-    lifetime: int | None
-    streams: dict[str, Any] | None = None  # see seeding/streams.py, and the samplers' epochs at the save
+    # Its Reader's state. It is None for a loader that was gone, and only keeps its number from the others.
+    state: dict[str, Any] | None = None
+    loops: int = 0
+    left_at: tuple[int, ...] = ()
+    lifetime: int | None = None
+    streams: dict[str, Any] | None = None
+    at: ResumeAt | Unsettled = ResumeAt.BATCH
+    doubts: tuple[Doubt, ...] = ()
+    # Whether the model is trained on it, and so whether --resume-at is meant for it.
+    trains: bool = True
+    gaps: Gaps = Gaps()
+    # Where it stood after the last batch that it gave. Version 1 does not say.
+    given: Mark | None = None
+    # Where it stood after the last one that was trained on, with its Reader's state there, if that was earlier.
+    trained: tuple[Mark, dict[str, Any]] | None = None
+    # Whether the epoch of `state` had begun, though it may have given no batch.
+    has_begun: bool = False
+    sampler: SavedSampler | None = None
+
+    @property
+    def name(self) -> str:
+        """The loader's name."""
+        return Name.NUMBERED.format(self.chain, self.number)
 
     def sampler_epochs(self, *, inside: bool) -> list[int | None] | None:
         """The public `epoch` of each sampler, for a loop that goes on `inside` an epoch or begins the next."""
-        return self.streams and self.streams["sampler_epochs" if inside else Field.SAMPLERS_AT_SAVE]  # type: ignore[return-value]
+        return self.streams and self.streams[Field.SAMPLER_EPOCHS if inside else Field.SAMPLERS_AT_SAVE]  # type: ignore[return-value]
 
-    def apply(self, reader: Reader) -> None:
-        """Make the reader's next loop the one that the saved program would have had."""
-        if self.state is not None:
-            reader.load_state_dict(self.state)
-            if self.ended:
-                reader.seek(Position(self.state[State.EPOCH] + 1))
+    def to_json(self) -> dict[str, Any]:
+        """Return it as the file holds it."""
+        trained = self.trained and [self.trained[0].to_json(), self.trained[1]]
+        return self._asdict() | {"given": self.given and self.given.to_json(), "trained": trained}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "SavedLoader":
+        """Return the entry of a file of either version."""
+        entry = cls(**{name: saved[name] for name in cls._fields if name in saved})
+        if Field.ENDED in saved:
+            return entry._replace(at=ResumeAt.EPOCH if saved[Field.ENDED] else ResumeAt.BATCH)
+        return entry._replace(
+            at={each.value: each for each in (*ResumeAt, *Unsettled)}[saved["at"]],
+            doubts=tuple(map(Doubt, entry.doubts)),
+            gaps=Gaps(*entry.gaps),
+            given=entry.given and Mark(*entry.given),
+            trained=entry.trained and (Mark(*entry.trained[0]), entry.trained[1]),
+            sampler=entry.sampler and SavedSampler(*entry.sampler),
+        )
 
 
 class Saved(NamedTuple):
     """The content of a position file."""
 
-    checkpoint: str | None  # the digest of its bytes, if it is a file
     seed: int
     rank: int
     world_size: int
-    batches: int  # that all loaders had given
+    # How many batches all loaders had given.
+    batches: int
     loaders: list[SavedLoader]
-    made: dict[str, int]  # how many loaders each chain had made
-    lifetimes: dict[str, int]  # for a chain that keeps replacing its loader: after how many loops
+    # For each chain: how many loaders it had made, and if it keeps replacing its loader, after how many loops.
+    made: dict[str, int]
+    lifetimes: dict[str, int]
     generators: dict[str, Any]
-    first_generators: dict[str, str]  # their digests at the run's first batch
-    seedings: dict[str, Any] | None = None  # see seeding/resuming.py
+    # Their digests at the run's first batch.
+    first_generators: dict[str, str]
+    # See seeding/resuming.py.
+    seedings: dict[str, Any] | None = None
+    # The digest of the bytes of the checkpoint that it is named after, if that is a file.
+    checkpoint: str | None = None
+    # The digest and the time of change of each file of the save, by name.
+    files: Mapping[str, tuple[str, int]] = {}
+    # Only while the checkpoint is being written: the time of change of the file that it replaces, or 0.
+    replaces: int | None = None
+    # Digests of the command line that saved, and of the one that began the run.
+    command: str = ""
+    run: str = ""
+    # The digests of the checkpoints that the run loaded to start from.
+    started_from: tuple[str, ...] = ()
+    # The generators before the batches that were not trained on, if there are any.
+    generators_when_trained: dict[str, Any] | None = None
+    # A digest of each generator that the training loop holds in a variable, by that variable.
+    held: Mapping[str, str] = {}
 
-
-# In the order of the two classes' fields.
-_FIELDS = (
-    Field.CHECKPOINT, Field.SEED, Field.RANK, Field.WORLD_SIZE, Field.BATCHES, Field.LOADERS, Field.MADE,
-    Field.LIFETIMES, Field.GENERATORS, Field.FIRST_GENERATORS, Field.SEEDINGS,
-)  # fmt: skip
-_LOADER_FIELDS = (
-    Field.CHAIN,
-    Field.NUMBER,
-    Field.STATE,
-    Field.ENDED,
-    Field.LOOPS,
-    Field.LEFT_AT,
-    Field.LIFETIME,
-    Field.STREAMS,
-)
-
-
-def beside(checkpoint: Path, rank: int = 0) -> Path:
-    """Where a rank's position file for `checkpoint` goes."""
-    return checkpoint.parent / (PositionFile.NAME_OF_RANK if rank else PositionFile.NAME).format(
-        checkpoint.name, rank
-    )
-
-
-def digest_of_file(path: Path) -> str | None:
-    """What ties a position to its checkpoint. None for a folder, or a prefix of several files."""
-    if not path.is_file():
-        return None
-    digest = xxhash.xxh3_64()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+    def has(self, digest: str | None) -> bool:
+        """Return True if it was saved with a checkpoint that has this digest."""
+        return digest == self.checkpoint or any(digest == each for each, _ in self.files.values())
 
 
 def digest_of_json(value: object) -> str:
@@ -131,27 +169,17 @@ def digest_of_json(value: object) -> str:
     return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
-def write(path: Path, saved: Saved) -> None:
-    """Write the whole file or, with an OSError, none of it."""
-    loaders = [dict(zip(_LOADER_FIELDS, loader, strict=True)) for loader in saved.loaders]
-    content: dict[str, Any] = {
-        Field.FORMAT: FORMAT,
-        Field.VERSION: VERSION,
-        **dict(zip(_FIELDS, saved, strict=True)),
-    }
-    content[Field.LOADERS] = loaders
-    draft = path.with_name(f".reprodata-{os.getpid()}-{threading.get_ident()}.tmp")
-    try:
-        draft.write_text(json.dumps({**content, Field.CHECKSUM: digest_of_json(content)}) + "\n")
-        draft.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+def encoded(saved: Saved) -> bytes:
+    """Return the file's bytes."""
+    content = {Field.FORMAT: FORMAT, Field.VERSION: VERSION, **saved._asdict()}
+    content["loaders"] = [loader.to_json() for loader in saved.loaders]
+    text = json.dumps(content, sort_keys=True)
+    return f'{{"{Field.CHECKSUM}": "{xxhash.xxh3_64_hexdigest(text.encode())}", {text[1:]}\n'.encode()
 
 
 def read(path: Path) -> Saved:
-    """What `write` was given. Anything else is a StateError that names the file."""
-    advice = "Load another checkpoint, or leave out --resume."
+    """Return what a position file of either version holds. Anything else is a StateError that names the file."""
+    advice = f"Load another checkpoint, {OR_START_AFRESH}"
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -166,34 +194,5 @@ def read(path: Path) -> Saved:
         )
     if content.pop(Field.CHECKSUM, None) != digest_of_json(content):
         raise StateError(f"{path} is damaged: its content does not match its checksum. {advice}")
-    content.setdefault(Field.SEEDINGS, None)
-    loaders = [SavedLoader(*(each.get(field) for field in _LOADER_FIELDS)) for each in content[Field.LOADERS]]
-    return Saved(*(content[field] for field in _FIELDS))._replace(loaders=loaders)
-
-
-def find(checkpoint: Path, rank: int) -> tuple[Path, Saved] | None:
-    """The position that was saved with these very bytes: this rank's own, or else rank 0's. None if there is none."""
-    digest, stale = digest_of_file(checkpoint), None
-    for owner in dict.fromkeys((rank, 0)):
-        if (path := beside(checkpoint, owner)).exists():
-            if (saved := read(path)).checkpoint == digest:
-                return path, saved
-            stale = path
-        if digest and (renamed := _of_renamed(checkpoint, owner, digest)):
-            return renamed
-    if stale is not None:
-        raise StateError(
-            f"{stale} belongs to another checkpoint: {checkpoint.name} has been replaced since. Load another "
-            "checkpoint, or leave out --resume."
-        )
-    return None
-
-
-def _of_renamed(checkpoint: Path, rank: int, digest: str) -> tuple[Path, Saved] | None:
-    """Scripts save under a temporary name and rename, or link "latest" to a checkpoint."""
-    found = []
-    for path in checkpoint.resolve().parent.glob(beside(Path("*"), rank).name):
-        with contextlib.suppress(StateError):
-            if (saved := read(path)).checkpoint == digest:
-                found.append((path, saved))
-    return found[0] if len({saved.batches for _, saved in found}) == 1 else None
+    saved = Saved(**{name: content[name] for name in Saved._fields if name in content})
+    return saved._replace(loaders=[SavedLoader.from_json(each) for each in content["loaders"]])

@@ -1,66 +1,241 @@
-"""Work out what a resumed program will need of this one's loaders.
+"""Take a position for each checkpoint, and amend it when the program's next move settles what it left open.
 
-A resumed program runs its set-up again, and then goes on in the middle of its loop. So it makes the loaders that are
-in use once more, and they must get their old names and positions. It does not make those that the loop has used up,
-such as one for each evaluation, and their successors must get the next names.
+All runs on the program's own threads. What `begin` returns may also run on one that writes a checkpoint, or in
+a fork. A position that cannot be written is a warning: the checkpoint comes first.
 """
 
-from collections import Counter
-from collections.abc import Sequence
+from __future__ import annotations
 
-from reprodata.execution import epoch_calls
-from reprodata.keys import State
-from reprodata.launch.loader import Loader
-from reprodata.launch.resume.positions import Field, SavedLoader
-from reprodata.pipeline.sources.nodes import length_of
-from reprodata.pipeline.sources.samplers import Sampler
-from reprodata.reading.reader import Reader
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from reprodata.atomic import atomic_write
+from reprodata.errors import ReprodataError, StateError, warn
+from reprodata.launch.loader import Loader, Loaders
+from reprodata.launch.progress import Loop
+from reprodata.launch.resume import entries, files, generators, positions, samplers
+from reprodata.launch.resume.positions import Field, ResumeAt, Saved, SavedLoader, Unsettled
+from reprodata.launch.resume.restoring import Restorer
+from reprodata.launch.training import Training, was_stopped
+from reprodata.topology import Topology
+
+# How many files of one save share a position.
+_MOST_FILES = 64
 
 
-def expected(loaders: Sequence[Loader]) -> tuple[list[SavedLoader], dict[str, int]]:
-    """The loaders that will be made again, and for each chain that replaces its loader, after how many loops."""
-    readers = {loader: loader.reader() for loader in loaders}
-    made_at = Counter(loader.origin for loader in loaders)
-    replaced = [each for each in loaders if readers[each] is None and made_at[each.origin] > 1 and each.loops]
-    lifetime_at = {loader.origin: loader.loops for loader in replaced}
-    busiest = max(loaders, key=lambda loader: loader.batches, default=None)
-    saved: list[SavedLoader] = []
-    for loader, reader in readers.items():
-        lifetime = lifetime_at.get(loader.origin, loader.lifetime)
-        entry = SavedLoader(
-            loader.origin.chain, loader.number, None, False, loader.loops, loader.left_at, lifetime
+class _Latest(NamedTuple):
+    """The latest save, which more files may join."""
+
+    # Stands for all that the program had read and trained on.
+    moment: tuple[int, ...]
+    checkpoint: Path
+    files: dict[str, tuple[str, int]]
+
+
+class Saver:
+    """The positions that one session writes."""
+
+    def __init__(self, loaders: Loaders, training: Training, restorer: Restorer) -> None:
+        self._loaders, self._training, self._restorer = loaders, training, restorer
+        self.written = 0
+        self._latest: _Latest | None = None
+        # For each loader that has given no batch since a save: those saves' position files, with their `batches`.
+        self._open: dict[Loader, dict[Path, int]] = {}
+        self._lock = threading.RLock()
+
+    def begin(self, checkpoint: Path) -> Callable[[Path], None]:
+        """Take the position before `checkpoint` is written. Returns what to call with its path once it is whole."""
+        rank, ledger = Topology.from_env().process_rank, self._restorer.seeds.ledger
+        try:
+            saved = self._present()
+        except ReprodataError as error:
+            problem = error
+            return lambda path: _warn_of(files.beside(path, rank), problem)
+        moment = self._loaders.batches, self._training.steps, ledger.loops
+        draft = files.provisional(checkpoint, rank)
+        with contextlib.suppress(OSError):
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            files.write(draft, saved._replace(replaces=files.changed_at(checkpoint)))
+        marks = {loader: (loader.loops, loader.batches) for loader in self._awaiting_next_move(saved)}
+
+        def commit(path: Path) -> None:
+            try:
+                with self._lock:
+                    position = self._write(path, saved, moment)
+                    for loader, mark in marks.items():
+                        self._open.setdefault(loader, {})[position] = saved.batches
+                        self._catch_up(loader, *mark)
+            except OSError as error:
+                _warn_of(files.beside(path, rank), error)
+            finally:
+                with contextlib.suppress(OSError):
+                    draft.unlink()
+
+        return commit
+
+    def _present(self) -> Saved:
+        restorer, before = self._restorer, self._restorer.saved
+        loaders, lifetimes = entries.expected(self._loaders, self._training)
+        if any(loader.is_being_keyed for loader in self._loaders.living()):
+            raise StateError("A loop was just beginning.")
+        now, earlier = generators.Snapshot.take(restorer.seeds.counts), self._training.generators
+        is_back = self._training.is_interrupted or any(entry.trained for entry in loaders)
+        return Saved(
+            restorer.options.seed,
+            *Topology.from_env()[:2],
+            self._loaders.batches + (before.batches if before else 0),
+            loaders + list(restorer.awaited.values()),
+            dict(self._loaders.made),
+            (before.lifetimes if before else {}) | lifetimes,
+            now.to_json() | restorer.generators_due,
+            before.first_generators if before else restorer.first_generators,
+            restorer.memory.to_json(now.digests()),
+            command=restorer.choice.command,
+            run=before.run if before and before.run else restorer.choice.command,
+            started_from=restorer.choice.started_from(),
+            generators_when_trained=earlier.to_json() if earlier and is_back else None,
+            held=generators.held(),
         )
-        if reader is None:
-            if made_at[loader.origin] == 1:
-                saved.append(entry._replace(loops=0, left_at=[]))
-        elif loader.saved is not None and loader.saved.state is not None:
-            saved.append(loader.saved)
+
+    def _write(self, checkpoint: Path, saved: Saved, moment: tuple[int, ...]) -> Path:
+        """Write the position of a whole checkpoint, or add it to that of the save that it is a part of."""
+        digest, latest, rank = files.digest_of_file(checkpoint), self._latest, saved.rank
+        own = {checkpoint.name: (digest, files.changed_at(checkpoint))} if digest else {}
+        files.vacate(checkpoint, rank)
+        if digest and latest is not None and _can_join(latest, moment, checkpoint, digest, rank):
+            latest = latest._replace(files=latest.files | own)
         else:
-            state = reader.state_dict()
-            position = state[State.POSITION]
-            ended = position > 0 and _has_ended(loader, reader, position, trains=loader is busiest)
-            if loader.loops != lifetime or (position and not ended):
-                streams = loader.streams.to_json() | {Field.SAMPLERS_AT_SAVE: _sampler_epochs(loader, reader)}
-                saved.append(entry._replace(state=state, ended=ended, streams=streams))
-    while saved and saved[-1].state is None:  # made after all that are in use, and so no part of the set-up
-        saved.pop()
-    return saved, {origin.chain: loops for origin, loops in lifetime_at.items()}
+            latest = _Latest(moment, checkpoint, own)
+        first = latest.files.get(latest.checkpoint.name, (None,))[0]
+        files.write(
+            path := files.beside(latest.checkpoint, rank),
+            saved._replace(checkpoint=first, files=latest.files),
+        )
+        if latest.checkpoint != checkpoint:
+            files.beside(checkpoint, rank).unlink(missing_ok=True)
+        self._latest = latest
+        self.written += 1
+        return path
+
+    # What the program does next.
+
+    def _awaiting_next_move(self, saved: Saved) -> list[Loader]:
+        names = {entry.name for entry in saved.loaders if entry.has_begun or entry.sampler}
+        return [loader for loader in self._loaders.living() if loader.name in names and loader.saved is None]
+
+    def _catch_up(self, loader: Loader, loops: int, batches: int) -> None:
+        """The program may have gone on while a thread wrote the checkpoint."""
+        if loader.loops > loops and loader.batches - loader.progress.in_loop == batches:
+            self._amend(loader, _next_epoch)
+        if loader.batches > batches:
+            del self._open[loader]
+
+    def before_loop(self, loader: Loader) -> None:
+        """A new loop begins, so the program was done with the epoch that it saved in."""
+        if loader in self._open and (reader := loader.reader()) is not None:
+            epochs = {Field.SAMPLERS_AT_SAVE: entries.sampler_epochs(loader, reader)}
+            self._amend(
+                loader, lambda entry: _next_epoch(entry)._replace(streams=(entry.streams or {}) | epochs)
+            )
+
+    def after_batch(self, loader: Loader) -> None:
+        """The loader has given the batch that was due, or has none left."""
+        if loader not in self._open:
+            return
+        if loader.progress.loop is Loop.FINISHED:
+            self._amend(loader, lambda entry: entry if entry.trained else _next_epoch(entry))
+            return
+        if loader.progress.now.keys and loader.delivery is not None:
+            due = samplers.digest_of([loader.delivery.keys() or []])
+            self._amend(
+                loader,
+                lambda entry: entry._replace(sampler=entry.sampler and entry.sampler._replace(due=due)),
+            )
+        self._open.pop(loader, None)
+
+    def at_exit(self) -> None:
+        """The program ends, so it left its loop to stop, unless it has left one there before and gone on."""
+        for loader in list(self._open):
+            if not was_stopped() and not entries.repeats_exit(loader):
+                self._amend(loader, _stopped)
+
+    def _amend(self, loader: Loader, change: Callable[[SavedLoader], SavedLoader]) -> None:
+        with self._lock:
+            for path, batches in self._open.get(loader, {}).items():
+                # The program may have removed the checkpoint, or saved another over it.
+                with contextlib.suppress(OSError, StateError):
+                    saved = positions.read(path)
+                    changed = [change(each) if each.name == loader.name else each for each in saved.loaders]
+                    if saved.batches == batches and changed != saved.loaders:
+                        files.write(path, saved._replace(loaders=changed))
+
+    # What the program does to its checkpoints.
+
+    @contextlib.contextmanager
+    def moving(self, source: Path, target: Path, *, is_copy: bool) -> Iterator[None]:
+        """Surround the rename or the copy of a file or folder, and take its position along."""
+        rank = Topology.from_env().process_rank
+        position = self._position_of(source, rank) if source != target else None
+        draft = files.provisional(target, rank)
+        with contextlib.suppress(OSError):
+            if position is not None:
+                with atomic_write(draft) as copy:
+                    copy.write(position.read_bytes())
+        try:
+            yield
+            with self._lock, contextlib.suppress(OSError):
+                if position is not None:
+                    files.vacate(target, rank)
+                    self._follow(position, draft.replace(files.beside(target, rank)))
+                if position is not None and not is_copy:
+                    self._follow(position, files.vacate(source, rank))
+                    files.beside(source, rank).unlink(missing_ok=True)
+                if target.is_dir():
+                    self._follow(source, target)
+        finally:
+            with contextlib.suppress(OSError):
+                if position is not None:
+                    draft.unlink()
+
+    def _position_of(self, checkpoint: Path, rank: int) -> Path | None:
+        """The position beside it, or if it is a file of the latest save, beside another of those."""
+        names, latest = [checkpoint.name], self._latest
+        if (
+            latest is not None
+            and checkpoint.parent == latest.checkpoint.parent
+            and checkpoint.name in latest.files
+        ):
+            names += latest.files
+        paths = (files.beside(checkpoint.parent / name, rank) for name in names)
+        return next(filter(Path.exists, paths), None)
+
+    def _follow(self, old: Path, new: Path | None) -> None:
+        """Amend what is now at or below `new` as well as what was at `old`."""
+        if new is not None:
+            for paths in self._open.values():
+                moved = [path for path in paths if path.is_relative_to(old)]
+                paths |= {new / path.relative_to(old): paths[path] for path in moved}
 
 
-def _sampler_epochs(loader: Loader, reader: Reader) -> list[int | None] | None:
-    """Where its samplers will stand when its next loop begins."""
-    if loader.resumed is not None:
-        return loader.resumed.sampler_epochs(inside=False)
-    return epoch_calls.epochs_of(
-        [node.source for node in reader.spec.root.walk() if isinstance(node, Sampler)]
-    )
+def _can_join(latest: _Latest, moment: tuple[int, ...], checkpoint: Path, digest: str, rank: int) -> bool:
+    """Return True for another file of the latest save. A second copy of a file is a checkpoint of its own."""
+    is_same_save = latest.moment == moment and latest.checkpoint.parent == checkpoint.parent
+    is_new = checkpoint.name not in latest.files and all(digest != each for each, _ in latest.files.values())
+    has_room = 0 < len(latest.files) < _MOST_FILES
+    return is_same_save and is_new and has_room and files.beside(latest.checkpoint, rank).exists()
 
 
-def _has_ended(loader: Loader, reader: Reader, position: int, *, trains: bool) -> bool:
-    """Whether the program is done with the epoch that `position` lies in."""
-    steps = length_of(reader)
-    if steps is not None and position >= steps * reader.options.shard.world_size:
-        return True
-    # A loop that was left goes on only if that was to stop training, and not the program's way to end an epoch.
-    habit = len(loader.left_at) == 2 and loader.left_at[0] == loader.left_at[1]
-    return not loader.reading and (habit or not trains)
+def _next_epoch(entry: SavedLoader) -> SavedLoader:
+    is_open = entry.has_begun and entry.at in (ResumeAt.BATCH, Unsettled.LEFT)
+    return entry._replace(at=ResumeAt.EPOCH) if is_open else entry
+
+
+def _stopped(entry: SavedLoader) -> SavedLoader:
+    return entry._replace(at=ResumeAt.BATCH) if entry.at is Unsettled.LEFT and entry.trains else entry
+
+
+def _warn_of(path: Path, problem: Exception) -> None:
+    warn(f"{path} could not be written, so --resume will not work from that checkpoint: {problem}")

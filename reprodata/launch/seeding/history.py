@@ -88,6 +88,8 @@ class Streams:
     epochs: set[int] = dataclasses.field(default_factory=set)  # of all its loops
     worker_seeds: dict[str, SeedValue] = dataclasses.field(default_factory=dict)  # from worker_init_fn
     sampler_epochs: list[int | None] = dataclasses.field(default_factory=list)  # when the loop began
+    set_to: int | None = None  # the epoch, if the script named it with set_epoch
+    total: int | None = None  # how many batches a whole pass has, if its sampler says
     iterator_epoch: int = 0  # which epoch of its iterator the loop was, where one can have several
     iterator_goes_on: bool = False  # whether the next loop is expected on the same iterator
 
@@ -99,6 +101,6 @@ class Streams:
     def from_json(cls, saved: dict[str, Any]) -> "Streams":
         """Return the streams that `to_json` was called on."""
         keys = {name: StreamKey.from_json(key) for name, key in saved["keys"].items()}
-        own = {field.name: saved[field.name] for field in dataclasses.fields(cls)}
+        own = {field.name: saved[field.name] for field in dataclasses.fields(cls) if field.name in saved}
         own.update(keys=keys, epochs=set(saved["epochs"]))
         return cls(**own)

@@ -25,6 +25,7 @@ from reprodata.launch.seeding.resuming import Memory
 from reprodata.launch.seeding.seeds import Seeds
 from reprodata.pipeline.node import Node
 from reprodata.pipeline.order import Shuffle
+from reprodata.pipeline.sources.nodes import length_of
 from reprodata.pipeline.sources.samplers import Sampler
 from reprodata.pipeline.stages import Map
 from reprodata.reading.reader import Reader, head_of
@@ -77,9 +78,14 @@ class Keying:
 
         def keyed() -> Iterable[Any]:
             reader = get_reader()
+            if (restore := loader.restore_sampler) is not None:
+                loader.restore_sampler = None
+                restore(reader, LoopKeys({reader.head: self.table(loader, found, shuffled=False)}))
             start = reader.next_start()
             epoch = Epoch(start.position.epoch, reader.tracker.cursor.by_set_epoch)
             now = self.start(loader, found, epoch, inside=start.position.batches > 0)
+            if reader.spec.resumes_samplers and not start.omitted.batches:
+                loader.streams.total = length_of(reader)
             reader.tracker.keys = None if now is None else self._loop_keys(loader, now, reader)
             return batches()
 
@@ -147,11 +153,21 @@ class Keying:
 
         Returns where the loop found the generators, or None if it has to be keyed by its Reader alone.
         """
+        loader.is_being_keyed = True
+        now = self._start(loader, found, epoch, inside=inside)
+        if loader.given_keys is not None:
+            loader.streams.keys, loader.given_keys = loader.given_keys, None
+        loader.is_being_keyed = False
+        return now
+
+    def _start(self, loader: Loader, found: Found, epoch: Epoch, *, inside: bool) -> Found | None:
         if found.loads != self.memory.loads:
             self.ledger.take_back(found.seedings)
             found = self.find(loader, found.nodes)
         streams, resumed, loader.resumed = loader.streams, loader.resumed, None
-        goes_on = inside and streams.epoch == epoch.number
+        until = -1 if loader.repeats_until is None else loader.repeats_until
+        loader.repeats_until = until if epoch.number < until else None
+        goes_on = (inside and streams.epoch == epoch.number) or (epoch.number <= until and bool(streams.keys))
         samplers = [node.source for node in found.nodes if isinstance(node, Sampler)]
         if resumed is not None:
             epoch_calls.restore_epochs(samplers, resumed.sampler_epochs(inside=goes_on), epoch.number)
@@ -165,6 +181,7 @@ class Keying:
         loader.previous_keys, streams.keys = streams.keys, self._keys(loader, found, epoch)
         streams.epoch, streams.sampler_epochs = epoch.number, epoch_calls.epochs_of(samplers)
         streams.epochs.add(epoch.number)
+        streams.set_to = epoch.number if epoch.is_set else None
         if unkeyed and inside:
             streams.keys = {}
         return found if streams.keys else None

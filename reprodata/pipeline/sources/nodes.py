@@ -76,6 +76,10 @@ class Indexed(Node):
     def contents(self) -> str | None:
         return digest_of_paths(self.source) if isinstance(self.source, list | tuple) and self.source else None
 
+    def files(self) -> Sequence[str]:
+        """The files that it reads, if it lists them itself."""
+        return ()
+
     @cached_property
     def stores_rows(self) -> bool:
         """Whether its rows are the data itself, and so have to be copied before a stage can write to them."""

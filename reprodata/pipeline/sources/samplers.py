@@ -1,5 +1,6 @@
 """A user's sampler, and a sequence that is read in its order."""
 
+import itertools
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
@@ -49,16 +50,21 @@ class Sampled(Node):
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         number = evaluator.number(self)
-        return (Job(number, run) for run in self.runs(evaluator, path, lambda name: [name]))
+        return (Job(number, run) for run in self.runs(evaluator, path, batches=False))
 
-    def runs(
-        self, evaluator: Evaluator, path: StreamPath, names_in: Callable[[Any], list[Any]] = list
-    ) -> Iterator[SampledRun]:
-        """One run for each thing that the sampler yields."""
-        key, start = path.key() + tag(Step.RANK, self.rank), 0
+    def runs(self, evaluator: Evaluator, path: StreamPath, *, batches: bool) -> Iterator[SampledRun]:
+        """One run for each thing that the sampler yields: a key, or with `batches` a list of keys."""
+        key, omitted = path.key() + tag(Step.RANK, self.rank), evaluator.omitted()
+        # These keep the places of what the sampler leaves out. The pass begins after them, so none is read.
+        yield from itertools.repeat(SampledRun(key, 0, []), omitted.batches if batches else omitted.samples)
+        start, keys_of = omitted.samples, self.keys_reader(evaluator, path)
         for _, _, item in evaluator.read(self.inputs[1], path):
-            yield SampledRun(key, start, names := names_in(item))
+            yield SampledRun(key, start, names := keys_of(list(item) if batches else [item]))
             start += len(names)
+
+    def keys_reader(self, evaluator: Evaluator, path: StreamPath) -> Callable[[list[Any]], list[Any]]:
+        """Return what turns the sampler's items into keys of the source, for one pass."""
+        return lambda items: items
 
     def look_up(self, evaluator: Evaluator, run: SampledRun) -> Iterator[Element]:
         """The samples of a run."""

@@ -56,6 +56,10 @@ class ProcessGenerator(abc.ABC):
         """Convert a result of `to_json` back to a state."""
         return saved
 
+    def noted_as(self, state: Any) -> Any:
+        """Return the values by which `reprodata run` knows a result of `get_state`, or None if it notes none."""
+        return None
+
     def last_seed(self) -> int | None:
         """Return the latest seed if the generator can be seeded in a way that cannot be intercepted, and else None."""
         return None

@@ -8,7 +8,7 @@ from typing import Any
 from reprodata import registry
 from reprodata.patching.callers import internally
 from reprodata.patching.imports import when_imported
-from reprodata.scope.process_wide.generator import usable_seed
+from reprodata.scope.process_wide.generator import ProcessGenerator, usable_seed
 
 # States by framework, and then by the generator's name in keys.Stream.
 Saved = dict[str, dict[str, Any]]
@@ -24,14 +24,23 @@ def seed(framework: str, value: int, is_unseeded: Callable[[str], bool] | None =
             generator.seed(usable_seed(value))
 
 
-def save() -> Saved:
-    """Return the generators' states in types that JSON has. OpenCV's cannot be read, and is left out."""
+def read() -> list[tuple[ProcessGenerator, Any]]:
+    """Return each generator with its state, as quickly as can be. OpenCV's cannot be read, and is left out."""
+    generators = (each for module in registry.imported().values() for each in _saved_of(module))
+    return [(each, state) for each in generators if (state := internally(each.get_state)) is not None]
+
+
+def to_json(states: list[tuple[ProcessGenerator, Any]]) -> Saved:
+    """Return what `read` gave in types that JSON has."""
     saved: Saved = {}
-    for name, module in registry.imported().items():
-        for generator in module.GENERATORS:
-            if (state := internally(generator.get_state)) is not None:
-                saved.setdefault(name, {})[generator.word] = generator.to_json(state)
+    for generator, state in states:
+        saved.setdefault(generator.framework, {})[generator.word] = generator.to_json(state)
     return saved
+
+
+def save() -> Saved:
+    """Return the generators' states in types that JSON has."""
+    return to_json(read())
 
 
 def restore(saved: Mapping[str, Mapping[str, Any]]) -> None:
@@ -42,6 +51,11 @@ def restore(saved: Mapping[str, Mapping[str, Any]]) -> None:
 
 
 def _restore(states: Mapping[str, Any], framework: ModuleType) -> None:
-    for generator in registry.generators(framework.__name__).GENERATORS:
+    for generator in _saved_of(registry.generators(framework.__name__)):
         if generator.word in states:
             internally(generator.set_state, generator.from_json(states[generator.word]))
+
+
+def _saved_of(module: registry.Generators) -> tuple[ProcessGenerator, ...]:
+    """Its generators, and any other random state of the model's, which has the same methods to save and restore."""
+    return (*module.GENERATORS, *getattr(module, "SAVED_TOO", ()))

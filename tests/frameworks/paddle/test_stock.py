@@ -4,6 +4,7 @@ import collections
 import contextlib
 import doctest
 import functools
+import importlib
 import inspect
 import traceback
 
@@ -363,5 +364,7 @@ def test_an_unseeded_decorator_advises_nothing_that_it_lacks(inside):
 
 @pytest.mark.parametrize("module", ["data_loader", "decorators"])
 def test_the_examples_in_docstrings_hold(module):
-    outcome = doctest.testmod(getattr(reprodata.paddle, module), extraglobs={"np": np})
+    outcome = doctest.testmod(
+        importlib.import_module(f"reprodata.frameworks.paddle.{module}"), extraglobs={"np": np}
+    )
     assert outcome.attempted and not outcome.failed

@@ -18,7 +18,7 @@ from reprodata.frameworks.mindspore import private, stock
 from reprodata.frameworks.mindspore.datasets.feed import Feed
 from reprodata.frameworks.mindspore.datasets.iterators import DictIterator, TupleIterator
 from reprodata.frameworks.mindspore.stages.plan import Plan
-from reprodata.frameworks.mindspore.stages.rows import Names
+from reprodata.frameworks.mindspore.stages.rows import Names, as_tensor
 from reprodata.loaders.base import DropIn
 from reprodata.reading.reader import Reader
 
@@ -87,6 +87,9 @@ class Covered(DropIn):
     @property
     def _reader(self) -> Reader:  # type: ignore[override]
         return self.reading_plan().reader
+
+    def _as_given(self, batch: Any) -> Any:
+        return [as_tensor(column) for column in batch]
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next loop, for this dataset and all that share its sources.

@@ -9,6 +9,7 @@ import math
 import weakref
 from collections.abc import Iterator, Sequence
 from contextvars import Context
+from typing import Any
 
 from reprodata.errors import warn
 from reprodata.frameworks.mindspore import private, stock
@@ -17,6 +18,7 @@ from reprodata.frameworks.mindspore.stages import counting
 from reprodata.frameworks.mindspore.stages.plan import Plan, ReadAhead
 from reprodata.frameworks.mindspore.stages.rows import Row
 from reprodata.pipeline.node import ENDLESS, size_of
+from reprodata.reading import state as states
 from reprodata.reading.position import Position, Start
 from reprodata.scope.context import background
 
@@ -62,8 +64,13 @@ class Feed(ReadAhead):
     def __init__(self, plan: Plan, iterator: stock.Iterator | None, above: Sequence[stock.Dataset]) -> None:
         self.sinks = self.hides_position = "Transfer" in map(_kind, above)
         self.consumed = iterator is not None or self.sinks
+        self._model = private.sinking_model() if self.sinks else None
+        self._dropped = 0
+        # Whether each of our rows is one step of the device.
+        self._is_direct = len(above) == 1 and not plan.parts
         if self.consumed:
-            follow_model(plan)
+            if not (self.sinks and self._follow_steps(plan, above)):
+                follow_model(plan)
             _warn_of_stock_operators(plan, above)
         else:
             counting.require_rereadable(plan.root)
@@ -74,6 +81,33 @@ class Feed(ReadAhead):
         self.passes_in_epoch = math.prod(max(each.count, 1) for each in above if _kind(each) == "Repeat")
         if iterator is not None:
             private.watch(iterator, self._on_step)
+        self._steps_before = self._model.cur_step_num if self._model else 0
+
+    def _follow_steps(self, plan: Plan, above: Sequence[stock.Dataset]) -> bool:
+        """Start a device queue after the steps that `set_init_step` or `sink_size` tell of. Returns False if none do."""
+        queue = next(each for each in above if _kind(each) == "Transfer")
+        sink_size = self._model.sink_size if self._model else -1
+        steps = queue.get_init_step() or max(sink_size, 0) * private.initial_epoch()
+        if not steps:
+            return False
+        epoch, step = divmod(steps, queue.get_dataset_size())
+        plan.set_epoch(epoch * math.prod(max(each.count, 1) for each in above if _kind(each) == "Repeat"))
+        # After set_init_step, MindSpore itself drops the first rows of the epoch.
+        self._dropped = step if queue.get_init_step() else 0
+        if self._is_direct:
+            plan.reader.seek(Position(epoch, (step - self._dropped) * plan.reader.options.shard.world_size))
+        elif step > self._dropped:
+            warn("With sink_size, the data goes on from the start of an epoch. Call set_init_step on the dataset too.")
+        return True
+
+    def counted_state(self) -> dict[str, Any] | None:
+        """The state after the steps that Model.train has taken in sink mode, if they can be told."""
+        if self._model is None or not self._is_direct or size_of(self.reader.spec.root) in (None, ENDLESS):
+            return None
+        start, ranks = self.start.position, self.reader.options.shard.world_size
+        steps = start.batches // ranks + self._dropped + self._model.cur_step_num - self._steps_before
+        epochs, step = divmod(steps, len(self.reader))
+        return self.reader.state_dict() | states.place(Position(start.epoch + epochs, step * ranks))
 
     def length(self) -> int | None:
         """The rows of each pass, if they are known and equal."""
@@ -86,6 +120,7 @@ class Feed(ReadAhead):
         number, fixed = next(self.passes), self.reader.options.fixed_epoch
         later = Position(self.start.position.epoch + number if fixed is None else fixed)
         if self.sinks:  # a device takes the rows where no iterator sees it
+            self.hides_position = True
             self._move(number + 1)
         context = Context()
         context.run(background.set, self.consumed)
@@ -94,6 +129,9 @@ class Feed(ReadAhead):
             while item := context.run(next, batches, None):
                 yield item[1]
             epoch_pass.require_open()
+        # Model.train may be epochs behind its queue.
+        if self.sinks and self._model is None:
+            self.hides_position = False
 
     def _on_step(self, got_row: bool) -> None:
         self.hides_position = got_row

@@ -69,6 +69,10 @@ class StoredRows(Indexed):
         """Return the digest of the files' paths, since a saved position means nothing with other files."""
         return self.source.contents  # type: ignore[no-any-return]
 
+    def files(self) -> Sequence[str]:
+        """Return the path of each row, if the rows are files."""
+        return self.source.paths() if isinstance(self.source, Folders) else ()
+
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:

@@ -16,7 +16,7 @@ import mindspore
 
 from reprodata.frameworks.mindspore import private
 from reprodata.launch import swap
-from reprodata.launch.resume import positions
+from reprodata.launch.resume import files
 from reprodata.launch.session import Session
 
 Function = Callable[..., Any]
@@ -27,10 +27,15 @@ def _save(stock: Function, *args: Any, **kwargs: Any) -> Any:
     if private.is_scheduler():  # it has read nothing, and would pass for rank 0
         return stock(*args, **kwargs)
     given = inspect.signature(stock).bind_partial(*args).arguments | kwargs
-    with private.after_writing_checkpoint(_session.saving()):
+    name = given.get("ckpt_file_name", given.get("file"))
+    # MindSpore adds the suffix if it is missing.
+    suffix = "." + str(given.get("format", "ckpt"))
+    planned = name + suffix if isinstance(name, str) and not name.endswith(suffix) else name
+    with private.after_writing_checkpoint(_session.saving(planned)):
         result = stock(*args, **kwargs)
-    if given.get("async_save") == "process":
-        _session.checkpoints.written += _session.options.protect  # the fork's own count is lost
+    if given.get("async_save") == "process" and _session.options.protect:
+        # The fork's own count is lost.
+        _session.saver.written += 1
     return result
 
 
@@ -45,7 +50,8 @@ def _remove(stock: Function, manager: object, file_name: str) -> None:
     stock(manager, file_name)
     if _session.options.protect and not os.path.exists(file_name):
         with contextlib.suppress(OSError):
-            positions.beside(Path(file_name), _session.topology().process_rank).unlink()
+            files.vacate(Path(file_name), rank := _session.topology().process_rank)
+            files.beside(Path(file_name), rank).unlink()
 
 
 def install(session: Session) -> None:

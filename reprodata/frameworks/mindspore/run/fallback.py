@@ -107,7 +107,7 @@ def _forgiving(name: str, ours: Function, dataset: Any, /, *args: Any, **kwargs:
         dataset.dataset_size = None
     if isinstance(result, Covered):  # a position from inside an epoch fits once the chain is whole
         for _, link in beneath(result):
-            link.loader.go_to_saved()
+            link.loader.on_hold()
     return result
 
 

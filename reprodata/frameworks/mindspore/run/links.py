@@ -93,6 +93,8 @@ class _Place(Reader):
         if self.dataset.reading_plan().parts and (state := self.dataset.state_dict())[State.POSITION]:
             return dict(state)
         if isinstance(feed := self.own.tracker.owner, Feed) and feed.hides_position:
+            if (counted := feed.counted_state()) is not None:
+                return counted
             self._check_hidden(feed)
         return self.own.state_dict()
 
@@ -101,7 +103,9 @@ class _Place(Reader):
         if feed.sinks:
             raise UsageError("In sink mode the rows cannot be counted. Pass dataset_sink_mode=False.")
         loader, looped = self.link.loader, self.link.looped()
-        if loader.reading and loader.batches - self.link.before_loop != getattr(looped, "dataset_size", None):
+        if loader.progress.is_open and loader.batches - self.link.before_loop != getattr(
+            looped, "dataset_size", None
+        ):
             warn(
                 f"{loader.name} is read through a stock operator, so a resume goes on with its next epoch and not "
                 "its next batch. Save between epochs."

@@ -117,7 +117,7 @@ def _follow_model(follow: Function, plan: Plan) -> None:
     """`initial_epoch` never takes a restored position back. A look at the data may have used up an epoch."""
     if epoch := private.initial_epoch():
         cursor = plan.begin().reader.tracker.cursor
-        if not (_session.checkpoints.source and isinstance(cursor, Restored) and epoch <= cursor.next_epoch):
+        if not (_session.restorer.source and isinstance(cursor, Restored) and epoch <= cursor.next_epoch):
             follow(plan)
 
 

@@ -113,7 +113,7 @@ class Epochs:
             epoch = Epoch(start.position.epoch * passes + lead, is_set, passes)
             inside, streams = start.position.batches > 0, loader.streams
             if not self.begun and loader.resumed and loader.resumed.streams:
-                goes_on = inside and streams.epoch == epoch.number
+                goes_on = (inside or loader.repeats_until is not None) and streams.epoch == epoch.number
                 self.first = (
                     streams.iterator_epoch + (not goes_on) if goes_on or streams.iterator_goes_on else 0
                 )

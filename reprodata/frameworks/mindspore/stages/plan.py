@@ -39,6 +39,10 @@ class ReadAhead:
 
     hides_position = False  # whether rows have been taken that nobody counted
 
+    def counted_state(self) -> dict[str, Any] | None:
+        """The consumer's state, if something else counts the rows."""
+        return None
+
 
 @attrs.frozen(eq=False, slots=False)
 class Plan:
@@ -156,6 +160,8 @@ class Plan:
         plan = owner if isinstance(owner, Plan) else self
         tracker = plan.reader.tracker
         if isinstance(tracker.owner, ReadAhead) and tracker.owner.hides_position:
+            if (counted := tracker.owner.counted_state()) is not None:
+                return counted
             raise UsageError(
                 "Rows that go through a stock operator or a device queue cannot be counted. Take the state between "
                 "epochs."

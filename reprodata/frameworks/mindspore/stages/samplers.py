@@ -20,7 +20,7 @@ from reprodata.frameworks.mindspore.stages.joins import Share
 from reprodata.keys import Stage, Step
 from reprodata.pipeline.node import ENDLESS, Evaluator, Node, StreamPath
 from reprodata.pipeline.order import Shuffle, Stride, Take
-from reprodata.pipeline.sources.samplers import Sampled, SampledRun, Sampler, sampled
+from reprodata.pipeline.sources.samplers import Sampled, Sampler, sampled
 from reprodata.reading.ranks import topology_of
 from reprodata.scope.context import Scope, current
 from reprodata.seed import tag
@@ -134,20 +134,18 @@ def _keeps_all(node: Node) -> bool:
 class _Resampled(Sampled):
     """Samples by position in its third input, which is the source under other samplers."""
 
-    def runs(
-        self, evaluator: Evaluator, path: StreamPath, names_in: Callable[[Any], list[Any]] = list
-    ) -> Iterator[SampledRun]:
+    def keys_reader(self, evaluator: Evaluator, path: StreamPath) -> Callable[[list[Any]], list[Any]]:
         # With a path of its own, a sampler beneath does not draw the numbers that ours does.
         jobs = list(self.inputs[2].jobs(evaluator, path.child(self.label, 0)))
 
-        def rows(item: object) -> list[object]:
-            if beyond := [place for place in names_in(item) if not 0 <= place < len(jobs)]:
+        def rows(places: list[Any]) -> list[Any]:
+            if beyond := [place for place in places if not 0 <= place < len(jobs)]:
                 raise UsageError(
                     f"The sampler asks for row {beyond[0]} of {len(jobs)}. Give it smaller indices."
                 )
-            return evaluator.samples(jobs[place] for place in names_in(item))
+            return evaluator.samples(jobs[place] for place in places)
 
-        return super().runs(evaluator, path, rows)
+        return rows
 
 
 class _Keys:
