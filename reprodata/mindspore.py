@@ -14,7 +14,7 @@ if sys.platform == "linux" and "paddle" in sys.modules and "mindspore" not in sy
     )
 
 # First, since under `reprodata run` the end of this import loads our modules.
-import mindspore  # noqa: E402, F401
+import mindspore  # noqa: E402
 
 from reprodata.frameworks.mindspore.datasets.builtin import (  # noqa: E402
     Cifar10Dataset,
@@ -37,3 +37,17 @@ __all__ = [
     "MnistDataset",
     "NumpySlicesDataset",
 ]
+
+
+def __getattr__(name: str) -> type:
+    if name != "DataLoader":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from reprodata.frameworks.mindspore import private
+
+    if not private.has_data_loader():
+        raise FrameworkError(
+            f"MindSpore {mindspore.__version__} has no DataLoader. Use GeneratorDataset, or 2.10."
+        )
+    from reprodata.frameworks.mindspore.data_loader import DataLoader
+
+    return DataLoader

@@ -20,10 +20,8 @@ Reduced = tuple[Callable[..., object], tuple[object, ...]]
 # Every folder has `facts.py` and `generators.py`.
 FOLDERS = {"paddle": "paddle", "mindspore": "mindspore", "torch": "torch", "cv2": "opencv"}
 NAMES = tuple(FOLDERS)
-# The training frameworks. Their folders also have `run`, the plugin of `reprodata run`.
+# The training frameworks. Their folders also have `run`, the plugin of `reprodata run`, and `audit.py`.
 WITH_TENSORS = ("paddle", "mindspore", "torch")
-# Those whose folders also have `audit.py`, the probes for a training script.
-AUDITED = ("paddle", "mindspore")
 
 
 class LaunchedRank(NamedTuple):

@@ -1,11 +1,12 @@
 """Handle the tensors of whichever frameworks the program has imported, through their `generators.py`."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
 
-from reprodata.registry import WITH_TENSORS, Generators, Reduced, generators
+from reprodata.registry import WITH_TENSORS, Generators, Reduced, generators, imported
 
 
 @functools.lru_cache(maxsize=1024)
@@ -47,3 +48,12 @@ def copy_tensor(tensor: object) -> object:
 def reduce_tensor(value: object) -> Reduced | None:
     """Return how to pickle `value`, or None if it needs no help. This serves a pickler's `reducer_override`."""
     return _framework_of(value).reduce_tensor(value) if is_tensor(value) else None
+
+
+def reducers() -> dict[type, Callable[[Any], Any]]:
+    """Return a pickler's `dispatch_table` for the imported frameworks' tensors. It is quicker than an override."""
+    return {each.Tensor: _reduced for each in imported(WITH_TENSORS).values()}
+
+
+def _reduced(tensor: object) -> Any:
+    return reduce_tensor(tensor) or tensor.__reduce_ex__(5)

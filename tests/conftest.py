@@ -36,6 +36,14 @@ def paddle_run():
 
 
 @pytest.fixture(scope="session")
+def torch_run():
+    installed("torch")
+    forks = Forks("torch")
+    yield forks
+    forks.close()
+
+
+@pytest.fixture(scope="session")
 def mindspore_run():
     installed("mindspore")
     forks = Forks("mindspore")

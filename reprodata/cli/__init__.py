@@ -12,7 +12,7 @@ class _Commands(click.Group):
     """Each command lives in the module of its name, which is imported only when asked for."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return ["run", "demo", "audit", "scan", "diff"]
+        return ["run", "demo", "audit", "scan", "diff", "show"]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):

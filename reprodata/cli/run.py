@@ -3,13 +3,15 @@
 import os
 import signal
 import sys
+from pathlib import Path
 
 import click
 
 from reprodata.errors import UsageError, whole
 from reprodata.launch import command as commands
-from reprodata.launch import program, recording
+from reprodata.launch import program
 from reprodata.launch.options import Options
+from reprodata.launch.recording import paths
 from reprodata.topology import Topology
 
 
@@ -22,8 +24,13 @@ class _Run(click.Command):
 
 
 @click.command("run", cls=_Run, context_settings={"allow_interspersed_args": False})
-@click.option("--seed", type=int, default=0, show_default=True, help="The seed that all data derives from.")
-@click.option("--record", metavar="FILE", help="Record every loader's batches, for `reprodata diff`.")
+@click.option("--seed", type=int, help="The seed that all data derives from.  [default: 0]")
+@click.option(
+    "--record", metavar="FILE", help="Record every loader's batches, for `reprodata diff` and `show`."
+)
+@click.option(
+    "--match", metavar="RECORDING", help="Give the data of a recording, and stop at a batch that differs."
+)
 @click.option(
     "--resume", is_flag=True, help="Go on from the position of the checkpoint that the script loads."
 )
@@ -48,8 +55,9 @@ class _Run(click.Command):
 @click.argument("script")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def command(
-    seed: int,
+    seed: int | None,
     record: str | None,
+    match: str | None,
     resume: bool,
     resume_at: str | None,
     auto_resume: bool,
@@ -69,9 +77,9 @@ def command(
     if resume_at and not (resume or auto_resume):
         raise UsageError("--resume-at says where a resume goes on. Pass --resume or --auto-resume with it.")
     resume = resume or auto_resume
-    record = None if record is None else recording.checked(record, Topology.from_env())
+    record = None if record is None else paths.checked(record, Topology.from_env(), goes_on=resume)
     options = Options(
-        whole("--seed", seed),
+        whole("--seed", seed or 0),
         record,
         resume,
         strict,
@@ -79,6 +87,8 @@ def command(
         resume_at=resume_at,
         auto_resume=auto_resume,
     )
+    if match is not None:
+        options = _matching(options, Path(match).absolute(), seed)
     if logical_workers is not None:
         options = options._replace(logical_workers=whole("--logical-workers", logical_workers, 1))
     # Python ignores this signal, and a shell script would inherit that.
@@ -91,3 +101,16 @@ def command(
         os.execve(line[0], line, commands.environment(options))
     except OSError as error:
         raise UsageError(f"Cannot run {line[0]}: {error.strerror}.") from None
+
+
+def _matching(options: Options, path: Path, seed: int | None) -> Options:
+    """Return `options` with the recording's seed and logical workers."""
+    from reprodata.launch.recording.checking import of_run
+    from reprodata.record.keys import Header
+
+    header = of_run(paths.any_of(path), "--match").header
+    if seed not in (None, header[Header.SEED]):
+        raise UsageError(f"{path} was recorded with seed {header[Header.SEED]}. Leave out --seed.")
+    return options._replace(
+        match=str(path), seed=header[Header.SEED], logical_workers=header.get(Header.LOGICAL_WORKERS)
+    )

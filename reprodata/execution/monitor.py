@@ -41,6 +41,7 @@ class Monitor:
         self.skipped = 0
         self.workers = 0  # of the latest loop
         self.drew = False  # whether a worker has said that a sample drew
+        self.frameworks: set[str] = set()  # whose own generators a worker has drawn from
         self.warned: set[Hashable] = set()
         self._jobs: Counter[bytes] = Counter()
         self.profiles: dict[tuple[str, ...], Profile] = {}  # by the names of the stages, as views may differ

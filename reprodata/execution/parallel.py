@@ -124,6 +124,7 @@ class Parallel(Inline):
 
     def _unpack(self, reply: Reply) -> Iterator[Element]:
         self.executor.monitor.drew |= reply.drew
+        self.executor.monitor.frameworks.update(reply.frameworks)
         if reply.report is not None:
             self.executor.profile.add(reply.report)
         for message in reply.warnings:

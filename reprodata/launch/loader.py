@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import threading
 import weakref
 from collections import Counter
@@ -18,6 +18,7 @@ from reprodata.launch.seeding.history import SHUFFLE, StreamKey, Streams
 
 if TYPE_CHECKING:
     from reprodata.launch.resume.positions import SavedLoader
+    from reprodata.reading.position import Position
     from reprodata.reading.reader import Reader
     from reprodata.reading.samples import Delivery
     from reprodata.scope.loop_keys import LoopKeys
@@ -73,6 +74,8 @@ class Loaders:
         self.by_origin: dict[frames.Origin, list[Loader]] = {}
         # How many batches they have given in all.
         self.batches = 0
+        # Those that `living` has found gone, until a save takes them from here.
+        self.dropped: list[Loader] = []
         self._living: list[Loader] = []
         self._made_so_far: dict[str, int] = {}
 
@@ -95,7 +98,9 @@ class Loaders:
 
     def living(self) -> list[Loader]:
         """Return the loaders that the program may still loop over."""
-        self._living = [loader for loader in self._living if not loader.is_dropped()]
+        if dropped := {loader for loader in self._living if loader.is_dropped()}:
+            self._living = [loader for loader in self._living if loader not in dropped]
+            self.dropped += dropped
         return self._living
 
 
@@ -104,8 +109,8 @@ class Loader:
 
     Attributes:
         seed: Of its Reader. What it draws follows the script's seeds, unless it has a seed of its own.
-        lead: The name of the generator that the stock loader shuffles by.
-        own_generator: Returns the generator that takes the place of `lead`, if the script has given it one.
+        lead: The name of the generator that the stock loader shuffles by, in its latest loop.
+        own_generator: Returns the generator that takes the place of `default_lead`, if the script has given it one.
         serial: When it was made, on the ledger's clock.
         named_after: The loader whose name keys it. For a subset from a split, that is the whole.
         own_name: The name that the program gave it.
@@ -130,6 +135,7 @@ class Loader:
         self._loaders, self.kind, self.origin, self.number = loaders, kind, origin, number
         self.name = Name.NUMBERED.format(origin.chain, number)
         self.seed, self.lead, self.serial = seed, lead, loaders.tick()
+        self.default_lead = lead
         self.own_generator: Callable[[], OwnGenerator | None] = lambda: None
         self.follows_script = self.covered = loaders.protect
         self.named_after, self.own_name = self, ""
@@ -177,8 +183,14 @@ class Loader:
         self._order, self._batches_before = order, self.batches
 
     def is_dropped(self) -> bool:
-        """Whether the program has let go of it, or it never had a Reader."""
-        return self._reader() is None if self._was_held else not self.covered
+        """Whether the program has let go of it. One that never had a Reader is gone once it has been replaced."""
+        if self._was_held:
+            return self._reader() is None
+        return (
+            not self.covered
+            and not self.progress.is_open
+            and self._loaders.by_origin[self.origin][-1] is not self
+        )
 
     def keep_own(self, seed: Seed) -> None:
         """The program has made one of our loaders itself, with this seed. There is no stock loader behind it."""
@@ -207,7 +219,7 @@ class Loader:
     def watch(self, batches: Iterable[Any]) -> Generator[Any, None, None]:
         """`batches`, which are one epoch, as the session and its observers see them go by."""
         self.begin()
-        loop, progress, listener = self.loops, self.progress, self._loaders.listener
+        loop, listener = self.loops, self._loaders.listener
         try:
             if self._loaders.protect:
                 batches = self._counted(iter(batches), loop)
@@ -219,48 +231,39 @@ class Loader:
                 yield batch
                 del batch
         finally:
-            if loop == self.loops and progress.is_open:
-                progress.close(Loop.LEFT)
+            if loop == self.loops and self.progress.is_open:
+                self.progress.close(Loop.LEFT)
 
     def _counted(self, batches: Iterator[Any], loop: int) -> Generator[Any, None, None]:
         """`batches`, each of which is added to the progress unless a later loop has begun."""
-        progress, listener = self.progress, self._loaders.listener
-        add = self._adder()
-        while loop == self.loops:
-            progress.loop, progress.thread = Loop.LOADING, threading.get_ident()
-            listener.before_batch(self)
-            if (batch := next(batches, _END)) is _END:
-                progress.close(Loop.FINISHED)
-                listener.after_batch(self)
-                return
-            add(batch)
-            progress.loop = Loop.WAITING
-            self._loaders.batches += 1
-            listener.after_batch(self)
-            yield batch
-            del batch
-        yield from batches
-
-    def _adder(self) -> Callable[[Any], None]:
-        """Return what adds a batch to the progress. It digests the Reader's arrays, and so copies no tensor."""
         from reprodata.pipeline.sources.samplers import Sampled
 
-        progress, reader = self.progress, self.reader()
-        if reader is None:
-            return functools.partial(progress.add, keys=None, position=None)
-        tracker, is_sampled = (
-            reader.tracker,
-            any(isinstance(node, Sampled) for node in reader.spec.root.walk()),
-        )
-        tracker.deliveries = []
+        listener, reader = self._loaders.listener, self.reader()
+        tracker = reader.tracker if reader else None
+        is_sampled = reader is not None and any(isinstance(node, Sampled) for node in reader.spec.root.walk())
+        del reader
+        with tracker.following() if tracker else contextlib.nullcontext(lambda: None) as latest:
+            while loop == self.loops:
+                self.progress.loop, self.progress.thread = Loop.LOADING, threading.get_ident()
+                listener.before_batch(self)
+                if (batch := next(batches, _END)) is _END:
+                    self.progress.close(Loop.FINISHED)
+                    listener.after_batch(self)
+                    return
+                self.delivery = latest()
+                self._count(batch, tracker.cursor.position if tracker else None, is_sampled=is_sampled)
+                yield batch
+                del batch
+        yield from batches
 
-        def add(batch: Any) -> None:
-            deliveries, tracker.deliveries = tracker.deliveries or [], []
-            self.delivery = deliveries[0] if len(deliveries) == 1 else None
-            keys = self.delivery.keys() if is_sampled and self.delivery else None
-            progress.add(self.delivery.batch if self.delivery else batch, keys, tracker.cursor.position)
-
-        return add
+    def _count(self, batch: Any, position: Position | None, *, is_sampled: bool) -> None:
+        # The Reader's own arrays are digested, so that no tensor is copied from a device.
+        delivery = self.delivery
+        keys = delivery.keys() if is_sampled and delivery else None
+        self.progress.add(delivery.batch if delivery else batch, keys, position)
+        self.progress.loop = Loop.WAITING
+        self._loaders.batches += 1
+        self._loaders.listener.after_batch(self)
 
     def begin(self) -> None:
         """An epoch begins. `loop` and `watch` call this, so only a loader whose batches are out of sight needs to."""

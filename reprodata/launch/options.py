@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 VARIABLE = "REPRODATA_RUN"  # startup/sitecustomize.py spells it too
 
@@ -23,7 +23,7 @@ class Options(NamedTuple):
     resume_at: str | None = None
     auto_resume: bool = False  # which sets `resume` too
     match: str | None = None  # the absolute path of a recording
-    rebuild: dict[str, Any] | None = None  # for `reprodata show`: the fields of a `rebuilding.Request`
+    results: str | None = None  # the folder in which an observer finds its task and leaves what it has made
 
     def encoded(self) -> str:
         """The value of the variable."""

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 
 from reprodata.errors import UsageError, one_of, whole
-from reprodata.launch import command, recording, session
+from reprodata.launch import command, session
 from reprodata.launch.options import Options, inherited
+from reprodata.launch.recording import observer, paths
 from reprodata.topology import Topology
 
 StrPath = str | os.PathLike[str]
@@ -27,7 +28,7 @@ def activate(
 
     Args:
         seed: An integer from 0. The default is that of an enclosing `reprodata run`, or else 0.
-        record: A file for the digests of all batches, for `reprodata diff`.
+        record: A file for the digests of all batches, for `reprodata diff`. A second call starts it over.
         resume: Whether loading a checkpoint also restores the position that was saved beside it.
         resume_at: "batch", "epoch" or "script", as for `reprodata run --resume-at`.
         strict: Whether anything that is not covered is an error.
@@ -46,7 +47,9 @@ def activate(
         raise UsageError(f"record must be the path of a file, not {record!r}.")
     # A spawned child, or a rank that the program starts, comes here again while the first process is recording.
     if record is not None and os.path.abspath(record) != outer.record:
-        outer = outer._replace(record=recording.checked(record, Topology.from_env()))
+        is_own = paths.of_rank(Path(record).absolute(), Topology.from_env()) in observer.begun_here
+        goes_on = is_own or bool(resume) or outer.resume
+        outer = outer._replace(record=paths.checked(record, Topology.from_env(), goes_on=goes_on))
     options = outer._replace(
         seed=outer.seed if seed is None else whole("seed", seed),
         resume=bool(resume) or outer.resume,
@@ -107,8 +110,8 @@ def load_position(checkpoint: StrPath) -> None:
     running, path = _session("load_position", checkpoint), Path(os.path.abspath(checkpoint))
     if running.options.protect:
         running.restorer.load(path)
-    for observer in running.observers:
-        observer.loaded(path)
+    for each in running.observers:
+        each.loaded(path)
 
 
 def _session(function: str, checkpoint: object) -> session.Session:

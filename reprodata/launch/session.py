@@ -8,6 +8,7 @@ what `saving` returns may run on the one that writes a checkpoint.
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import io
 import os
@@ -21,10 +22,11 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, cast
 from reprodata import errors, registry
 from reprodata.keys import Stream
 from reprodata.launch import frames, listings, report, training
-from reprodata.launch.keys import Name
+from reprodata.launch.keys import Derived, Name
 from reprodata.launch.loader import Loader, Loaders, Observer
 from reprodata.launch.options import VARIABLE, Options, inherited
-from reprodata.launch.recording import Recording
+from reprodata.launch.recording.observer import Recorder
+from reprodata.launch.resume import files
 from reprodata.launch.seeding import children
 from reprodata.launch.seeding.seeds import Seeds
 from reprodata.launch.trainers import Habits
@@ -78,7 +80,8 @@ class Session:
         self.options = options
         # Each thing that was not covered, in order.
         self.gaps: dict[str, None] = {}
-        self.recording = Recording.of(options, self._fail) if not is_scheduler() else None
+        is_recorded = (options.record or options.match) and not is_scheduler()
+        self.recording = Recorder(options, self._fail) if is_recorded else None
         self.observers: list[Observer] = [self.recording] if self.recording else []
         self.loaders: Loaders = Loaders(options.protect, self.ledger.tick, self)
         self.training = training.Training(self._snapshot, lambda: self.restorer.before_step())
@@ -204,6 +207,14 @@ class Session:
             for observer in self.observers:
                 observer.loaded(path)
 
+    def removed(self, checkpoint: object) -> None:
+        """A trainer has removed an old checkpoint, so its position goes too."""
+        path, rank = _path_of(checkpoint), self.topology().process_rank
+        if self.options.protect and path is not None and not path.exists():
+            with contextlib.suppress(OSError):
+                files.vacate(path, rank)
+                files.beside(path, rank).unlink()
+
     def _watch_moves(self) -> None:
         for name in ("rename", "replace"):
             listings.replace_in_os(name, self._move, False)
@@ -251,11 +262,28 @@ class Session:
             lines += report.of_positions(self.saver.written, self.restorer.advice())
         return lines + report.of_gaps(list(self.gaps))
 
+    def _has_matched_nothing(self) -> bool:
+        """A run that reads no data must not pass for one that matches. Its children may be the ones that read."""
+        has_children = any(key.startswith((Derived.PROCESS, Derived.COMMAND)) for key in self.seeds.counts)
+        is_reader = self._has_looped or (self.options.first_pid == self._pid and not has_children)
+        match = self.recording and self.recording.match
+        return (
+            self.options.match is not None
+            and is_reader
+            and not (match and match.checked)
+            and not self._has_failed
+        )
+
     def _close(self) -> None:
         if os.getpid() == self._pid:
             if "saver" in vars(self):
                 self.saver.at_exit()
             report.write(self._closing_lines(), self.topology())
+            if self._has_matched_nothing():
+                report.write(
+                    [f"No batch of this run was compared with {self.options.match}."], self.topology()
+                )
+                self._has_failed = True
             # The program may have caught the error.
             if self._has_failed or (self.options.strict and self.gaps):
                 sys.stdout.flush()

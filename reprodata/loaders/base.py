@@ -60,7 +60,7 @@ class DropIn:
 
     def at(self, *, epoch: int, step: int, keys: bool = False) -> Any:
         """One batch again, as a loop gives it. With `keys`, also the list of its samples' indices or keys."""
-        reader = self._reader
+        reader = self.as_reader()
         if reader.spec.follows_script:
             raise UsageError(
                 "This loader follows the script's seeds, so an epoch's number does not say what it gave. Record the "
@@ -68,6 +68,10 @@ class DropIn:
             )
         batch, names = reader.at(epoch=epoch, step=step, keys=True)
         return (self._as_given(batch), names) if keys else self._as_given(batch)
+
+    def as_reader(self) -> Reader:
+        """The Reader behind it. This is not public."""
+        return self._reader
 
     def _as_given(self, batch: Any) -> Any:
         """Return a batch of the Reader's as the program gets it."""

@@ -77,7 +77,7 @@ class Readers:
                 "timeout= cannot interrupt the caller's own thread. Pass num_workers=1 or more, or leave it out."
             )
         return origin.view(
-            root=self._stages(source, spec),
+            root=self._stages(*framework.stages_of(source, spec)),
             initializer=initializer or start,
             persistent=spec.persistent or origin.spec.persistent,
             **options,

@@ -80,6 +80,10 @@ class Framework(abc.ABC):
     def set_worker_info(self, info: Any) -> None:
         """Make the framework's `get_worker_info()` return `info`, which may be None, in this process."""
 
+    def stages_of(self, source: Node, spec: LoaderSpec) -> tuple[Node, LoaderSpec]:
+        """Return the source and the spec from which the order and the batches are built."""
+        return source, spec
+
     def keys_of(self, sampler: Any) -> Any:
         """Return what is iterated in place of one of the program's samplers."""
         return sampler

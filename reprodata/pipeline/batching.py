@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import attrs
 
-from reprodata.errors import UsageError
+from reprodata.errors import SampleError, UsageError
 from reprodata.keys import Stage, Text
 from reprodata.nested import is_container, leaves
 from reprodata.pipeline import collate
@@ -33,7 +33,7 @@ class Batch(Group):
     """Stacks `width` samples field by field, or passes their list to `function`."""
 
     drop_last: bool = False
-    function: Callable[[list[Any]], Any] | None = None
+    function: Callable[..., Any] | None = None
     word = Stage.BATCH
     batches = True
 
@@ -46,7 +46,7 @@ class Batch(Group):
 
     @property
     def owns_memory(self) -> bool:
-        return self.function in (None, list)
+        return self.function in (None, list) or isinstance(self.function, collate.Collator)
 
     def user_code(self) -> object:
         return self.function
@@ -90,6 +90,17 @@ class Batch(Group):
     ) -> Element:
         if self.function is None:
             return key + self.label, position, self.stack(evaluator, elements, count)
+        if isinstance(self.function, collate.Collator):
+            self._count(evaluator, count)
+            try:
+                batch = self.function.stack(
+                    (value for _, _, value in elements if value is not SKIPPED), count, evaluator.allocate
+                )
+            except SampleError:
+                raise
+            except Exception as error:
+                raise self.failure(None, error) from error
+            return key + self.label, position, batch
         owns_memory = self.inputs[0].owns_memory
         samples = [
             value if owns_memory else snapshot(value) for _, _, value in elements if value is not SKIPPED

@@ -1,6 +1,7 @@
 """Turn samples into a batch. Each is copied in as it arrives, so a source may reuse its buffer."""
 
-from collections.abc import Callable, Mapping, Sequence
+import abc
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +17,18 @@ _NUMBERS = (int, float, complex, np.number, np.bool_, np.datetime64)
 _MAY_HOLD_INTEGERS = (int, np.integer, list, tuple, np.ndarray)
 # float64 holds every integer up to this, and a little beyond.
 _EXACT_IN_FLOAT = 2**52
+
+
+class Collator(abc.ABC):
+    """A framework's default collate. Like ours, it copies each sample as it arrives and returns memory of its own."""
+
+    def __call__(self, samples: Sequence[Any]) -> Any:
+        """Return the batch of samples that are at hand."""
+        return self.stack(samples, len(samples), np.empty)
+
+    @abc.abstractmethod
+    def stack(self, samples: Iterable[Any], count: int, allocate: Allocate) -> Any:
+        """Return the batch of at most `count` samples."""
 
 
 def is_array(value: object) -> bool:

@@ -7,7 +7,8 @@
 A `Tracker` owns the cursor and is the only code that replaces it. Everyone else reads `tracker.cursor`.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import attrs
@@ -107,7 +108,7 @@ class Tracker:
         keys: Under `reprodata run`, the keys of the next loop.
         after_worker_init: Under `reprodata run`, makes other keys from the seeds that a `worker_init_fn` set.
         omitted: Under `reprodata run`, what the sampler leaves out of the next loop.
-        deliveries: While this is a list, each batch that the consumer receives is added to it.
+        followers: Each batch that the consumer receives is added to each of these lists.
         monitor: The statistics and warnings of all loops.
     """
 
@@ -120,15 +121,32 @@ class Tracker:
         self.keys: LoopKeys | None = None
         self.after_worker_init: Callable[[Any], LoopKeys | None] | None = None
         self.omitted = Omitted()
-        self.deliveries: list[Delivery] | None = None
+        self.followers: dict[object, list[Delivery]] = {}
         self.monitor = Monitor()
 
     def __getstate__(self) -> dict[str, Any]:
         # Another process has its own loops, and its own clock of set_epoch calls.
         monitor = Monitor()
         monitor.skipped = self.monitor.skipped
-        local = dict.fromkeys(("owner", "after_worker_init", "deliveries"))
-        return vars(self) | local | {"created": 0, "_last_followed_call": 0, "monitor": monitor}
+        local = dict.fromkeys(("owner", "after_worker_init"))
+        return (
+            vars(self) | local | {"created": 0, "_last_followed_call": 0, "monitor": monitor, "followers": {}}
+        )
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[Callable[[], Delivery | None]]:
+        """Give a function that returns the batch received since its last call, or None unless there was just one."""
+        received = self.followers[token := object()] = []
+
+        def latest() -> Delivery | None:
+            only = received[0] if len(received) == 1 else None
+            received.clear()
+            return only
+
+        try:
+            yield latest
+        finally:
+            del self.followers[token]
 
     def choose_epoch(self, epoch: int) -> None:
         """Make `epoch` the next one. A position that was restored inside it is kept."""

@@ -117,8 +117,8 @@ class EpochPass:
                 for position, batch in self._batches:
                     if loop is not None:
                         tracker.advance(loop, position)
-                        if tracker.deliveries is not None:
-                            tracker.deliveries.append(self.delivery(batch))
+                        for received in tracker.followers.values():
+                            received.append(self.delivery(batch))
                     yield batch
                     del batch
             self.require_open()

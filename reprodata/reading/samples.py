@@ -30,6 +30,10 @@ class Delivery(NamedTuple):
             return None
         return self.executor.samples([self.job])
 
+    def frameworks(self) -> list[str]:
+        """Return the frameworks whose own generators the loader has drawn from so far, in any process."""
+        return sorted(self.executor.frameworks() | self.executor.monitor.frameworks)
+
 
 def files_of(root: Node, keys: Sequence[Any]) -> list[str] | None:
     """Return the file of each key, if the pipeline has one indexed source and that lists its files."""

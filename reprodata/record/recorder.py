@@ -1,17 +1,19 @@
 """Write a recording while a run goes on."""
 
-import json
+import contextlib
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from reprodata.digest import fields
 from reprodata.errors import UsageError
-from reprodata.record.header import header
+from reprodata.loaders.base import DropIn
+from reprodata.reading.reader import Reader
 from reprodata.record.keys import REPEATED_NOTE, Line
 from reprodata.record.recording import describe
+from reprodata.record.writing import Writer, contents_of, fields_of
 
 T = TypeVar("T")
 
@@ -37,22 +39,12 @@ class Recorder:
     def __init__(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"Recorder needs the path of a file, not {path!r}.")
-        self._path = Path(path)
-        self._passes = 0
-        self._place: dict[str, int | None] = {Line.EPOCH: None, Line.STEP: None}
+        self._writer = Writer(Path(path), {}, overwrite=overwrite)
+        # How many passes and batches each loader has had.
+        self._passes: Counter[str] = Counter()
+        self._steps: Counter[str] = Counter()
+        self._place: dict[str, str | int | None] = {Line.LOADER: "", Line.STEP: None}
         self._noted: Counter[str] = Counter()
-        first = header()
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            blank = self._path.is_file() and not self._path.stat().st_size
-            self._file = self._path.open("wb" if overwrite or blank else "xb")
-        except OSError as error:
-            if self._path.is_file() and not overwrite:
-                raise UsageError(
-                    f"{path} exists. Give each run and rank its own file, or pass overwrite=True."
-                ) from None
-            raise UsageError(f"cannot write {path}: {error.strerror}. Choose another path.") from None
-        self._write(first)
 
     def __enter__(self) -> "Recorder":
         return self
@@ -62,39 +54,51 @@ class Recorder:
 
     def close(self) -> None:
         """Close the file, as leaving the `with` block does."""
-        self._file.close()
+        self._writer.close()
 
-    def watch(self, loader: Iterable[T] | Callable[[], Iterable[T]]) -> Iterator[T]:
+    def watch(self, loader: Iterable[T] | Callable[[], Iterable[T]], name: str = "") -> Iterator[T]:
         """Yield the batches of one epoch unchanged, and record each field's digest, shape and dtype.
 
         Args:
-            loader: An iterable, or a reader function. Each pass counts as the next epoch, from 0.
+            loader: An iterable, or a reader function. Of reprodata's own, the samples' keys are recorded too.
+            name: Tells loaders apart. Each pass under one name counts as its next epoch, from 0.
 
         Raises:
-            UsageError: If `loader` is neither, a batch holds what cannot be digested, or the Recorder is closed.
+            UsageError: If `loader` is neither, `name` is no string, or the Recorder is closed.
 
         Example:
             >>> with rd.Recorder("watched.jsonl") as log:
             ...     list(log.watch([{"label": 3}]))
             [{'label': 3}]
         """
-        self._require_open()
+        self._writer.require_open()
+        if not isinstance(name, str):
+            raise UsageError(f"A loader's name must be a string, not {name!r}.")
         if not hasattr(loader, "__iter__") and not hasattr(loader, "__getitem__"):
             if not callable(loader):
                 raise UsageError(
                     f"watch() needs an iterable or a reader function, not {type(loader).__name__}."
                 )
             loader = loader()
-        return self._watch(cast(Iterable[T], loader))
+        return self._watch(cast(Iterable[T], loader), name)
 
-    def _watch(self, batches: Iterable[T]) -> Iterator[T]:
-        epoch = self._passes
-        self._passes += 1
-        for step, batch in enumerate(batches):
-            data = {name: describe(field, keep=False) for name, field in fields(batch).items()}
-            self._place, self._noted = {Line.EPOCH: epoch, Line.STEP: step}, Counter()
-            self._write({**self._place, Line.DATA: data, Line.NOTES: {}})
-            yield batch
+    def _watch(self, batches: Iterable[T], name: str) -> Iterator[T]:
+        epoch = self._passes[name]
+        self._passes[name] += 1
+        reader = (
+            batches
+            if isinstance(batches, Reader)
+            else batches.as_reader()
+            if isinstance(batches, DropIn)
+            else None
+        )
+        with contextlib.nullcontext(lambda: None) if reader is None else reader.tracker.following() as latest:
+            for number, batch in enumerate(batches):
+                contents = contents_of(fields_of(batch), latest())
+                self._place, self._noted = {Line.LOADER: name, Line.STEP: self._steps[name]}, Counter()
+                self._steps[name] += 1
+                self._writer.write({**self._place, Line.EPOCH: epoch, Line.BATCH: number, **contents})
+                yield batch
 
     def note(self, /, **values: object) -> None:
         """Record results of the latest batch, or before the first batch such things as the initial weights.
@@ -115,13 +119,4 @@ class Recorder:
             label = REPEATED_NOTE.format(name, self._noted[name] + 1) if self._noted[name] else name
             notes.update({path: describe(field, keep=True) for path, field in fields(value, label).items()})
         self._noted.update(values.keys())
-        self._write({**self._place, Line.NOTES: notes})
-
-    def _require_open(self) -> None:
-        if self._file.closed:
-            raise UsageError(f"the Recorder for {self._path} is closed. Use it inside its `with` block.")
-
-    def _write(self, line: dict[str, Any]) -> None:
-        self._require_open()
-        self._file.write(json.dumps(line, separators=(",", ":"), allow_nan=False).encode() + b"\n")
-        self._file.flush()  # What the system has been given survives a SIGKILL.
+        self._writer.write({**self._place, Line.NOTES: notes})

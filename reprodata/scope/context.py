@@ -25,13 +25,14 @@ class StageContext:
     draws: int = 0  # how many streams its scopes have started
     keys: LoopKeys | None = None  # under `reprodata run`: each generator's own seed, name and epoch
     label: bytes = b""  # the stage's step on a path
+    frameworks: set[str] = attrs.Factory(set)  # whose own generators its scopes have drawn from
 
     @contextlib.contextmanager
     def not_counting(self) -> Iterator[None]:
         """A block that starts a stream only in case it is needed, which is no sign that the stage draws."""
-        draws = self.draws
+        draws, frameworks = self.draws, set(self.frameworks)
         yield
-        self.draws = draws
+        self.draws, self.frameworks = draws, frameworks
 
 
 class Scope:

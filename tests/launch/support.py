@@ -12,6 +12,8 @@ import types
 
 import pytest
 
+from reprodata.record.recording import Recording
+
 RUN = [sys.executable, "-m", "reprodata", "run"]
 
 
@@ -29,6 +31,11 @@ def call(folder, *command, status=0, env=None, timeout=150, **options):
         command, cwd=folder, env=env, capture_output=True, text=True, timeout=timeout, **options
     )
     return _checked(done, status)
+
+
+def recorded(path):
+    """The digests of each batch in a recording."""
+    return [step.data for step in Recording(path).steps()]
 
 
 def _checked(done, status):
@@ -56,8 +63,8 @@ def loopback_only():
 class Forks:
     """An interpreter that has imported `framework` once, and runs each script in a fork of itself."""
 
-    def __init__(self, framework):
-        code = f"import {framework}, reprodata.{framework}; from {__name__} import _serve; _serve()"
+    def __init__(self, framework, also="sys"):
+        code = f"import {framework}, reprodata.{framework}, {also}; from {__name__} import _serve; _serve()"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self.server = subprocess.Popen(
             [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "0"}, **pipes
@@ -67,7 +74,8 @@ class Forks:
         """Like `call(folder, *RUN, ...)`, with `Options` as keywords. `bare` leaves reprodata out."""
         request = [str(folder), list(map(str, argv)), env or {}, None if bare else options]
         print(json.dumps(request), file=self.server.stdin, flush=True)
-        returncode = int(self.server.stdout.readline())
+        # A library may print as it is imported.
+        returncode = next(int(line[1:]) for line in self.server.stdout if line.startswith("#"))
         out, err = ((folder / name).read_text() for name in ("stdout", "stderr"))
         return _checked(types.SimpleNamespace(returncode=returncode, stdout=out, stderr=err), status)
 
@@ -83,7 +91,7 @@ def _serve():
 
     for line in sys.stdin:
         if child := os.fork():
-            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+            print(f"\n#{os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])}", flush=True)
             continue
         signal.alarm(100)
         folder, sys.argv, variables, options = json.loads(line)

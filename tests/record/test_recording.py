@@ -138,7 +138,7 @@ def test_line_endings_marks_and_blank_lines_do_not_matter(tmp_path, encoding):
         (b"\x80\x04binary", "not a recording"),
         (b"\xff\xfebinary!", "not a recording"),
         (b'{"loss": 1}', "not a recording"),
-        (b'{"format": "reprodata-recording", "version": 2}', "Upgrade"),
+        (b'{"format": "reprodata-recording", "version": 3}', "Upgrade"),
         (b'{"format": "reprodata-recording", "version": 1}\n{"epo\n{}', "line 2"),
         (b'{"format": "reprodata-recording", "version": 1}\n[]', "line 2"),
         (b'{"format": "reprodata-recording", "version": 1}\n{"epoch": 0,}\n', "line 2"),

@@ -5,6 +5,7 @@ and where the message's arrays lie. The descriptors of new segments follow it on
 half sent or half read leaves the channel useless, so the pool closes a worker that was interrupted in one.
 """
 
+import copyreg
 import errno
 import io
 import os
@@ -22,6 +23,7 @@ from reprodata.errors import WorkerError
 from reprodata.execution.processes.memory import SMALL, Borrower, Bytes, Lender, Mapping, Segment
 from reprodata.execution.remote.pickling import cannot_travel, dumps_message
 from reprodata.execution.tasks import Reply
+from reprodata.tensors import reducers
 
 OUT_OF_DESCRIPTORS = "ran out of open files. Raise the limit, as with `ulimit -n 4096`, or use fewer workers"
 
@@ -47,7 +49,10 @@ def pickled(message: object) -> tuple[bytes, list[Bytes]]:
         return len(raw) < SMALL
 
     try:
-        return pickle.dumps(message, 5, buffer_callback=in_band), buffers
+        pickler = pickle.Pickler(file := io.BytesIO(), 5, buffer_callback=in_band)
+        pickler.dispatch_table = copyreg.dispatch_table | reducers()
+        pickler.dump(message)
+        return file.getvalue(), buffers
     except (pickle.PicklingError, AttributeError, TypeError):  # an instance of a local class, say
         buffers.clear()
         return dumps_message(message, in_band), buffers

@@ -220,6 +220,7 @@ def _seeded_call(stock: Callable[..., Any], transform: Any, values: tuple[Any, .
     is_random = any(_RANDOM_TRANSFORM.search(kind.__name__) for kind in type(transform).__mro__)
     with contextlib.nullcontext() if is_random else scope.stage.not_counting():
         path = scope.next_path(DATASET_SEED.word)
+        scope.stage.frameworks.add(DATASET_SEED.framework)
         if _draws_as_its_class(transform, scope):
             label = label_of_operator(transform)
             path = scope.keyed(scope.path() + label, label)

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-import sys
+import importlib.util
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -226,10 +226,14 @@ def dataset_of(iterator: stock.Iterator) -> stock.Dataset:
     return iterator._Iterator__ori_dataset
 
 
-def data_loader_classes() -> tuple[type, ...]:
-    """Return the `DataLoader` in PyTorch's style and the base of its iterators, or nothing in 2.7."""
-    module = sys.modules.get("mindspore.dataset.dataloader.dataloader")
-    return (module.DataLoader, module._Iterator) if module else ()
+def has_data_loader() -> bool:
+    """Return True if there is a `DataLoader` in PyTorch's style, which 2.7 lacks."""
+    return importlib.util.find_spec("mindspore.dataset.dataloader") is not None
+
+
+def loader_workers() -> Any:
+    """Return the module with that loader's WorkerInfo."""
+    return importlib.import_module("mindspore.dataset.dataloader._utils.worker")
 
 
 def watch(iterator: stock.Iterator, watcher: Callable[[bool], None]) -> None:

@@ -28,7 +28,7 @@ from reprodata.keys import Stage, Stream
 from reprodata.launch import frames, swap
 from reprodata.launch.seeding.ledger import State, is_script
 from reprodata.launch.session import Session
-from reprodata.launch.stand_in import LoaderStandIn, loop_or_stock
+from reprodata.launch.stand_ins.loader import LoaderStandIn, loop_or_stock
 from reprodata.loaders.base import reader_for
 from reprodata.loaders.spec import LoaderSpec
 from reprodata.reading.reader import Reader

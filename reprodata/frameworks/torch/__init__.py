@@ -1,1 +1,1 @@
-"""PyTorch: its generator and tensors, and the plugin of `reprodata run`."""
+"""PyTorch: its generator and tensors, its DataLoader, and the plugin of `reprodata run`."""

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from xxhash import xxh3_128_hexdigest
 
 from reprodata.errors import warn
 from reprodata.keys import Stream
@@ -85,6 +86,9 @@ class _Generator(ProcessGenerator):
 
     def from_json(self, saved: list[str]) -> list[Any]:
         return [torch.frombuffer(bytearray(base64.b64decode(each)), dtype=torch.uint8) for each in saved]
+
+    def noted_as(self, state: list[Any]) -> str:
+        return xxh3_128_hexdigest(state[0].numpy().tobytes())
 
     def last_seed(self) -> int:
         return int(torch.default_generator.initial_seed())

@@ -156,6 +156,8 @@ class Saved(NamedTuple):
     started_from: tuple[str, ...] = ()
     # The generators before the batches that were not trained on, if there are any.
     generators_when_trained: dict[str, Any] | None = None
+    # The data of the loaders that are not made again: see trained_data.py.
+    retired: Mapping[str, Any] = {}
     # A digest of each generator that the training loop holds in a variable, by that variable.
     held: Mapping[str, str] = {}
 

@@ -32,6 +32,7 @@ class Restorer:
     Attributes:
         saved: The position that is resumed from, and `source` its file.
         awaited: Those of its loaders that the program has not made yet, by chain and number.
+        repeated: The loaders that the saved run had used up in its set-up, and that this one has made again.
         generators_due: Those of its generators that are restored when the first loop begins.
         first_generators: The digests of this process's generators at its first loop.
     """
@@ -47,6 +48,7 @@ class Restorer:
         self.awaited: dict[tuple[str, int], SavedLoader] = {}
         self.generators_due: dict[str, Any] = {}
         self.first_generators: dict[str, str] = {}
+        self.repeated: set[Loader] = set()
         self._going_on: dict[Loader, GoingOn] = {}
         self._held_due: Mapping[str, str] = {}
         self._failure: StateError | None = None
@@ -142,7 +144,9 @@ class Restorer:
         loader.saved = entry = self.awaited.pop((loader.origin.chain, loader.number), None)
         if entry is not None:
             loader.lifetime = entry.lifetime
-            if entry.state is not None:
+            if entry.state is None:
+                self.repeated.add(loader)
+            else:
                 assert self.source is not None
                 going_on = self._going_on[loader] = GoingOn(loader, entry, self.source, is_own=self.is_own())
                 loader.on_hold = going_on.move_early

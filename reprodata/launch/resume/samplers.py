@@ -5,6 +5,7 @@ things holds: it gives those keys again, the script has moved it on past them, o
 the last case is the script's own sampler touched, and then it makes the passes that it made in the saved run.
 """
 
+import contextlib
 import copy
 import itertools
 from collections.abc import Iterator
@@ -100,6 +101,14 @@ class Restorer:
             )
         return Omitted()
 
+    def replay_if_needed(self, earlier: list[int]) -> None:
+        """Have the sampler make its `earlier` passes, unless it gives the saved epoch's keys without them."""
+        # Whoever asks checks the batch that comes of it.
+        with contextlib.suppress(Exception):
+            if not self._fits(self._start_of(self._copy())):
+                self._replay(self._sampler, earlier)
+                self._set_epoch(self._sampler, self._saved.epoch)
+
     def _copy(self) -> Any:
         """A copy of the sampler that shares the dataset."""
         sources = (
@@ -109,13 +118,17 @@ class Restorer:
         return internally(copy.deepcopy, self._sampler, shared)
 
     def _pass(self, sampler: Any, epoch: int) -> Iterator[list[Any]]:
-        """The keys of each batch of `epoch`, as `sampler` gives them after the `set_epoch` that it had then."""
+        """The keys of each batch of `epoch`."""
+        self._set_epoch(sampler, epoch)
+        return self._keys_of(sampler, epoch)
+
+    def _set_epoch(self, sampler: Any, epoch: int) -> None:
+        """Give `sampler` the `set_epoch` that it had for `epoch`."""
         back, counted = self._saved.epoch - epoch, self._entry.sampler_epochs(inside=True) or []
         for owner, count in itertools.zip_longest(epoch_calls.settable(sampler), counted):
             then = self._saved.set_to if count is None else count
             if owner is not None and then is not None and then - back != epoch_calls.public_epoch(owner):
                 epoch_calls.call_as_reader(owner, max(then - back, 0))
-        return self._keys_of(sampler, epoch)
 
     def _keys_of(self, sampler: Any, epoch: int) -> Iterator[list[Any]]:
         root = _with_sampler(self._reader.spec.root, sampler)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +16,10 @@ from reprodata.atomic import atomic_write
 from reprodata.errors import ReprodataError, StateError, warn
 from reprodata.launch.loader import Loader, Loaders
 from reprodata.launch.progress import Loop
-from reprodata.launch.resume import entries, files, generators, positions, samplers
+from reprodata.launch.resume import entries, files, generators, positions, samplers, trained_data
 from reprodata.launch.resume.positions import Field, ResumeAt, Saved, SavedLoader, Unsettled
 from reprodata.launch.resume.restoring import Restorer
+from reprodata.launch.resume.trained_data import Total
 from reprodata.launch.training import Training, was_stopped
 from reprodata.topology import Topology
 
@@ -44,6 +45,7 @@ class Saver:
         self._latest: _Latest | None = None
         # For each loader that has given no batch since a save: those saves' position files, with their `batches`.
         self._open: dict[Loader, dict[Path, int]] = {}
+        self._retired: dict[str, Total] = {}
         self._lock = threading.RLock()
 
     def begin(self, checkpoint: Path) -> Callable[[Path], None]:
@@ -97,8 +99,32 @@ class Saver:
             run=before.run if before and before.run else restorer.choice.command,
             started_from=restorer.choice.started_from(),
             generators_when_trained=earlier.to_json() if earlier and is_back else None,
+            retired=self._retired_with(loaders),
             held=generators.held(),
         )
+
+    def _retired_with(self, saved: list[SavedLoader]) -> dict[str, Total]:
+        """The data of all loaders but the `saved` ones. A set-up that a resume has repeated is counted once."""
+
+        def totals(loaders: Iterable[Loader]) -> Iterator[tuple[str, Total]]:
+            for each in loaders:
+                if each.batches and each not in self._restorer.repeated:
+                    progress = each.progress
+                    mark = (progress.gaps.most and progress.mark_at(progress.trained_to)) or progress.now
+                    yield each.origin.chain, Total.of(mark, progress.gaps.most > 0)
+
+        before, names = self._restorer.saved, {entry.name for entry in saved if entry.state is not None}
+        living = [loader for loader in self._loaders.living() if loader.name not in names]
+        self._retired, self._loaders.dropped = (
+            trained_data.added(self._retired, totals(self._loaders.dropped)),
+            [],
+        )
+        retired = trained_data.added(self._retired, totals(living))
+        earlier = (
+            (key.removesuffix(" trained"), Total(*each))
+            for key, each in (before.retired if before else {}).items()
+        )
+        return trained_data.added(retired, earlier)
 
     def _write(self, checkpoint: Path, saved: Saved, moment: tuple[int, ...]) -> Path:
         """Write the position of a whole checkpoint, or add it to that of the save that it is a part of."""

@@ -34,6 +34,9 @@ from reprodata.scope.loop_keys import ORDER, OTHERS, Key, LoopKeys
 from reprodata.seed import Seed, tag
 from reprodata.topology import Topology
 
+# The name of a DataLoader's `generator`.
+_OWN_GENERATOR = f"{Stream.HELD} generator"
+
 
 class Held(NamedTuple):
     """A generator that a loader's code holds, and that the script has seeded."""
@@ -112,8 +115,15 @@ class Keying:
         """Count a loop over the code of `nodes`, and note where it finds each generator."""
         self.memory.settle()
         generators = dict(self._held(loader, nodes))
+        loader.lead = loader.default_lead
+        if (own := loader.own_generator()) is not None:
+            loader.lead, generators[id(own.generator)] = (
+                _OWN_GENERATOR,
+                Held(_OWN_GENERATOR, tag(_OWN_GENERATOR), []),
+            )
+            self.memory.see_held(loader, _OWN_GENERATOR, id(own.generator), own.generator, own.seed)
         seedings = self.ledger.begin_loop(generators)
-        lead = seedings.get(loader.lead, Seeding()).seed
+        lead = seedings.get(loader.lead if own is None else id(own.generator), Seeding()).seed
         borrowed = self._unseeded() if lead is None else (Derived.SCRIPT, lead)
         return Found(seedings, generators, borrowed, nodes, self.memory.loads)
 

@@ -71,7 +71,7 @@ class Memory:
         seeds[seeding.seed] = seeds.get(seeding.seed, False) or (seeding.seed in seeds and not seeding.loops)
         self._saved_now = {}
 
-    def see_held(self, loader: Loader, name: str, generator: int, handle: object, origin: str) -> None:
+    def see_held(self, loader: Loader, name: str, generator: int, handle: object, origin: SeedValue) -> None:
         """Give a generator that `loader` holds its entry in the ledger, if it has none."""
         if generator not in self._holders:
             weakref.finalize(handle, self._holders.pop, generator, None).atexit = False

@@ -85,6 +85,6 @@ class Seeds:
         if topology.doubt is not None and (topology.process_count > 1 or topology.process_rank):
             warn(f"This process's rank is not certain. {topology.doubt}")
         if topology.process_rank and self._defaults is not None:
-            unseeded = [name for name, ours in self._given.items() if ours and self._readers[name]() == ours]
+            unseeded = [name for name, ours in self._given.items() if self._readers[name]() == ours]
             self._defaults.diverge_by_rank(topology.process_rank, None if is_restored else unseeded)
             self._given |= {name: self._readers[name]() for name in unseeded}

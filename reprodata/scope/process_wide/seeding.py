@@ -119,6 +119,7 @@ def before_draw(generator: ProcessGenerator) -> None:
     if (scope := _overriding_scope(generator)) is None:
         return
     override, sample = _override(generator, scope.stage.seeder), scope.sample
+    scope.stage.frameworks.add(generator.framework)
     if override.sample is not sample:
         if self_seeded := generator in sample.streams:
             internally(generator.set_state, sample.streams[generator])

@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from reprodata.record.recording import read
 from tests.frameworks.mindspore.scripts import script
-from tests.launch.support import RUN, call, loopback_only
+from tests.launch.support import RUN, call, loopback_only, recorded
 from tests.support import installed
 
 WAYS = """
@@ -50,7 +49,7 @@ def test_data_follows_the_seeds_and_not_the_workers(tmp_path, mindspore_run):
         assert all(a != b for a, b in zip(first.shown, other.shown, strict=True))
     # MindSpore's own shuffles and operators start again with a new iterator, and numpy's draws go on.
     assert [one == two for one, two in first.shown] == [False, False, False, True, False]
-    assert len(read(tmp_path / "a.jsonl").steps) == 2 * (4 + 8 + 8 + 4 + 16)
+    assert len(recorded(tmp_path / "a.jsonl")) == 2 * (4 + 8 + 8 + 4 + 16)
     assert "ImageFolderDataset module#0: 8 batches, Seed(0).child('script', 5)." in first.stderr
     assert "Mine __init__#1: read with module#3" in first.stderr
 
@@ -85,7 +84,7 @@ def test_without_protection_the_stock_datasets_are_only_watched(tmp_path, mindsp
     name = script(tmp_path, code)
     watched = mindspore_run(tmp_path, name, protect=False, record=str(tmp_path / "a.jsonl"))
     assert watched.shown == mindspore_run(tmp_path, name, bare=True).shown
-    assert len(read(tmp_path / "a.jsonl").steps) == 8 and "reprodata:" not in watched.stderr
+    assert len(recorded(tmp_path / "a.jsonl")) == 8 and "reprodata:" not in watched.stderr
     assert not list(tmp_path.glob(".*"))
 
 
@@ -223,5 +222,5 @@ def test_msrun_works_on_either_side_of_run(tmp_path):
     (shard0, whole0), (shard1, whole1) = first
     assert first == again and sorted(row[0] for row in shard0 + shard1) == list(range(8))
     assert len({row[1] for row in whole0 + whole1}) == 16
-    a0, a1, b0, b1 = (read(tmp_path / f"{run}.rank{rank}.jsonl").steps for run in "ab" for rank in (0, 1))
+    a0, a1, b0, b1 = (recorded(tmp_path / f"{run}.rank{rank}.jsonl") for run in "ab" for rank in (0, 1))
     assert a0 == b0 != a1 == b1 and len(a0) == 12 and len(list(tmp_path.glob("*.jsonl"))) == 4

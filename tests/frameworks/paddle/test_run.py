@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from reprodata.record.recording import read
 from tests.frameworks.paddle.scripts import script
-from tests.launch.support import RUN, call, loopback_only, write
+from tests.launch.support import RUN, call, loopback_only, recorded, write
 from tests.support import installed
 
 installed("paddle")
@@ -155,7 +154,7 @@ def test_what_only_paddle_forgives_still_runs_and_stays_covered(tmp_path, paddle
     name = script(tmp_path, code)
     done = paddle_run(tmp_path, name, strict=True, record=str(tmp_path / "run.jsonl"))
     assert done.shown == paddle_run(tmp_path, name, bare=True).shown
-    assert len(read(tmp_path / "run.jsonl").steps) == 3 + 1 + 8
+    assert len(recorded(tmp_path / "run.jsonl")) == 3 + 1 + 8
 
 
 def test_an_observer_can_watch_a_program_that_is_left_as_it_is(tmp_path, paddle_run):
@@ -256,5 +255,5 @@ def test_a_real_launcher_works_on_either_side_of_run(tmp_path):
         and sorted(row[0] for row in rows) == list(range(8))
         and len({row[1] for row in rows}) == 8
     )
-    a0, a1, b0, b1 = (read(tmp_path / f"{run}.rank{rank}.jsonl").steps for run in "ab" for rank in (0, 1))
+    a0, a1, b0, b1 = (recorded(tmp_path / f"{run}.rank{rank}.jsonl") for run in "ab" for rank in (0, 1))
     assert a0 == b0 != a1 == b1 and len(a0) == 2

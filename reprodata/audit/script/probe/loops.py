@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 import attrs
 
-from reprodata import registry
+from reprodata import digest, nested, registry
 from reprodata.audit.messages import Batch, Failure, LoaderUse, Script, TrialResult
 from reprodata.audit.probe import preloading, reading
 from reprodata.audit.probe.batches import EpochDigests
@@ -25,8 +25,8 @@ from reprodata.audit.probe.process import TrialProcess
 from reprodata.audit.probe.trace import is_user
 from reprodata.audit.script.probe import splits
 from reprodata.audit.script.probe.model import Model
+from reprodata.errors import UsageError
 from reprodata.launch import frames, session
-from reprodata.launch.recording import digestible
 from reprodata.patching.callers import module_of, stack
 
 _END = object()
@@ -34,7 +34,7 @@ _END = object()
 _WITHOUT_TRAINING = 200
 _LOADERS = tuple(module for each in registry.facts().values() for module in each.loader_modules)
 _NO_LOADER = (
-    "the script read no batch from a loader of Paddle's, MindSpore's or reprodata's. If it starts other processes "
+    "the script read no batch from a loader of a framework's or of reprodata's. If it starts other processes "
     "that train, audit what they run. For another kind of loader, audit a function that builds it: file.py:name."
 )
 
@@ -171,7 +171,7 @@ class Loops:
                     self.stop("at the bound of --batches")
                 yield batch
                 continue
-            recorded.epoch.add(digestible(batch))
+            recorded.epoch.add(_digestible(batch))
             if not alone:
                 yield from self._yield_to_script(batch, recorded, number, step)
         if loop is not None:
@@ -258,3 +258,14 @@ def _folder_of(module: str) -> str | None:
     if file is None or _is_library(module) or is_user(file):
         return None
     return os.path.dirname(file) + os.sep if hasattr(package, "__path__") else file
+
+
+def _digestible(value: Any) -> Any:
+    """`value`, with the fields of each object that only an address would identify in place of that object."""
+    try:
+        digest.fields(value)
+    except UsageError:
+        if nested.is_container(value):
+            return nested.rebuild(value, [_digestible(member) for member in nested.members(value)])
+        return {name: field.array for name, field in digest.fields(value, open_objects=True).items()}
+    return value

@@ -10,6 +10,7 @@ from reprodata.record.values import summary
 
 class _Parameter(NamedTuple):
     tensor: Any
+    name: str | None
     where: str | None
 
 
@@ -37,17 +38,17 @@ class Model:
         self._loss: TensorDigest | None = None
         self._stepped = False
 
-    def add(self, parameter: Any, unseeded: str | None) -> None:
+    def add(self, parameter: Any, unseeded: str | None, name: str | None = None) -> None:
         """Track a new parameter. `unseeded` names the framework's seeding function if the script has not called it."""
         if not self._parameters:
             self._training.unseeded = unseeded
-        self._parameters.append(_Parameter(parameter, user_line() or None))
+        self._parameters.append(_Parameter(parameter, name, user_line() or None))
 
     def _weights(self) -> dict[str, TensorDigest]:
         found: dict[str, TensorDigest] = {}
-        for number, (tensor, where) in enumerate(self._parameters):
-            name = f"{tensor.name} ({number})" if tensor.name in found else tensor.name
-            found[name] = _value(tensor, where)
+        for number, (tensor, given, where) in enumerate(self._parameters):
+            name = given or tensor.name
+            found[f"{name} ({number})" if name in found else name] = _value(tensor, where)
         return found
 
     def before_step(self, epoch: int, step: int) -> None:

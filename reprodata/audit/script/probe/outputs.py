@@ -3,14 +3,12 @@
 Nothing here protects a file. The private view does that, where there is one.
 """
 
-import functools
 import os
 import sys
 from typing import Any
 
 from reprodata import registry
 from reprodata.audit.script.probe.loops import Loops
-from reprodata.patching.functions import precede
 
 _CHECKPOINTS = (
     ".safetensors",
@@ -25,7 +23,7 @@ def before_checkpoint(loops: Loops) -> None:
 
 
 def install(loops: Loops) -> None:
-    """Watch for checkpoints that Python writes or removes. Paddle's and MindSpore's probes add their own calls."""
+    """Watch for checkpoints that Python writes or removes. The frameworks' probes add their own calls."""
 
     def notice(event: str, arguments: tuple[Any, ...]) -> None:
         is_write = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
@@ -37,9 +35,6 @@ def install(loops: Loops) -> None:
                 before_checkpoint(loops)
 
     sys.addaudithook(notice)
-    # PyTorch opens its file in compiled code, which announces nothing.
-    if "torch" in sys.modules:
-        precede(sys.modules["torch"], "save", functools.partial(before_checkpoint, loops))
     if loops.process.spec.view is None:
         _allow_folders_of_earlier_trials(loops)
 

@@ -56,7 +56,7 @@ def run_script(process: TrialProcess, script: Script) -> NoReturn:
     target_files.extend(script.installed)
     is_user.cache_clear()
     loops = _loops = Loops(process, script)
-    for name in registry.imported(registry.AUDITED):
+    for name in registry.imported(registry.WITH_TENSORS):
         registry.load(name, "audit").install(loops)
     _watch_readers(loops)
     _start_session(process, script)

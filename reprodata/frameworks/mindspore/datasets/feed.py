@@ -84,20 +84,22 @@ class Feed(ReadAhead):
         self._steps_before = self._model.cur_step_num if self._model else 0
 
     def _follow_steps(self, plan: Plan, above: Sequence[stock.Dataset]) -> bool:
-        """Start a device queue after the steps that `set_init_step` or `sink_size` tell of. Returns False if none do."""
+        """Start a device queue after the steps that `set_init_step` or `sink_size` tell of, if there are any."""
         queue = next(each for each in above if _kind(each) == "Transfer")
         sink_size = self._model.sink_size if self._model else -1
         steps = queue.get_init_step() or max(sink_size, 0) * private.initial_epoch()
         if not steps:
             return False
-        epoch, step = divmod(steps, queue.get_dataset_size())
+        epoch, step = divmod(steps, queue.children[0].get_dataset_size())
         plan.set_epoch(epoch * math.prod(max(each.count, 1) for each in above if _kind(each) == "Repeat"))
         # After set_init_step, MindSpore itself drops the first rows of the epoch.
         self._dropped = step if queue.get_init_step() else 0
         if self._is_direct:
             plan.reader.seek(Position(epoch, (step - self._dropped) * plan.reader.options.shard.world_size))
         elif step > self._dropped:
-            warn("With sink_size, the data goes on from the start of an epoch. Call set_init_step on the dataset too.")
+            warn(
+                "With sink_size, the data goes on from the start of an epoch. Call set_init_step on the dataset too."
+            )
         return True
 
     def counted_state(self) -> dict[str, Any] | None:

@@ -9,10 +9,12 @@ iterators are wrapped instead.
 - `loops.py` sends each epoch through its loader.
 - `seeding.py` keys it by the script's seeds.
 - `checkpoints.py` reports what is saved and loaded.
+- `data_loader.py` covers the `DataLoader` in PyTorch's style, which is no dataset.
 """
 
 import mindspore
 
+from reprodata.frameworks.mindspore import private
 from reprodata.frameworks.mindspore.run import checkpoints, fallback, loops, seeding, sources
 from reprodata.launch.session import Session
 
@@ -23,6 +25,10 @@ def install(session: Session) -> None:
     fallback.install(session)
     loops.install(session)
     checkpoints.install(session)
+    if private.has_data_loader():
+        from reprodata.frameworks.mindspore.run import data_loader
+
+        data_loader.install(session)
     if session.options.protect:
         seeding.install(session)
 

@@ -4,19 +4,15 @@ With `async_save`, a thread or a fork writes the file while training goes on. So
 `save_checkpoint` is called, and written by whoever writes the checkpoint, straight after it.
 """
 
-import contextlib
 import inspect
-import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import mindspore
 
 from reprodata.frameworks.mindspore import private
 from reprodata.launch import swap
-from reprodata.launch.resume import files
 from reprodata.launch.session import Session
 
 Function = Callable[..., Any]
@@ -48,10 +44,7 @@ def _load(stock: Function, *args: Any, **kwargs: Any) -> Any:
 
 def _remove(stock: Function, manager: object, file_name: str) -> None:
     stock(manager, file_name)
-    if _session.options.protect and not os.path.exists(file_name):
-        with contextlib.suppress(OSError):
-            files.vacate(Path(file_name), rank := _session.topology().process_rank)
-            files.beside(Path(file_name), rank).unlink()
+    _session.removed(file_name)
 
 
 def install(session: Session) -> None:

@@ -115,8 +115,16 @@ class _Place(Reader):
         if State.EPOCHS in state or self._loaded_joint() is None:  # which has set this source's epoch
             self.source.load_state_dict(state)
 
+    def set_epoch(self, epoch: int) -> None:
+        self.dataset.set_epoch(epoch)
+
+    def close(self) -> None:
+        self.dataset.close()
+
     def seek(self, position: Position) -> None:
-        """Go to the start of the epoch after the loaded one."""
+        """Go to a batch of the dataset that is being read, or to the start of the epoch after the loaded one."""
+        if position.batches:
+            return super().seek(position)
         if (joint := self._loaded_joint()) is None:
             return self.own.seek(position)
         joint.reader.seek(position)

@@ -14,12 +14,12 @@ from reprodata.errors import Refused, SampleError, UsageError, warn
 from reprodata.frameworks.mindspore import private, stock
 from reprodata.frameworks.mindspore.datasets import iterators
 from reprodata.frameworks.mindspore.run import fallback, seeding
-from reprodata.frameworks.mindspore.run.links import Link, beneath, link_of
+from reprodata.frameworks.mindspore.run.links import Link, beneath
 from reprodata.frameworks.mindspore.stages.plan import Plan
 from reprodata.launch import frames, swap
 from reprodata.launch.loader import Loader
 from reprodata.launch.session import Session
-from reprodata.launch.stand_in import or_stock
+from reprodata.launch.stand_ins.loader import or_stock
 from reprodata.reading.cursor import Restored
 
 Function = Callable[..., Any]
@@ -131,19 +131,6 @@ def _device_queue(make: Function, dataset: stock.Dataset, /, *args: Any, **kwarg
     return make(dataset, *args, **kwargs)
 
 
-def _iterate_data_loader(make: Function, data_loader: object) -> Any:
-    iterator = make(data_loader)
-    iterator.__dict__.pop(_EPOCH, None)  # with persistent workers it is the same each time
-    if (link := link_of(data_loader)) is not None:
-        link.attach(iterator)
-    return iterator
-
-
-def _begin_data_loader(iterator: object, step: Function) -> Rows | None:
-    link = None if frames.in_reader() else link_of(iterator)
-    return None if link is None else link.loader.watch(_rest(step, weakref.ref(iterator)))
-
-
 def install(session: Session) -> None:
     """Wrap the iterators."""
     global _session
@@ -153,6 +140,3 @@ def install(session: Session) -> None:
         swap.wrap(ours, "__next__", functools.partial(_next, _begin_ours))
     swap.wrap(iterators, "follow_model", _follow_model)
     swap.wrap(stock.Dataset, "device_que", _device_queue)
-    if classes := private.data_loader_classes():
-        swap.wrap(classes[0], "__iter__", _iterate_data_loader)
-        swap.wrap(classes[1], "__next__", functools.partial(_next, _begin_data_loader))

@@ -86,7 +86,7 @@ def _cover_or_leave(dataset: Any, loader: Loader, args: tuple[Any, ...], kwargs:
 
 
 def _construct_other(constructor: Function, dataset: Any, /, *args: Any, **kwargs: Any) -> None:
-    """In place of the constructor that all datasets share, and of that of MindSpore's `DataLoader`."""
+    """In place of the constructor that all datasets share."""
     constructor(dataset, *args, **kwargs)
     if not getattr(dataset, "children", None) and private.stock_class(type(dataset)) not in _DROP_INS:
         loader = _session.new_loader(type(dataset).__name__)
@@ -100,5 +100,4 @@ def install(session: Session) -> None:
     _session = session
     for cls in (*_DROP_INS, *_DROP_INS.values()):
         swap.wrap(cls, "__init__", _construct)
-    for cls in (stock.Dataset, *private.data_loader_classes()[:1]):
-        swap.wrap(cls, "__init__", _construct_other)
+    swap.wrap(stock.Dataset, "__init__", _construct_other)

@@ -70,6 +70,7 @@ class LoaderStandIn:
         framework: Reads that loader's attributes.
         lead: The word of the generator that the stock loader shuffles by.
         split: Whether the loader gives each rank a share.
+        suffix: Ends the chain in the loader's name.
     """
 
     def __init__(
@@ -80,9 +81,10 @@ class LoaderStandIn:
         lead: str = Stream.LEGACY,
         *,
         split: bool = False,
+        suffix: str = "",
     ) -> None:
         self.session, self.owner, self.framework = session, weakref.ref(owner), framework
-        self.loader = session.new_loader("DataLoader", lead, split=split)
+        self.loader = session.new_loader("DataLoader", lead, split=split, suffix=suffix)
         self.readers: Readers
         self.has_own_seed = False
 
