@@ -76,6 +76,8 @@ class Progress:
         self.thread = 0
         # How many batches a trainer is known to take before it needs them.
         self.read_ahead = 0
+        # Whether a trainer is known to evaluate in the latest loop.
+        self.evaluates = False
         self.gaps = Gaps()
         # The step up to which the optimizer has had the batches.
         self.trained_to = 0

@@ -158,7 +158,7 @@ class Session:
         habits = next(filter(None, (known() for known in self.trainers)), Habits())
         self.saver.before_loop(loader)
         self.restorer.before_loop(loader, habits)
-        loader.progress.read_ahead = habits.read_ahead
+        loader.progress.read_ahead, loader.progress.evaluates = habits.read_ahead, habits.evaluates
 
     def before_batch(self, loader: Loader) -> None:
         """Note where the generators stand."""

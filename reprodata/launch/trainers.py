@@ -12,3 +12,5 @@ class Habits(NamedTuple):
     skips_epochs: bool = False
     # It takes this many batches before it needs them.
     read_ahead: int = 0
+    # It only evaluates, and never goes on with a loop that it has left open.
+    evaluates: bool = False

@@ -81,8 +81,9 @@ class Training:
         self.leader: Loader | None = None
         # A `snapshot` of the global generators, from when the first batch that has not been trained on was asked for.
         self.generators: Any = None
-        # The loaders that have given a batch since the latest step, the latest last.
-        self._given: dict[Loader, None] = {}
+        # The loaders that have given a batch since the latest step, the latest last, with their loops.
+        self._given: dict[Loader, int] = {}
+        self._given_before: dict[Loader, int] = {}
         self._is_stepping = False
         # How many steps the latest batch has had, and the fewest that an earlier one had.
         self._steps_on_batch = self._fewest_on_batch = 0
@@ -102,7 +103,7 @@ class Training:
     def after_batch(self, loader: Loader) -> None:
         """`loader` has given a batch."""
         self._given.pop(loader, None)
-        self._given[loader] = None
+        self._given[loader] = loader.loops
         if len(self._given) > _MOST_LOADERS:
             del self._given[next(iter(self._given))]
 
@@ -113,14 +114,19 @@ class Training:
             self._is_stepping = True
 
     def end_step(self) -> None:
-        """The optimizer has done so. The step counts for the latest loader, and for those whose loops are open."""
+        """The optimizer has done so. The step counts for the latest loader, and for any that is read beside it."""
         if frames.in_reader():
             return
         if self._given:
             *others, self.leader = self._given
-            for loader in (*(each for each in others if each.progress.is_open), self.leader):
-                loader.progress.step()
-            self._given = {}
+            self.leader.progress.step()
+            for loader in others:
+                # A loop for evaluation does not last from one step to the next.
+                if self._given_before.get(loader) == loader.loops:
+                    loader.progress.step()
+                else:
+                    loader.progress.untrained = 0
+            self._given_before, self._given = self._given, {}
         elif self.leader is not None:
             # A trainer that reads ahead takes its last step with no new batch.
             self.leader.progress.step()

@@ -90,7 +90,7 @@ class Batch(Group):
     ) -> Element:
         if self.function is None:
             return key + self.label, position, self.stack(evaluator, elements, count)
-        if isinstance(self.function, collate.Collator):
+        if isinstance(self.function, collate.Collator) and evaluator.named_samples is None:
             self._count(evaluator, count)
             try:
                 batch = self.function.stack(

@@ -91,7 +91,7 @@ def take_share(number):
 
 def worker(_):
     info = data.get_worker_info()
-    return -1 if info is None else info.id * 10 + info.num_workers
+    return np.array([-1] if info is None else [info.id * 10 + info.num_workers])
 
 
 CASES = {
@@ -183,8 +183,9 @@ def promises(**options):
 if __name__ == "__main__":
     seen = {"differ": [], "errors": []}
     for (name, case), workers in itertools.product(CASES.items(), (0, 2)):
-        # MindSpore's own workers fail on some samples that it reads with none.
-        theirs = outcome(data.DataLoader, case() | {"num_workers": 0 if name in SAMPLES else workers})
+        # MindSpore's own workers fail now and then under numpy 2, so they are started only where they matter.
+        needed = NAME == "torch" or name.startswith(("worker", "stream", "persistent"))
+        theirs = outcome(data.DataLoader, case() | {"num_workers": workers if needed else 0})
         if outcome(Ours, case() | {"num_workers": workers, "seed": 0}) != theirs:
             seen["differ"].append(f"{name}, {workers} workers")
         seen["errors"] += [name] if theirs == "error" and workers else []

@@ -1,6 +1,7 @@
 """The trainers of paddleformers and paddlenlp resume with --resume alone. requirements.txt has their environment."""
 
 import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -63,18 +64,7 @@ def test_a_trainer_resumes_on_other_workers(trainer, kind, accumulation, steps, 
 
 def test_paddlenlp_resumes_on_two_ranks(tmp_path):
     installed("paddlenlp")
-    launch = [
-        "-m",
-        "paddle.distributed.launch",
-        "--host",
-        "127.0.0.1",
-        "--ips",
-        "127.0.0.1",
-        "--start_port",
-        "6170",
-        "--nproc_per_node",
-        "2",
-    ]
+    launch = shlex.split("-m paddle.distributed.launch --host 127.0.0.1 --ips 127.0.0.1 --nproc_per_node 2")
     command = [*launch, SCRIPT, "paddlenlp", "rows", 1]
     env = {"PADDLE_DISTRI_BACKEND": "gloo", "GLOO_SOCKET_IFNAME": "lo"}
     call(tmp_path, *loopback_only(), *RUN, *command, 0, env=env)

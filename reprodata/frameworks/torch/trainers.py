@@ -19,6 +19,7 @@ from reprodata.patching.imports import when_imported
 Function = Callable[..., Any]
 _ACCELERATE = "accelerate.data_loader"
 _FETCHERS = ("lightning.pytorch.loops.fetchers", "pytorch_lightning.loops.fetchers")
+_EVALUATION = ("lightning.pytorch.loops.evaluation_loop", "pytorch_lightning.loops.evaluation_loop")
 _CHECKPOINT_IO = ("lightning.fabric.plugins.io.torch_io", "lightning_fabric.plugins.io.torch_io")
 _session: Session
 _cover: Cover
@@ -33,6 +34,8 @@ def _habits() -> Habits | None:
             hasattr(loader := frame.f_locals["self"], "_fetch_batches") and not loader.split_batches
         )
         return Habits(skips=skips, read_ahead=loader.state.num_processes if is_dispatched else 1)
+    if frames.running("run", *_EVALUATION) is not None:
+        return Habits(evaluates=True)
     fetching = frames.running("__iter__", *_FETCHERS)
     return fetching and Habits(read_ahead=getattr(fetching.f_locals["self"], "prefetch_batches", 0))
 

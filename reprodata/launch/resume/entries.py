@@ -126,7 +126,7 @@ class _Moment:
         """A loader for evaluation. Nobody leaves its loop to stop training, and an interrupted loop is run anew."""
         progress = loader.progress
         if progress.is_open:
-            return ResumeAt.EPOCH if self._is_interrupted else ResumeAt.BATCH
+            return ResumeAt.EPOCH if self._is_interrupted or progress.evaluates else ResumeAt.BATCH
         is_training = self._busiest is not None and self._busiest.progress.is_open
         is_known = (
             self._training.leader is not None or is_training or progress.in_loop == 1 or repeats_exit(loader)

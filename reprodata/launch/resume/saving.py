@@ -7,6 +7,7 @@ a fork. A position that cannot be written is a warning: the checkpoint comes fir
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -155,7 +156,7 @@ class Saver:
     def _catch_up(self, loader: Loader, loops: int, batches: int) -> None:
         """The program may have gone on while a thread wrote the checkpoint."""
         if loader.loops > loops and loader.batches - loader.progress.in_loop == batches:
-            self._amend(loader, _next_epoch)
+            self._amend(loader, functools.partial(_next_epoch, loader))
         if loader.batches > batches:
             del self._open[loader]
 
@@ -164,7 +165,8 @@ class Saver:
         if loader in self._open and (reader := loader.reader()) is not None:
             epochs = {Field.SAMPLERS_AT_SAVE: entries.sampler_epochs(loader, reader)}
             self._amend(
-                loader, lambda entry: _next_epoch(entry)._replace(streams=(entry.streams or {}) | epochs)
+                loader,
+                lambda entry: _next_epoch(loader, entry)._replace(streams=(entry.streams or {}) | epochs),
             )
 
     def after_batch(self, loader: Loader) -> None:
@@ -172,7 +174,7 @@ class Saver:
         if loader not in self._open:
             return
         if loader.progress.loop is Loop.FINISHED:
-            self._amend(loader, lambda entry: entry if entry.trained else _next_epoch(entry))
+            self._amend(loader, lambda entry: entry if entry.trained else _next_epoch(loader, entry))
             return
         if loader.progress.now.keys and loader.delivery is not None:
             due = samplers.digest_of([loader.delivery.keys() or []])
@@ -254,9 +256,11 @@ def _can_join(latest: _Latest, moment: tuple[int, ...], checkpoint: Path, digest
     return is_same_save and is_new and has_room and files.beside(latest.checkpoint, rank).exists()
 
 
-def _next_epoch(entry: SavedLoader) -> SavedLoader:
+def _next_epoch(loader: Loader, entry: SavedLoader) -> SavedLoader:
+    """The program is done with the epoch. If it has trained on a batch that it had in hand, it was not at the save."""
     is_open = entry.has_begun and entry.at in (ResumeAt.BATCH, Unsettled.LEFT)
-    return entry._replace(at=ResumeAt.EPOCH) if is_open else entry
+    has_gone_on = entry.trained is not None and loader.progress.trained_to > entry.trained[0].step
+    return entry._replace(at=ResumeAt.EPOCH) if is_open and not has_gone_on else entry
 
 
 def _stopped(entry: SavedLoader) -> SavedLoader:

@@ -1,5 +1,6 @@
 """Unedited PyTorch scripts under `reprodata run`."""
 
+import shlex
 import sys
 
 import pytest
@@ -183,7 +184,8 @@ TRAIN = """
     torch.manual_seed(0)
     net = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1))
     optimizer = torch.optim.SGD(net.parameters(), 0.01)
-    loader = DataLoader(Data(), batch_size=2, shuffle=True, num_workers=workers, generator=torch.Generator().manual_seed(1))
+    generator = torch.Generator().manual_seed(1)
+    loader = DataLoader(Data(), batch_size=2, shuffle=True, num_workers=workers, generator=generator)
     if start:
         with open(f"{start}.pt", "rb") as file:
             net.load_state_dict(torch.load(file))
@@ -230,7 +232,8 @@ def test_torchrun_on_two_ranks(tmp_path):
         torch.manual_seed(0)
         net = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
         optimizer = torch.optim.SGD(net.parameters(), 0.01)
-        loader = DataLoader(Data(), 2, sampler=(sampler := data.DistributedSampler(Data())), num_workers=int(sys.argv[1]))
+        sampler = data.DistributedSampler(Data())
+        loader = DataLoader(Data(), 2, sampler=sampler, num_workers=int(sys.argv[1]))
         start = torch.load("last.pt")["epoch"] if sys.argv[2:] else 0
         for epoch in range(start, 2):
             sampler.set_epoch(epoch)
@@ -241,16 +244,9 @@ def test_torchrun_on_two_ranks(tmp_path):
                     torch.save({"epoch": epoch}, "last.pt")
         torch.distributed.destroy_process_group()
     """
-    launch = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node",
-        "2",
-        "--master-addr",
-        "127.0.0.1",
-        "--master-port",
-        "29517",
-    ]
+    launch = shlex.split(
+        "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port 29517"
+    )
     command, env = [*launch, script(tmp_path, code)], {"GLOO_SOCKET_IFNAME": "lo"}
     call(tmp_path, *loopback_only(), *RUN, "--strict", "--record", "a.jsonl", *command, 0, env=env)
     call(tmp_path, *loopback_only(), *RUN, "--resume", "--record", "b.jsonl", *command, 1, "load", env=env)
@@ -286,5 +282,5 @@ def test_the_audit_takes_a_script_and_finds_that_run_cures_it(tmp_path):
     done = call(
         tmp_path, sys.executable, "-m", "reprodata", "audit", "--in-place", script(tmp_path, code), status=1
     )
-    assert "workers" in done.stdout and "train.py:" in done.stdout and "reprodata run train.py" in done.stdout
+    assert "workers" in done.stdout and "train.py:" in done.stdout and "run` cures it" in done.stdout
     assert not (tmp_path / "model.pt").exists()

@@ -44,7 +44,9 @@ class Net(paddle.nn.Layer):
 
 
 formats = (
-    {"save_checkpoint_format": None, "load_checkpoint_format": None} if package == "paddleformers" else {}
+    {"save_checkpoint_format": None, "load_checkpoint_format": None, "amp_master_grad": False}
+    if package == "paddleformers"
+    else {}
 )
 arguments = trainers.TrainingArguments(
     "again" if checkpoint else "out",
