@@ -49,7 +49,7 @@ def _file_of(source: Any, key: Any, listed: Sequence[str] = ()) -> str | None:
     try:
         if {"dataset", "indices"} <= stored.keys():
             return _file_of(source.dataset, int(source.indices[key]))
-        lists = (source, listed, *map(stored.get, _FILE_LISTS))
+        lists = (source, listed, *(stored.get(name, vars(type(source)).get(name)) for name in _FILE_LISTS))
         rows = next(
             each for each in lists if isinstance(each, list | tuple) and len(each) == length_of(source)
         )

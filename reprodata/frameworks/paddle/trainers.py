@@ -14,6 +14,7 @@ import paddle
 from reprodata.launch import frames, swap
 from reprodata.launch.session import Session
 from reprodata.launch.trainers import Habits
+from reprodata.patching.callers import internally
 from reprodata.patching.imports import when_imported
 
 Function = Callable[..., Any]
@@ -32,11 +33,16 @@ def _habits() -> Habits | None:
 
 
 def _load_generators_once(stock: Function, trainer: Any, checkpoint: object) -> None:
-    """With a sampler that they move on, the trainers load the checkpoint's generators again in each later epoch."""
+    """The trainers load the checkpoint's generators after a loop has begun, and with some samplers in each epoch.
+
+    Where a position has been restored that must neither take back the count of loops, nor happen twice.
+    """
     loaded = vars(trainer).setdefault("_reprodata_loaded", set())
-    if checkpoint not in loaded or _session.restorer.saved is None:
+    if _session.restorer.saved is None:
         stock(trainer, checkpoint)
-    loaded.add(checkpoint)
+    elif checkpoint not in loaded:
+        loaded.add(checkpoint)
+        internally(stock, trainer, checkpoint)
 
 
 def _watch_trainer(module: ModuleType) -> None:

@@ -10,6 +10,8 @@ import paddle
 
 package, kind, accumulation, workers, *checkpoint = sys.argv[1:]
 trainers = importlib.import_module(f"{package}.trainer")
+# paddleformers calls this when it accumulates gradients, and on a CPU it raises.
+paddle.device.synchronize = lambda: None
 
 
 def sample(index):
