@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import attrs
 
-from reprodata.errors import SampleError, UsageError
+from reprodata.errors import UsageError
 from reprodata.keys import Stage, Text
 from reprodata.nested import is_container, leaves
 from reprodata.pipeline import collate
@@ -19,6 +19,7 @@ from reprodata.pipeline.node import (
     SKIPPED,
     Element,
     Evaluator,
+    Fused,
     Group,
     Job,
     StreamPath,
@@ -26,6 +27,7 @@ from reprodata.pipeline.node import (
 )
 from reprodata.pipeline.sources.samplers import Sampled
 from reprodata.pipeline.stages import Deciding
+from reprodata.scope import inner_loop
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
@@ -62,8 +64,25 @@ class Batch(Group):
             if self.function is None and child.gathers and evaluator.in_bulk:
                 evaluator.count(len(rows))
                 yield key + self.label, position, child.gather(evaluator, path, rows)
+            elif self._fuses(evaluator) and (fused := child.fused(evaluator, path, rows)):
+                yield key + self.label, position, self._filled(evaluator, fused)
             else:
                 yield self._collate(evaluator, key, position, evaluator.fetch(child, path, rows), len(rows))
+
+    def _fuses(self, evaluator: Evaluator) -> bool:
+        """Whether the inner loop may make a batch. A subclass may have a collate of its own."""
+        is_plain = (type(self).stack, type(self)._collate) == (Batch.stack, Batch._collate)  # noqa: SLF001
+        return (
+            is_plain
+            and (self.function is None or isinstance(self.function, collate.Collator))
+            and evaluator.may_fuse()
+        )
+
+    def _filled(self, evaluator: Evaluator, fused: Fused) -> Any:
+        sink = _Sink(self, evaluator, fused.indices)
+        inner_loop.fill(fused.steps, fused.indices, fused.names, sink)
+        self._count(evaluator, len(fused.indices))
+        return sink.done(len(fused.indices))
 
     def groups(self, evaluator: Evaluator, path: StreamPath) -> Iterator[list[Job]]:
         """If not indexed: the jobs of each batch."""
@@ -88,19 +107,8 @@ class Batch(Group):
     def _collate(
         self, evaluator: Evaluator, key: bytes, position: int, elements: Iterable[Element], count: int
     ) -> Element:
-        if self.function is None:
+        if self.function is None or isinstance(self.function, collate.Collator):
             return key + self.label, position, self.stack(evaluator, elements, count)
-        if isinstance(self.function, collate.Collator) and evaluator.named_samples is None:
-            self._count(evaluator, count)
-            try:
-                batch = self.function.stack(
-                    (value for _, _, value in elements if value is not SKIPPED), count, evaluator.allocate
-                )
-            except SampleError:
-                raise
-            except Exception as error:
-                raise self.failure(None, error) from error
-            return key + self.label, position, batch
         owns_memory = self.inputs[0].owns_memory
         samples = [
             value if owns_memory else snapshot(value) for _, _, value in elements if value is not SKIPPED
@@ -116,23 +124,49 @@ class Batch(Group):
 
     def stack(self, evaluator: Evaluator, elements: Iterable[Element], count: int) -> Any:
         """The default collate of at most `count` elements."""
-        batch, row = None, 0
+        indices: list[int] = []
+        sink = _Sink(self, evaluator, indices, count)
         for _, index, value in elements:
             if value is not SKIPPED:
-                try:
-                    if batch is None:
-                        batch = collate.column(value, count, "", evaluator.allocate)
-                    batch.put(row, value)
-                except Exception as error:
-                    raise self.failure(index, error) from error
-                row += 1
+                indices.append(index)
+                sink.put(len(indices) - 1, value)
             del value
-        self._count(evaluator, row)
-        return SKIPPED if batch is None else batch.done(row)
+        self._count(evaluator, len(indices))
+        return sink.done(len(indices)) if indices else SKIPPED
 
     def _count(self, evaluator: Evaluator, elements: int) -> None:
         if not self.inputs[0].batches:
             evaluator.count(elements)
+
+
+class _Sink:
+    """One batch of `node`, for at most `count` samples. `indices` name the rows in an error."""
+
+    def __init__(self, node: Batch, evaluator: Evaluator, indices: Sequence[int], count: int = 0) -> None:
+        self._node, self._indices = node, indices
+        start = node.function.column if isinstance(node.function, collate.Collator) else collate.column
+        self._start: Callable[[Any], collate.Column] = lambda first: start(first, count or len(indices), "", evaluator.allocate)
+        self._column: collate.Column | None = None
+
+    def put(self, row: int, value: Any) -> None:
+        try:
+            if self._column is None:
+                self._column = self._start(value)
+            self._column.put(row, value)
+        except Exception as error:
+            raise self._node.failure(self._indices[row], error) from error
+
+    def targets(self) -> collate.Targets:
+        return None if self._column is None else self._column.targets()
+
+    def done(self, count: int) -> Any:
+        assert self._column is not None
+        try:
+            return self._column.done(count)
+        except UsageError:
+            raise
+        except Exception as error:
+            raise self._node.failure(None, error) from error
 
 
 class SamplerBatch(Batch):
@@ -148,7 +182,10 @@ class SamplerBatch(Batch):
 
     def finish(self, evaluator: Evaluator, payload: tuple[bytes, int, Any]) -> Element:
         key, position, run = payload
-        elements = cast(Sampled, self.inputs[0]).look_up(evaluator, run)
+        source = cast(Sampled, self.inputs[0])
+        if run.names and self._fuses(evaluator) and (fused := source.fused_run(evaluator, run)):
+            return key + self.label, position, self._filled(evaluator, fused)
+        elements = source.look_up(evaluator, run)
         return self._collate(evaluator, key, position, elements, len(run.names))
 
 

@@ -1,8 +1,8 @@
 """Turn samples into a batch. Each is copied in as it arrives, so a source may reuse its buffer."""
 
 import abc
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from reprodata.errors import UsageError
 from reprodata.nested import is_container, keys_of, rebuild
 from reprodata.pipeline.copying import snapshot
+from reprodata.scope.inner_loop import Target
 
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 _ndarray = np.ndarray
@@ -19,16 +20,32 @@ _MAY_HOLD_INTEGERS = (int, np.integer, list, tuple, np.ndarray)
 _EXACT_IN_FLOAT = 2**52
 
 
+Targets = tuple[type | None, tuple[Target, ...]] | None
+
+
+class Column(Protocol):
+    """Room for the samples of a batch, or for one of their fields."""
+
+    def put(self, row: int, value: Any) -> None:
+        """Take a copy of the next value."""
+
+    def targets(self) -> Targets:
+        """See `inner_loop.Sink`."""
+
+    def done(self, count: int) -> Any:
+        """Return the batch of the first `count` rows."""
+
+
 class Collator(abc.ABC):
     """A framework's default collate. Like ours, it copies each sample as it arrives and returns memory of its own."""
 
     def __call__(self, samples: Sequence[Any]) -> Any:
         """Return the batch of samples that are at hand."""
-        return self.stack(samples, len(samples), np.empty)
+        return _stacked(self.column(samples[0], len(samples), "", np.empty), samples)
 
     @abc.abstractmethod
-    def stack(self, samples: Iterable[Any], count: int, allocate: Allocate) -> Any:
-        """Return the batch of at most `count` samples."""
+    def column(self, first: Any, count: int, field: str, allocate: Allocate) -> Column:
+        """Return room for `count` samples like `first`."""
 
 
 def is_array(value: object) -> bool:
@@ -122,6 +139,10 @@ class _Arrays:
             value = snapshot(value) if self.dtype.hasobject else value
             self.out[row] = value if self.shape else value[()]
 
+    def targets(self) -> Targets:
+        self._flush()
+        return (None, (Target(None, _ndarray, self.dtype, self.out),)) if self.dtype.kind in "biufc" else None
+
     def _widened(self, row: int, value: NDArray[Any]) -> np.dtype[Any]:
         wider = np.promote_types(self.dtype, value.dtype)
         if wider.kind not in "fc" or not value.size:
@@ -157,6 +178,9 @@ class _Values:
             value = np.asarray(value)[()]
         self.values.append(snapshot(value))
 
+    def targets(self) -> Targets:
+        return None if self.scalar is None else (None, (Target(None, self.scalar, None, self.values),))
+
     def done(self, count: int) -> Any:
         numbers = all(issubclass(kind, (*_NUMBERS, np.void)) for kind in set(map(type, self.values)))
         return exact_array(self.values) if numbers else self.values
@@ -167,6 +191,7 @@ class _Fields:
 
     def __init__(self, first: Any, count: int, field: str, allocate: Allocate) -> None:
         self.first, self.field, self.size = rebuild(first, [None] * len(first)), field, len(first)
+        self.kind = type(first)
         self.keys = set(first) if isinstance(first, Mapping) else None
         self.columns = {
             key: column(first[key], count, f"{field}[{key!r}]", allocate) for key in keys_of(first)
@@ -185,11 +210,19 @@ class _Fields:
         for key, put in self.puts:
             put(row, value[key])
 
+    def targets(self) -> Targets:
+        members = {key: each.targets() for key, each in self.columns.items()}
+        if self.kind not in (tuple, list, dict) or not all(
+            each and each[0] is None for each in members.values()
+        ):
+            return None
+        return self.kind, tuple(each[1][0]._replace(key=key) for key, each in members.items() if each)
+
     def done(self, count: int) -> Any:
         return rebuild(self.first, [each.done(count) for each in self.columns.values()])
 
 
-def column(first: Any, count: int, field: str, allocate: Allocate) -> _Arrays | _Values | _Fields:
+def column(first: Any, count: int, field: str, allocate: Allocate) -> Column:
     """Room for `count` values like `first`: `put` each, then call `done`."""
     if is_array(first):
         return _Arrays(first, count, field, allocate)
@@ -200,7 +233,10 @@ def column(first: Any, count: int, field: str, allocate: Allocate) -> _Arrays | 
 
 def stack(samples: Sequence[Any]) -> Any:
     """The default collate, for samples that are already at hand."""
-    batch = column(samples[0], len(samples), "", np.empty)
+    return _stacked(column(samples[0], len(samples), "", np.empty), samples)
+
+
+def _stacked(batch: Column, samples: Sequence[Any]) -> Any:
     for row, sample in enumerate(samples):
         batch.put(row, sample)
     return batch.done(len(samples))

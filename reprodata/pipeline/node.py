@@ -19,7 +19,8 @@ from reprodata.errors import SampleError
 from reprodata.keys import Step, Text
 from reprodata.pipeline.collate import Allocate
 from reprodata.pipeline.permutation import Positions
-from reprodata.scope.context import Scope
+from reprodata.scope import inner_loop
+from reprodata.scope.context import Scope, StageContext
 from reprodata.seed import Part, tag
 
 # (key, index, value): the key and index decide the value's draws in every later stage. There is one of these for each
@@ -80,6 +81,16 @@ def _child_step(*parts: Part) -> bytes:
     return tag(Step.CHILD, *parts)
 
 
+class Fused(NamedTuple):
+    """Samples that one call of `inner_loop.fill` can make."""
+
+    key: bytes
+    indices: Sequence[int]
+    # The key of each in the source.
+    names: Sequence[Any]
+    steps: tuple[inner_loop.Step, ...]
+
+
 class Evaluator(Protocol):
     """What a node may ask of whatever runs it. `execution.executor.Executor` is the one implementation."""
 
@@ -89,6 +100,11 @@ class Evaluator(Protocol):
     memo: dict[
         object, Any
     ]  # what nodes keep from job to job, such as open parts: one worker's, for one epoch
+
+    stages: Mapping[Node, StageContext]
+
+    def may_fuse(self) -> bool:
+        """False while something has to happen between the stages of a sample, such as timing them."""
 
     def number(self, node: Node) -> int:
         """What stands for `node` in a job. It is the same in every process."""
@@ -217,6 +233,10 @@ class Node:
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         """If indexed: compute these elements, each only when it is asked for."""
         raise NotImplementedError
+
+    def fused(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Fused | None:
+        """What `fetch` would do, as steps for the inner loop. None if it does more than call a function on each."""
+        return None
 
     def gather(self, evaluator: Evaluator, path: StreamPath, positions: Positions) -> Any:
         """What the default collate would make of these elements, with no work for each and no user code."""

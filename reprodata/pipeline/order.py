@@ -12,7 +12,7 @@ from reprodata.keys import Stage, Text
 from reprodata.pipeline.collate import concatenate
 from reprodata.pipeline.combine import Mix, Zip
 from reprodata.pipeline.dealing import Dealer
-from reprodata.pipeline.node import ENDLESS, Element, Evaluator, Group, Job, Node, StreamPath
+from reprodata.pipeline.node import ENDLESS, Element, Evaluator, Fused, Group, Job, Node, StreamPath
 from reprodata.pipeline.permutation import Positions, permute, permute_array
 from reprodata.seed import raw_bits
 
@@ -30,6 +30,11 @@ class Reorder(Node):
 
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         return evaluator.fetch(self.inputs[0], path, self.places(evaluator, path, positions))
+
+    def fused(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Fused | None:
+        if type(self).fetch is not Reorder.fetch:
+            return None
+        return self.inputs[0].fused(evaluator, path, self.places(evaluator, path, positions))
 
     @cached_property
     def gathers(self) -> bool:
@@ -128,6 +133,10 @@ class Repeat(Reorder):
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         for pass_path, places in self._passes(evaluator, path, positions):
             yield from evaluator.fetch(self.inputs[0], pass_path, places)
+
+    def fused(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Fused | None:
+        (pass_path, places), *others = self._passes(evaluator, path, positions)
+        return None if others else self.inputs[0].fused(evaluator, pass_path, places)
 
     def gather(self, evaluator: Evaluator, path: StreamPath, positions: Positions) -> Any:
         passes = self._passes(

@@ -7,7 +7,8 @@ import attrs
 
 from reprodata.keys import Stage, Step
 from reprodata.pipeline.copying import snapshot
-from reprodata.pipeline.node import FILTERED, READY, SKIPPED, Element, Evaluator, Job, Node, StreamPath
+from reprodata.pipeline.node import FILTERED, READY, SKIPPED, Element, Evaluator, Fused, Job, Node, StreamPath
+from reprodata.scope import inner_loop
 from reprodata.seed import tag
 
 
@@ -70,6 +71,23 @@ class Map(Call):
 
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         return self.apply(evaluator, evaluator.fetch(self.inputs[0], path, positions))
+
+    def fused(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Fused | None:
+        kind = type(self)
+        is_plain = (kind.fetch, kind.apply, kind.call) == (
+            Map.fetch,
+            Call.apply,
+            Call.call,
+        ) and not self.skip_errors
+        if not is_plain or (before := self.inputs[0].fused(evaluator, path, positions)) is None:
+            return None
+        step = inner_loop.Step(
+            self.function,
+            before.key + self.label,
+            evaluator.stages[self],
+            lambda index, _, error: self.failure(index, error),
+        )
+        return before._replace(steps=(*before.steps, step))
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         return self.deferred_jobs(evaluator, path)

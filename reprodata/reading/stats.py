@@ -5,6 +5,7 @@ from collections import Counter
 import attrs
 
 from reprodata.execution.monitor import Monitor
+from reprodata.scope.inner_loop import IN_USE
 
 _KEEPS_UP = 0.1  # the share of its time that a loop may wait and still count as the slower side
 
@@ -20,6 +21,7 @@ class Stats:
         waited: How much of that they spent waiting for the reader.
         stages: The seconds in each source and stage, summed over the workers.
         workers: How many workers the latest loop had.
+        inner_loop: "C" if the compiled loop is in use. Otherwise "Python", with the reason.
     """
 
     samples: int
@@ -28,6 +30,7 @@ class Stats:
     waited: float
     stages: dict[str, float]
     workers: int = 0
+    inner_loop: str = IN_USE
 
     @property
     def bottleneck(self) -> str:
@@ -55,6 +58,7 @@ class Stats:
                 f"of which the loop waited {self.waited:.2f} s",
                 f"{'stage':<{width}}    seconds  share",
                 *rows,
+                f"Inner loop: {self.inner_loop}",
                 *self._advice(),
                 f"Bottleneck: {self.bottleneck}",
             ]

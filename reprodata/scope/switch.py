@@ -16,7 +16,7 @@ import numpy as np
 from xxhash import xxh3_128_digest
 
 from reprodata.errors import warn
-from reprodata.scope import private
+from reprodata.scope import inner_loop, private
 from reprodata.scope.context import Scope, current
 from reprodata.scope.private import NORMAL, RLock
 from reprodata.seed import LEGACY, TWISTER_WORDS, Entropy
@@ -55,10 +55,14 @@ class Switch(RLock):  # type: ignore[misc]
             if _current_scope() is not self.owner:
                 self.follow(_current_scope())
         except BaseException:
-            if private.is_owned(self):
-                self.owner = _NOBODY
-                self.release()
+            self.give_up()
             raise
+
+    def give_up(self) -> None:
+        """After an error in `__enter__`: release the lock if it was taken, and make the next draw look again."""
+        if private.is_owned(self):
+            self.owner = _NOBODY
+            self.release()
 
     def label_in(self, scope: Scope) -> bytes | None:
         """What its stream is called in `scope`, if it has one there."""
@@ -172,6 +176,12 @@ class _TwisterSwitch(Switch):
         private.unlock_in_child(self.filler.lock)
 
 
+class _QuickTwisterSwitch(*inner_loop.lock_mixins(Switch, _TwisterSwitch, _acquire), _TwisterSwitch):  # type: ignore[misc]
+    """The same, with `__enter__` and a sample's first `follow` in C if that is in use."""
+
+    __slots__ = ()
+
+
 class _EarlyWriteSwitch(_TwisterSwitch):
     """For numpy whose `set_state` writes the cached normal before it takes the lock.
 
@@ -197,7 +207,7 @@ class _EarlyWriteSwitch(_TwisterSwitch):
 def switch_class(bits: np.random.BitGenerator) -> type[Switch]:
     """The quickest kind of Switch that is right for `bits`."""
     if isinstance(bits, np.random.MT19937):
-        return _TwisterSwitch if state_calls_take_the_lock() else _EarlyWriteSwitch
+        return _QuickTwisterSwitch if state_calls_take_the_lock() else _EarlyWriteSwitch
     return _PcgSwitch if private.has_native_pcg_layout(type(bits)) else Switch
 
 

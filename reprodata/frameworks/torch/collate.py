@@ -1,6 +1,5 @@
 """PyTorch's default collate, with each array copied once: from its sample into the memory that the batch travels in."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -53,41 +52,52 @@ def _stacked(tensors: Any, *, collate_fn_map: object) -> Any:
     return torch.stack(tensors)
 
 
+class _Batch:
+    """The samples so far, with a `_Column` in place of each array at their top level."""
+
+    def __init__(self, count: int, allocate: Allocate) -> None:
+        self._count, self._allocate = count, allocate
+        self._columns: dict[object, _Column] = {}
+        self._samples: list[Any] = []
+        functions = private.collate_functions
+        # The program may have registered a collate of its own for arrays.
+        self._stacks = (functions[torch.Tensor], functions[np.ndarray]) == private.STOCK_FUNCTIONS
+
+    def _kept(self, key: object, value: Any) -> Any:
+        if type(value) in IMMUTABLE:
+            return value
+        if self._stacks and (array := _array_of(value)) is not None:
+            if not self._samples:
+                self._columns[key] = _Column(array, self._count, self._allocate)
+            if (
+                (column := self._columns.get(key))
+                and array.shape == column.shape
+                and array.dtype == column.dtype
+            ):
+                column.rows[column.filled] = array
+                column.filled += 1
+                return column
+        return snapshot(value)
+
+    def put(self, row: int, value: Any) -> None:
+        if type(value) is tuple or type(value) is list:
+            self._samples.append(type(value)([self._kept(key, each) for key, each in enumerate(value)]))
+        elif type(value) is dict:
+            self._samples.append({key: self._kept(key, each) for key, each in value.items()})
+        else:
+            self._samples.append(self._kept(..., value))
+
+    def targets(self) -> None:
+        return None
+
+    def done(self, count: int) -> Any:
+        ours = {torch.Tensor: _stacked, _Column: _Column.collate} if self._stacks else {}
+        return private.collate_by(self._samples, collate_fn_map=private.collate_functions | ours)
+
+
 class DefaultCollate(Collator):
     """Gives what `default_collate` gives. That still builds the batch, and finds the arrays already stacked."""
 
-    def stack(self, samples: Iterable[Any], count: int, allocate: Allocate) -> Any:
-        """Return the batch of at most `count` samples."""
-        functions = private.collate_functions
-        if (functions[torch.Tensor], functions[np.ndarray]) != private.STOCK_FUNCTIONS:
-            return private.collate_by([snapshot(each) for each in samples], collate_fn_map=functions)
-        columns: dict[object, _Column] = {}
-        kept: list[Any] = []
-
-        def keep(key: object, value: Any) -> Any:
-            if type(value) in IMMUTABLE:
-                return value
-            if (array := _array_of(value)) is not None:
-                if not kept:
-                    columns[key] = _Column(array, count, allocate)
-                if (
-                    (column := columns.get(key))
-                    and array.shape == column.shape
-                    and array.dtype == column.dtype
-                ):
-                    column.rows[column.filled] = array
-                    column.filled += 1
-                    return column
-            return snapshot(value)
-
-        for sample in samples:
-            if type(sample) is tuple or type(sample) is list:
-                kept.append([keep(key, value) for key, value in enumerate(sample)])
-            elif type(sample) is dict:
-                kept.append({key: keep(key, value) for key, value in sample.items()})
-            else:
-                kept.append(keep(..., sample))
-            del sample
-        return private.collate_by(
-            kept, collate_fn_map={**functions, torch.Tensor: _stacked, _Column: _Column.collate}
-        )
+    def column(self, first: Any, count: int, field: str, allocate: Allocate) -> _Batch:
+        """Return room for `count` samples."""
+        return _Batch(count, allocate)

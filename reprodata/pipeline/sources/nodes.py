@@ -16,12 +16,12 @@ from reprodata.errors import UsageError, warn
 from reprodata.keys import Stage
 from reprodata.pipeline.calls import name_of
 from reprodata.pipeline.copying import keep_dataset, snapshot
-from reprodata.pipeline.node import READY, SKIPPED, Element, Evaluator, Job, Node, StreamPath
+from reprodata.pipeline.node import READY, SKIPPED, Element, Evaluator, Fused, Job, Node, StreamPath
 from reprodata.pipeline.permutation import Positions
 from reprodata.pipeline.sources import bulk
 from reprodata.pipeline.sources.sharing import StoredRows
 from reprodata.pipeline.sources.streaming_libraries import hazards
-from reprodata.scope import reach
+from reprodata.scope import inner_loop, reach
 
 _END = object()
 
@@ -95,6 +95,31 @@ class Indexed(Node):
 
     def fetch(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Iterator[Element]:
         return self.look_up(evaluator, path.key(), positions, positions)
+
+    def fused(self, evaluator: Evaluator, path: StreamPath, positions: Sequence[int]) -> Fused | None:
+        return self.fused_at(evaluator, path.key(), positions, positions)
+
+    def fused_at(
+        self, evaluator: Evaluator, key: bytes, indices: Sequence[int], names: Sequence[Any]
+    ) -> Fused | None:
+        """What `look_up` would do, as a step for the inner loop. None for a source that has a way of its own."""
+        kind = type(self)
+        is_plain = (kind.fetch, kind.look_up, kind.read_in_bulk) == (
+            Indexed.fetch,
+            Indexed.look_up,
+            Indexed.read_in_bulk,
+        )
+        if not is_plain or self.trusts_getitems or bulk.has_known_getitems(self.source):
+            return None
+        keep_dataset(self.source)
+        get = read = self.getter()
+        if self.stores_rows:
+            copy = self._row_copier(evaluator)
+            read = lambda name: copy(get(name))  # noqa: E731
+        step = inner_loop.Step(
+            read, key + self.label, evaluator.stages[self], lambda _, name, error: self.failure(name, error)
+        )
+        return Fused(key, indices, names, (step,))
 
     @cached_property
     def gathers(self) -> bool:

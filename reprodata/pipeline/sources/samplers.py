@@ -10,7 +10,7 @@ import attrs
 from reprodata.errors import UsageError
 from reprodata.keys import Stage, Step
 from reprodata.pipeline.calls import name_of
-from reprodata.pipeline.node import Element, Evaluator, Job, Node, StreamPath
+from reprodata.pipeline.node import Element, Evaluator, Fused, Job, Node, StreamPath
 from reprodata.pipeline.sources.nodes import Indexed, Local
 from reprodata.seed import tag
 
@@ -70,6 +70,11 @@ class Sampled(Node):
         """The samples of a run."""
         source, indices = cast(Indexed, self.inputs[0]), range(run.start, run.start + len(run.names))
         return evaluator.timed(source, source.look_up(evaluator, run.key, indices, run.names))
+
+    def fused_run(self, evaluator: Evaluator, run: SampledRun) -> Fused | None:
+        """The same, as a step for the inner loop."""
+        indices = range(run.start, run.start + len(run.names))
+        return cast(Indexed, self.inputs[0]).fused_at(evaluator, run.key, indices, run.names)
 
     def finish(self, evaluator: Evaluator, payload: SampledRun) -> Element:
         return next(self.look_up(evaluator, payload))
