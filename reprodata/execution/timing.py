@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 Report = tuple[int, dict[int, float], dict[tuple[int, int], float]]  # the three fields of a Profile
 
-_PAUSE_PER_SWITCH = 100e-6  # over a hundred times what a switch costs
+# Over a hundred times what a switch costs, with the inner loop that a timed job goes without.
+_PAUSE_PER_SWITCH = 600e-6
 _START_UP = 20  # a stopwatch costs as much as this many switches
 
 

@@ -145,7 +145,9 @@ class _Sink:
     def __init__(self, node: Batch, evaluator: Evaluator, indices: Sequence[int], count: int = 0) -> None:
         self._node, self._indices = node, indices
         start = node.function.column if isinstance(node.function, collate.Collator) else collate.column
-        self._start: Callable[[Any], collate.Column] = lambda first: start(first, count or len(indices), "", evaluator.allocate)
+        self._start: Callable[[Any], collate.Column] = lambda first: start(
+            first, count or len(indices), "", evaluator.allocate
+        )
         self._column: collate.Column | None = None
 
     def put(self, row: int, value: Any) -> None:

@@ -1,6 +1,6 @@
 """The work that is done for each sample, in Python and again in C. This file is the one place that chooses.
 
-`reference.py` says what `fill` does, and `switch.py` what taking a generator's lock does. `native.c` does the same
+`reference.py` says what the functions do, and `switch.py` what taking a generator's lock does. `native.c` does the same
 things to the same objects, only faster. It is left out where there is no compiler, and both give the same bytes.
 """
 
@@ -18,7 +18,7 @@ from reprodata.scope.inner_loop import reference
 from reprodata.scope.inner_loop.reference import Sink, Step, Target
 from reprodata.seed import pack_index
 
-__all__ = ["IN_USE", "Sink", "Step", "Target", "fill", "lock_mixins"]
+__all__ = ["IN_USE", "Sink", "Step", "Target", "fill", "lock_mixins", "without_records"]
 
 
 def _choose() -> tuple[Any, str]:
@@ -37,7 +37,8 @@ def _choose() -> tuple[Any, str]:
 
 
 _native, IN_USE = _choose()
-fill: Callable[..., None] = _native.fill if _native else reference.fill
+fill: Callable[..., None] = (_native or reference).fill
+without_records: Callable[..., list[object]] = (_native or reference).without_records
 
 
 def lock_mixins(switch: type, twister: type, acquire: object) -> tuple[type, ...]:

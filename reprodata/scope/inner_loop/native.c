@@ -1,4 +1,4 @@
-/* The compiled inner loop: reference.py's `fill`, and the `__enter__` of switch.py's lock for MT19937.
+/* The compiled inner loop: reference.py's two functions, and the `__enter__` of switch.py's lock for MT19937.
 
    It keeps no state of its own. It reads and writes the slots of the same Python objects as the reference does, and
    hands every case but the common one back to Python. So the two can take turns within one batch.
@@ -26,7 +26,7 @@ static struct { Py_ssize_t draws, keys; } of_stage;
 static struct { Py_ssize_t function, prefix, stage, scope; } of_step;
 static struct { Py_ssize_t label, normal, owner, store, words; } of_switch;
 static PyTypeObject *scope_type, *stage_type, *step_type, *twister_type, *array_type;
-static PyObject *current_get, *current_set, *digest, *index_header, *acquire, *dtype_name;
+static PyObject *current_get, *current_set, *digest, *index_header, *acquire, *dtype_name, *interface_name;
 
 static int find_slot(PyTypeObject *type, const char *name, Py_ssize_t *offset) {
     for (PyMemberDef *member = PyType_GetSlot(type, Py_tp_members); member && member->name; member++) {
@@ -93,6 +93,7 @@ static int seed_of(PyObject *path, uint64_t seed[4]) {
 
 static void fill_twister(char *words, const uint64_t seed[4]) {
     uint64_t a = seed[0], b = seed[1], c = seed[2], counter = seed[3];
+#pragma GCC unroll 8
     for (int at = 0; at < TWISTER_BYTES; at += 8) {
         uint64_t out = a + b + counter++;
         a = b ^ (b >> 11);
@@ -221,25 +222,34 @@ static void copy_large(char *to, const char *from, Py_ssize_t size, int is_strea
     memcpy(to, from, size);
 }
 
+/* numpy's documented array interface. It costs a third of what the buffer protocol does. */
+typedef struct {
+    int two, ndim;
+    char kind;
+    int item_size, flags;
+    Py_intptr_t *shape, *strides;
+    void *data;
+} ArrayInterface;
+#define IS_C_CONTIGUOUS 1
+
 /* Returns 1 if `array` has the dtype and the shape of a row, and has been copied. */
 static int copy_row(PyObject *array, PyObject *dtype, Py_buffer *rows, Py_ssize_t row) {
-    Py_buffer given;
     PyObject *own = PyObject_GetAttr(array, dtype_name);
-    Py_XDECREF(own);
-    if (own != dtype || PyObject_GetBuffer(array, &given, PyBUF_C_CONTIGUOUS)) {
-        PyErr_Clear();
-        return 0;
-    }
-    int fits = given.ndim + 1 == rows->ndim && row < rows->shape[0] && given.len * rows->shape[0] == rows->len;
-    for (int axis = 0; fits && axis < given.ndim; axis++) fits = given.shape[axis] == rows->shape[axis + 1];
-    if (fits && given.len >= LARGE_ROW) {
+    PyObject *capsule = own == dtype ? PyObject_GetAttr(array, interface_name) : NULL;
+    ArrayInterface *given = capsule ? PyCapsule_GetPointer(capsule, NULL) : NULL;
+    int fits = given && given->two == 2 && given->flags & IS_C_CONTIGUOUS && given->item_size == rows->itemsize &&
+               given->ndim + 1 == rows->ndim && row < rows->shape[0];
+    for (int axis = 0; fits && axis < given->ndim; axis++) fits = given->shape[axis] == rows->shape[axis + 1];
+    Py_ssize_t size = fits ? rows->len / rows->shape[0] : 0;
+    if (size >= LARGE_ROW) {
         Py_BEGIN_ALLOW_THREADS
-        copy_large((char *)rows->buf + row * given.len, given.buf, given.len, rows->len >= LARGE_BATCH);
+        copy_large((char *)rows->buf + row * size, given->data, size, rows->len >= LARGE_BATCH);
         Py_END_ALLOW_THREADS
-    } else if (fits && given.len) {
-        memcpy((char *)rows->buf + row * given.len, given.buf, given.len);
+    } else if (size) {
+        memcpy((char *)rows->buf + row * size, given->data, size);
     }
-    PyBuffer_Release(&given);
+    Py_XDECREF(own);
+    Py_XDECREF(capsule);
     return fits;
 }
 
@@ -355,6 +365,49 @@ static PyObject *fill(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+/* The search for generators in a million records. */
+
+typedef struct {
+    PyObject *plain, *opaque, *parent_type;
+    int budget;
+} Look;
+
+/* Returns 0 if all that `thing` leads to is of the plain or the opaque classes, and is seen within the budget. */
+static int visit(PyObject *thing, void *argument) {
+    Look *look = argument;
+    if (thing == look->parent_type || !PyObject_GC_IsTracked(thing)) return 0;
+    PyObject *type = (PyObject *)Py_TYPE(thing), *outer = look->parent_type;
+    /* A metaclass could run any code to hash its class. */
+    if (--look->budget < 0 || PyType_GetSlot(Py_TYPE(type), Py_tp_hash) != PyType_GetSlot(&PyType_Type, Py_tp_hash)) {
+        return 1;
+    }
+    if (PySet_Contains(look->plain, type) != 1) return PySet_Contains(look->opaque, type) != 1;
+    traverseproc traverse = (traverseproc)PyType_GetSlot(Py_TYPE(thing), Py_tp_traverse);
+    if (!traverse || (PyList_Check(thing) && PyList_Size(thing) > 1024) ||
+        (PyDict_Check(thing) && PyDict_Size(thing) > 1024) || (PyTuple_Check(thing) && PyTuple_Size(thing) > 1024) ||
+        (PyAnySet_Check(thing) && PySet_Size(thing) > 1024)) {
+        return 1;
+    }
+    look->parent_type = type;
+    int found = traverse(thing, visit, look);
+    look->parent_type = outer;
+    return found;
+}
+
+static PyObject *without_records(PyObject *module, PyObject *args) {
+    PyObject *things, *rest;
+    Look look = {0};
+    if (!PyArg_ParseTuple(args, "O!O!O!", &PyList_Type, &things, &PySet_Type, &look.plain, &PySet_Type, &look.opaque) ||
+        !(rest = PyList_New(0))) {
+        return NULL;
+    }
+    for (Py_ssize_t at = 0; rest && at < PyList_Size(things); at++) {
+        look.budget = 32;
+        if (visit(PyList_GetItem(things, at), &look) && PyList_Append(rest, PyList_GetItem(things, at))) Py_CLEAR(rest);
+    }
+    return rest;
+}
+
 /* The module. What it is given is kept for as long as the process lasts. */
 
 static PyObject *set_up(PyObject *module, PyObject *args) {
@@ -365,7 +418,8 @@ static PyObject *set_up(PyObject *module, PyObject *args) {
         FIND(scope_type, of_scope, stage) || FIND(scope_type, of_scope, streams) ||
         FIND(scope_type, of_scope, used) || FIND(stage_type, of_stage, draws) || FIND(stage_type, of_stage, keys) ||
         FIND(step, of_step, function) || FIND(step, of_step, prefix) || FIND(step, of_step, stage) ||
-        FIND(step, of_step, scope) || !(dtype_name = PyUnicode_InternFromString("dtype"))) {
+        FIND(step, of_step, scope) || !(dtype_name = PyUnicode_InternFromString("dtype")) ||
+        !(interface_name = PyUnicode_InternFromString("__array_struct__"))) {
         return NULL;
     }
     Py_INCREF(args);
@@ -392,6 +446,7 @@ PyMODINIT_FUNC PyInit_native(void) {
         {"set_up", set_up, METH_VARARGS, "Take the classes and functions that the loop works with."},
         {"lock_class", lock_class, METH_VARARGS, "Return a mixin whose __enter__ is that of MT19937's Switch."},
         {"fill", fill, METH_VARARGS, "See reference.fill."},
+        {"without_records", without_records, METH_VARARGS, "See reference.without_records."},
         {NULL},
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "native", NULL, -1, methods};

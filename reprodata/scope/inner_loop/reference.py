@@ -1,5 +1,6 @@
 """Take each sample of a batch through the source and the maps, and put it into the batch."""
 
+import gc
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -66,3 +67,11 @@ def fill(steps: tuple[Step, ...], indices: Sequence[int], names: Sequence[Any], 
             except Exception as error:
                 raise step.failure(index, name, error) from error
         put(row, value)
+
+
+def without_records(things: list[object], plain: set[type], opaque: set[type]) -> list[object]:
+    """Return `things`, less any that lead only to instances of these classes. Opaque ones are not looked into.
+
+    It may leave any in, and here it drops only what refers to nothing that the garbage collector tracks.
+    """
+    return list(filter(gc.is_tracked, things))

@@ -15,6 +15,7 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
+from reprodata.scope.inner_loop import without_records
 from reprodata.scope.reach.members import (
     Container,
     Members,
@@ -62,6 +63,7 @@ class Sieve:
     def __init__(self, kinds: Kinds, seen: dict[int, object], *, thorough: bool) -> None:
         self._kinds, self._seen, self._thorough = kinds, seen, thorough
         self._roles: dict[type, _Role] = {}
+        self._opaque: set[type] = set()
         self._cleared: dict[int, object] = {}  # some of the objects that lead to nothing
         # In batches: the work of the latest scan, of all that ended in True, and of the longest of those.
         self._work = self._wasted = self._most_wasted = 0
@@ -87,15 +89,17 @@ class Sieve:
 
     def _scan(self, things: list[object], met: dict[int, object]) -> bool:
         pending = [(things, 0)]
+        # The classes that this scan has met. Their own attributes are looked at with their first instances.
+        plain: set[type] = set()
         while pending:
             things, start = pending.pop()
             if start + _BATCH < len(things):
                 pending.append((things, start + _BATCH))
-            # What the collector does not track, such as a tuple of strings, refers to nothing that it could track.
-            batch = list(filter(gc.is_tracked, things[start : start + _BATCH]))
+            batch = without_records(things[start : start + _BATCH], plain, self._opaque)
             self._work += 1
             data, code = self._split(batch)
             data = self._mostly_new(data, met)
+            plain.update(map(type, data))
             below = gc.get_referents(*(data if self._thorough else _shortened(data)))
             for thing in self._new(list(map(unwrapped, self._new(code, {}))), met):
                 if issubclass(type(thing), self._kinds) or is_method_of(thing, self._kinds):
@@ -111,6 +115,8 @@ class Sieve:
         distinct = set(kinds)
         for kind in distinct - self._roles.keys():
             self._roles[kind] = self._role_of(kind)
+            if self._roles[kind] is _Role.OPAQUE:
+                self._opaque.add(kind)
 
         def having(role: _Role) -> list[object]:
             chosen = {kind for kind in distinct if self._roles[kind] is role}
