@@ -1,5 +1,6 @@
 """What a recording says of a loader's loop and of its latest batch."""
 
+import dataclasses
 from typing import Any
 
 from reprodata import nested
@@ -48,7 +49,10 @@ def _place(loader: Loader) -> dict[str, Any]:
 
 def of_loop(loader: Loader, epochs: list[int | None]) -> dict[str, Any]:
     """Return the line that comes before a loop's first batch. `epochs` is what `set_epochs` gave."""
-    return _place(loader) | {Line.STREAMS: loader.streams.to_json() | {"epochs": []}, Line.SET_EPOCHS: epochs}
+    return _place(loader) | {
+        Line.STREAMS: dataclasses.replace(loader.streams, epochs=set()).to_json(),
+        Line.SET_EPOCHS: epochs,
+    }
 
 
 def of_batch(loader: Loader, fields: dict[str, Field]) -> dict[str, Any]:

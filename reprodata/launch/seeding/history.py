@@ -43,6 +43,39 @@ class _Loop(NamedTuple):
     passes: int
 
 
+@dataclasses.dataclass
+class _Series:
+    """Loops at even steps: of one loader epoch after epoch, or of each new loader of one chain."""
+
+    count: int
+    first: _Loop
+    length: int = 1
+    count_step: int = 0
+    is_by_loader: bool = False
+
+    def loop(self, place: int) -> tuple[int, _Loop]:
+        """Return the count and the loop at this place."""
+        first = self.first
+        if self.is_by_loader:
+            chain, _, number = first.name.rpartition("#")
+            return self.count + place * self.count_step, first._replace(name=f"{chain}#{int(number) + place}")
+        return self.count + place * self.count_step, first._replace(epoch=first.epoch + place * first.passes)
+
+    def take(self, count: int, loop: _Loop) -> bool:
+        """Add a loop, if it is the next."""
+        longer = self
+        if self.length == 1:
+            longer = _Series(self.count, self.first, 1, count - self.count, loop.name != self.first.name)
+        if longer.loop(self.length) != (count, loop):
+            return False
+        self.length, self.count_step, self.is_by_loader = (
+            self.length + 1,
+            longer.count_step,
+            longer.is_by_loader,
+        )
+        return True
+
+
 class History:
     """The loops under one seed. `made` tells how many loaders each chain had made when that seed was first given."""
 
@@ -51,6 +84,9 @@ class History:
         self._loops: dict[int, _Loop] = {}  # by the count that each found
         self._next_epoch: dict[str, int] = {}
         self._used: set[tuple[str, int]] = set()
+        # The same loops, in a form whose size does not grow with the run. `_latest` goes by a loop's name.
+        self._series: list[_Series] = []
+        self._latest: dict[str, _Series] = {}
 
     def key_at(self, count: int, seed: tuple[SeedValue, ...], name: str, epoch: Epoch) -> StreamKey:
         """Return the key of a loop that is number `count` since the seeding."""
@@ -64,18 +100,29 @@ class History:
         self._loops[count] = loop
         self._next_epoch[loop.name] = loop.epoch + loop.passes
         self._used.add((loop.name, loop.epoch))
+        chain, _, number = loop.name.rpartition("#")
+        before = f"{chain}#{int(number) - 1}" if number.isdecimal() else ""
+        series = self._latest.get(loop.name) or self._latest.get(before)
+        if series is None or not series.take(count, loop):
+            self._series.append(series := _Series(count, loop))
+        self._latest[loop.name] = series
 
     def to_json(self) -> list[Any]:
         """Return it as a position file holds it."""
-        return [dict(self.made), [[count, *loop] for count, loop in self._loops.items()]]
+        return [dict(self.made), [dataclasses.astuple(series) for series in self._series]]
 
     @classmethod
     def from_json(cls, saved: list[Any]) -> "History":
         """Return the history that `to_json` was called on."""
-        made, loops = saved
-        history = cls(made)
-        for count, *loop in loops:
-            history._add(count, _Loop(*loop))
+        made, all_series = saved
+        history, expanded = (
+            cls(made),
+            (_Series(count, _Loop(*first), *rest) for count, first, *rest in all_series),
+        )
+        for count, loop in sorted(
+            series.loop(place) for series in expanded for place in range(series.length)
+        ):
+            history._add(count, loop)
         return history
 
 
@@ -95,12 +142,14 @@ class Streams:
 
     def to_json(self) -> dict[str, Any]:
         """Return it as a position file holds it."""
-        return vars(self) | {"epochs": sorted(self.epochs), "keys": dict(self.keys)}
+        starts = sorted(epoch for epoch in self.epochs if epoch - 1 not in self.epochs)
+        stops = sorted(epoch + 1 for epoch in self.epochs if epoch + 1 not in self.epochs)
+        return vars(self) | {"epochs": list(zip(starts, stops, strict=True)), "keys": dict(self.keys)}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Streams":
         """Return the streams that `to_json` was called on."""
         keys = {name: StreamKey.from_json(key) for name, key in saved["keys"].items()}
         own = {field.name: saved[field.name] for field in dataclasses.fields(cls) if field.name in saved}
-        own.update(keys=keys, epochs=set(saved["epochs"]))
+        own.update(keys=keys, epochs={epoch for span in saved["epochs"] for epoch in range(*span)})
         return cls(**own)

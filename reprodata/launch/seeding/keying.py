@@ -36,6 +36,7 @@ from reprodata.topology import Topology
 
 # The name of a DataLoader's `generator`.
 _OWN_GENERATOR = f"{Stream.HELD} generator"
+_KEPT_HEADS = 16
 
 
 class Held(NamedTuple):
@@ -70,6 +71,7 @@ class Keying:
     def __init__(self, seeds: Seeds, loaders: Loaders) -> None:
         self.seeds, self.ledger, self.loaders = seeds, seeds.ledger, loaders
         self.memory = Memory(seeds, loaders)
+        self._heads: dict[object, _Heads] = {}
 
     def epoch(
         self, loader: Loader, get_reader: Callable[[], Reader], batches: Callable[[], Iterable[Any]]
@@ -270,17 +272,39 @@ class Keying:
 
     def _nested(self, outer: Loader, key: StreamKey, seeding: Seeding | None) -> Mapping[bytes, bytes]:
         """A loader that runs inside `outer` takes this seed, and its name counted from the seeding."""
-        heads = {}
-        for loader in self.loaders.living():
-            if loader is not outer and loader.can_nest:
-                made: Mapping[str, int] = {}
-                if seeding is not None and seeding.seed in self.memory.histories:
-                    made = self.memory.histories[seeding.seed].made
-                    # A replay may have made all its loaders anew.
-                    is_new = loader.number >= seeding.made.get(loader.origin.chain, 0)
-                    made = seeding.made if is_new and key.name != outer.name_since(made) else made
-                heads[loader.head()] = head_of(self.seed_of(key), loader.name_since(made))
-        return heads
+        made = newer = None
+        if seeding is not None and seeding.seed in self.memory.histories:
+            made = self.memory.histories[seeding.seed].made
+            # A replay may have made all its loaders anew.
+            newer = seeding.made if key.name != outer.name_since(made) else None
+        if len(self._heads) > _KEPT_HEADS:
+            self._heads.clear()
+        known = self._heads.setdefault(
+            (key.seed, id(made), id(newer)), _Heads(self.seed_of(key), made, newer)
+        )
+        return known.of(self.loaders)
+
+
+class _Heads:
+    """The heads that nested loaders take under one seed. A program may have thousands, so each is worked out once."""
+
+    def __init__(self, seed: Seed, made: Mapping[str, int] | None, newer: Mapping[str, int] | None) -> None:
+        self._seed, self._made, self._newer = seed, made, newer
+        self._heads: dict[bytes, bytes] = {}
+        self._seen = self._limit = 0
+
+    def of(self, loaders: Loaders) -> Mapping[bytes, bytes]:
+        new, self._seen = loaders.all[self._seen :], len(loaders.all)
+        if len(self._heads) >= self._limit:
+            # Start again without those that are gone.
+            new, self._heads = loaders.living(), {}
+            self._limit = 2 * len(new) + _KEPT_HEADS
+        for loader in new:
+            if loader.can_nest:
+                is_new = self._newer is not None and loader.number >= self._newer.get(loader.origin.chain, 0)
+                made = self._newer if is_new else self._made
+                self._heads[loader.head()] = head_of(self._seed, loader.name_since(made or {}))
+        return self._heads
 
 
 def _follow_worker_init(
