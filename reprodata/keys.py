@@ -139,6 +139,7 @@ class State:
     EPOCH: Final = "epoch"
     POSITION: Final = "position"
     LAST: Final = "last"
+    BOOKMARK: Final = "bookmark"
     NUMPY: Final = "numpy"
     CONTENTS: Final = "contents"
     SAMPLERS: Final = "samplers"

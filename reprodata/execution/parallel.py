@@ -92,6 +92,7 @@ class Parallel(Inline):
     def _read(self, node: Node, path: StreamPath) -> Iterator[Any]:
         stream, number = next(self.streams), self.executor.number(node)
         slot = self.pool.slots[stream % self.pool.size]
+        at = self.executor.opened_at
         window: deque[tuple[Read, Ticket]] = deque()
         start, inspect = 0, self.checks_purity and self.executor.monitor.inspects_next(node)
         # A thread that only buffers a stream stays exactly `prefetch` elements ahead.
@@ -102,7 +103,7 @@ class Parallel(Inline):
         def fill() -> None:
             nonlocal start
             while len(window) < self.prefetch:
-                task = Read(stream, number, path, start, size.next(), inspect)
+                task = Read(stream, number, path, start, size.next(), inspect, at)
                 window.append((task, self.pool.submit(task, slot)))
                 start += task.amount
 
@@ -124,6 +125,7 @@ class Parallel(Inline):
 
     def _unpack(self, reply: Reply) -> Iterator[Element]:
         self.executor.monitor.drew |= reply.drew
+        self.executor.bookmarks.extend(reply.bookmarks)
         self.executor.monitor.frameworks.update(reply.frameworks)
         if reply.report is not None:
             self.executor.profile.add(reply.report)

@@ -47,6 +47,7 @@ class EpochSpec(NamedTuple):
     sampler_epoch: int | None = None  # what the program has told its sampler, if anything
     keys: LoopKeys | None = None
     omitted: Omitted = Omitted()
+    bookmark_spacing: int = 0  # in samples, or 0 for no bookmarks
 
     @classmethod
     def of(cls, root: Node, epoch: int, shifts: Mapping[Node, int]) -> "EpochSpec":

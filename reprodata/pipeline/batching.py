@@ -96,9 +96,8 @@ class Batch(Group):
 
     def stream_jobs(self, evaluator: Evaluator, path: StreamPath) -> Iterator[Job]:
         number, key = evaluator.number(self), path.key()
-        return (
-            Job(number, (key, position, jobs)) for position, jobs in enumerate(self.groups(evaluator, path))
-        )
+        groups = enumerate(self.groups(evaluator, path), evaluator.first_place() // self.width)
+        return (Job(number, (key, position, jobs)) for position, jobs in groups)
 
     def finish(self, evaluator: Evaluator, payload: tuple[bytes, int, list[Job]]) -> Element:
         key, position, jobs = payload

@@ -115,6 +115,9 @@ class Evaluator(Protocol):
     def shift(self, node: Node) -> int:
         """How many input elements a resume at another batch size has left before `node`'s first step."""
 
+    def first_place(self) -> int:
+        """Where the pipeline's one stream begins in this pass: at 0, or at a bookmark."""
+
     def omitted(self) -> Omitted:
         """What the sampler leaves out in this epoch."""
 

@@ -5,7 +5,9 @@ a pass only makes batches. Whoever hands one to the consumer calls `received`, a
 position. So a state never counts what was read ahead.
 """
 
+import contextlib
 import functools
+import itertools
 from collections import deque
 from collections.abc import Generator, Iterator
 from time import perf_counter
@@ -27,6 +29,7 @@ from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.dealing import Dealt
 from reprodata.pipeline.node import SKIPPED, Element, Job, StreamPath
 from reprodata.pipeline.order import Stride
+from reprodata.pipeline.sources import bookmarks
 from reprodata.pipeline.sources.nodes import Stream
 from reprodata.pipeline.sources.samplers import Sampled
 from reprodata.reading import ranks, replay
@@ -77,7 +80,10 @@ class EpochPass:
         self._latest_job: Job
         for node in spec.root.walk():
             node.review(spec.root, options.shard.world_size, options.logical_workers or options.workers)
-        self._executor = Executor(spec, _epoch_spec(spec, start, tracker), tracker.monitor)
+        self._width = 0 if self._logical else replay.bookmark_width(spec.root)
+        spacing = self._width and -(-bookmarks.SPACING // self._width) * self._width
+        epoch = _epoch_spec(spec, start, tracker)._replace(bookmark_spacing=spacing)
+        self._executor = Executor(spec, epoch, tracker.monitor)
         self._rank_unseen = tracked and ranks.is_unseen(spec, options)
         self._executor.dispatcher = workers.dispatcher(self._executor, self._on_skip)
         self._after_worker_init, tracker.after_worker_init = tracker.after_worker_init, None
@@ -141,7 +147,7 @@ class EpochPass:
             running = values.gi_running  # type: ignore[attr-defined]  # a signal handler may ask
             digest = replay.digest_or_none(value) if progress.delivered and intact and not running else None
             last = LastBatch(progress.delivered - 1, functools.partial(str, digest)) if digest else None
-            return Position(epoch, progress.delivered, last)
+            return Position(epoch, progress.delivered, self._with_bookmark(last))
 
         if self._loop is not None:
             self._loop.reached = position
@@ -269,12 +275,37 @@ class EpochPass:
     def _our_jobs(self, start: Position) -> Iterator[Dealt[Job]]:
         executor, root = self._executor, self._root
         if not root.indexed:
-            jobs = replay.replayed(root.jobs(executor, self._path), start, self._matches)
+            jobs = self._from_bookmark(start) or replay.replayed(
+                root.jobs(executor, self._path), start, self._matches
+            )
             return self._dealer.deal_stream(jobs, start.batches)
         number, path = executor.number(root), self._path
         return self._dealer.deal_range(
             executor.size(root), start.batches, lambda index: Job(number, (path, index))
         )
+
+    def _from_bookmark(self, start: Position) -> Iterator[Job] | None:
+        """The jobs of the whole epoch, if the stream's bookmark leads to the last batch. The first are blanks."""
+        executor, last = self._executor, start.last
+        if not (self._width and last and last.bookmark) or last.bookmark.place % self._width:
+            return None
+        # The last step of several ranks may be padded with the epoch's first batches.
+        first = (
+            list(itertools.islice(self._root.jobs(executor, self._path), self._dealer.ranks - 1))
+            if self._dealer.ranks > 1
+            else []
+        )
+        executor.opened_at, skipped = last.bookmark, last.bookmark.place // self._width
+        jobs = self._root.jobs(executor, self._path)
+        with contextlib.suppress(SampleError):
+            read = list(itertools.islice(jobs, max(last.number + 1 - skipped, 0)))
+            if read and skipped + len(read) == last.number + 1 and self._matches(snapshot(read[-1]), last):
+                executor.bookmarks.appendleft(last.bookmark)
+                blanks = itertools.chain(first, itertools.repeat(read[0]))
+                return itertools.chain(itertools.islice(blanks, skipped), read, jobs)
+        executor.opened_at = None
+        executor.bookmarks.clear()
+        return None
 
     def _matches(self, job: Job, last: LastBatch) -> bool:
         skips = self._skips
@@ -284,7 +315,15 @@ class EpochPass:
     def _remember(self, number: int, batch: Any) -> LastBatch | None:
         # A skip may be a passing I/O error, which a replay need not meet again.
         skips, self._skips = self._skips, 0
-        return replay.remember(number, batch) if not skips else None
+        return None if skips else self._with_bookmark(replay.remember(number, batch))
+
+    def _with_bookmark(self, last: LastBatch | None) -> LastBatch | None:
+        if last is None or not self._executor.bookmarks:
+            return last
+        # On several ranks, each has to come by its own batch of the last step.
+        first = (last.number - self._dealer.rank) * self._width
+        earlier = (each for each in reversed(list(self._executor.bookmarks)) if each.place <= first)
+        return last._replace(bookmark=next(earlier, None))
 
     def _advice(self, error: SampleError, step: int) -> str:
         epoch = self._path.epoch

@@ -9,6 +9,7 @@ from reprodata.keys import Text
 from reprodata.pipeline.batching import Batch
 from reprodata.pipeline.node import Group, Node, Omitted, measure, spell
 from reprodata.pipeline.order import Repeat
+from reprodata.pipeline.sources.bookmarks import Bookmark
 from reprodata.pipeline.sources.samplers import Sampler
 from reprodata.pipeline.stages import Map
 from reprodata.reading.options import Options
@@ -22,6 +23,8 @@ class LastBatch(NamedTuple):
 
     number: int
     digest: Callable[[], str | None]
+    # The stream's own state from a little before that batch, if it has one.
+    bookmark: Bookmark | None = None
 
 
 class Position(NamedTuple):

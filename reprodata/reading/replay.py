@@ -11,9 +11,13 @@ import numpy as np
 from reprodata.digest import digest
 from reprodata.errors import StateError, UsageError
 from reprodata.nested import leaves
+from reprodata.pipeline.batching import Batch
 from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.dealing import Dealt
-from reprodata.pipeline.node import Job
+from reprodata.pipeline.node import Job, Node
+from reprodata.pipeline.sources import bookmarks
+from reprodata.pipeline.sources.nodes import Stream
+from reprodata.pipeline.stages import Map
 from reprodata.reading.position import LastBatch, Position
 
 PROGRESS_SECONDS = 5.0
@@ -39,6 +43,19 @@ def replayed(
     if unchecked:
         raise mismatch(start.epoch, unchecked)
     yield from jobs
+
+
+def bookmark_width(root: Node) -> int:
+    """Return the samples in each element of a pipeline whose stream can be bookmarked, or else 0.
+
+    That takes one stream, maps, and at most one batch, so that a position tells a place in the stream.
+    """
+    source, *stages = root.walk()
+    batches = [node for node in stages if type(node) is Batch]
+    is_simple = all(isinstance(node, Map) or node in batches for node in stages) and len(batches) <= 1
+    if not (is_simple and type(source) is Stream and bookmarks.can_be_bookmarked(source.source)):
+        return 0
+    return batches[0].width if batches else 1
 
 
 def mismatch(epoch: int, last: LastBatch) -> StateError:

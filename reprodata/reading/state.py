@@ -8,6 +8,7 @@ import numpy as np
 
 from reprodata.errors import StateError, warn
 from reprodata.keys import State
+from reprodata.pipeline.sources.bookmarks import Bookmark
 from reprodata.reading.position import Fingerprint, LastBatch, Position, Steps
 from reprodata.reading.ranks import Split
 
@@ -18,7 +19,12 @@ def place(position: Position) -> dict[str, Any]:
     """The fields of a state that say where the reader stands."""
     digest = position.last and position.last.digest()
     last = [position.last.number, digest] if position.last and digest else None
-    return {State.EPOCH: position.epoch, State.POSITION: position.batches, State.LAST: last}
+    own = (
+        {State.BOOKMARK: list(position.last.bookmark)}
+        if last and position.last and position.last.bookmark
+        else {}
+    )
+    return {State.EPOCH: position.epoch, State.POSITION: position.batches, State.LAST: last, **own}
 
 
 def dump(fingerprint: Fingerprint, position: Position) -> dict[str, Any]:
@@ -80,6 +86,9 @@ _RULES = {
         _list_of(lambda pair: _is_pair(pair, _is_count, 1)),
         required=False,
     ),
+    State.BOOKMARK: _Rule(
+        "[index, state]", lambda value: _is_pair(value, lambda state: True), required=False
+    ),
     State.LOGICAL_WORKERS: _Rule(
         "a positive integer", lambda value: _is_count(value) and value > 0, required=False
     ),
@@ -119,7 +128,8 @@ def parse(state: object) -> tuple[Fingerprint, Position]:
     last = None
     if state[State.LAST] is not None:
         number, digest = state[State.LAST]
-        last = LastBatch(int(number), functools.partial(str, digest))
+        bookmark = Bookmark(*state[State.BOOKMARK]) if State.BOOKMARK in state else None
+        last = LastBatch(int(number), functools.partial(str, digest), bookmark)
     return fingerprint, Position(int(state[State.EPOCH]), int(state[State.POSITION]), last)
 
 

@@ -44,6 +44,14 @@ def hazards(source: object, ranks: int) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def forgets_on_resume(source: object) -> bool:
+    """Whether `source` has Hugging Face's shuffle buffer, whose contents its `state_dict` leaves out."""
+    things = reachable(source, _is_their_code) if "datasets" in sys.modules else ()
+    return any(
+        cls.__name__ == "BufferShuffledExamplesIterable" for _, thing in things for cls in type(thing).__mro__
+    )
+
+
 def _is_their_code(thing: object) -> bool:
     """It holds no stream, and leads to ten thousand objects."""
     return issubclass(type(thing), type | types.FunctionType) and package_of(thing) in _LIBRARIES
