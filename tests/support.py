@@ -9,9 +9,14 @@ import textwrap
 
 import pytest
 
+# What `pytest --quick` treats as missing.
+LEFT_OUT = set()
+
 
 def installed(name):
     """Skip the test or module when `name` is missing, or fail if REPRODATA_REQUIRE lists it."""
+    if name in LEFT_OUT:
+        pytest.skip(f"--quick leaves {name} out", allow_module_level=True)
     if importlib.util.find_spec(name) is None:
         if name in os.environ.get("REPRODATA_REQUIRE", "").split(","):
             pytest.fail(f"{name} is required here and is not installed")

@@ -42,6 +42,7 @@ class Monitor:
         self.workers = 0  # of the latest loop
         self.drew = False  # whether a worker has said that a sample drew
         self.frameworks: set[str] = set()  # whose own generators a worker has drawn from
+        self.has_findings = False  # whether the purity check has found something
         self.warned: set[Hashable] = set()
         self._jobs: Counter[bytes] = Counter()
         self.profiles: dict[tuple[str, ...], Profile] = {}  # by the names of the stages, as views may differ
@@ -75,6 +76,7 @@ class Monitor:
     def warn_once(self, message: str) -> None:
         """Warn, unless this reader has given the same message before, or a `Finding` on the same topic."""
         topic = message.topic if isinstance(message, Finding) else message
+        self.has_findings |= isinstance(message, Finding)
         if topic not in self.warned:
             self.warned.add(topic)
             warn(message)

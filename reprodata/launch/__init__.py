@@ -7,14 +7,15 @@ A session imports neither numpy nor a framework: scripts set variables that thos
 To cover a framework, give its folder in `reprodata/frameworks` a module `run` with the two functions of
 `session.Plugin`. The session imports it when the program imports the framework. In `install`:
 
-1. Give the stock names to stand-ins, with `swap.rebind`. A stand-in class has the metaclass `swap.StandIn`.
-   Or keep the names and wrap their constructors, with `swap.wrap`, as MindSpore's plugin does.
-2. A stand-in asks `session.new_loader(kind)` for a `Loader`, and passes its `seed` and `name` to the drop-in. It calls
-   `Loader.hold` once it has its Reader, and sends each epoch through `session.keying.epoch` and `Loader.loop`.
-3. Where the drop-in refuses, or there is none, it calls `Loader.leave_to_stock(why)`. Whenever `Loader.covered` is
-   false it runs the stock loader, and sends each epoch through `Loader.watch`.
-4. Call `session.saved(path)` after a checkpoint is written, and `session.loaded(path)` after one is read.
-   For one that is written in the background, use `session.saving()`.
+1. For a DataLoader in PyTorch's style, `stand_ins.torch_style.Cover` does steps 2 and 3.
+2. Otherwise give the stock names to subclasses with `swap.rebind`, or wrap their constructors with `swap.wrap`. Put a
+   `stand_ins.loader.LoaderStandIn` behind each object. It names the loader, keys its loops, and falls back to the stock
+   loader if the drop-in raises `Refused`.
+3. For any other kind of loader, ask `session.new_loader` for a `Loader`. Call `Loader.hold` once it has a Reader, and
+   send each epoch through `session.keying.epoch` and `Loader.loop`, or a stock one through `Loader.watch`.
+4. Call `session.saving(path)` before a checkpoint is written, and its result once the file is whole. Call
+   `session.loaded(path)` after one is read.
+5. Report each optimizer step to `session.training`, and each seeding to `session.ledger`.
 
 `reprodata.<framework>` has to import its framework before any module of its own, since the plugin imports those.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
 import weakref
 from collections import Counter
@@ -219,7 +220,7 @@ class Loader:
     def watch(self, batches: Iterable[Any]) -> Generator[Any, None, None]:
         """`batches`, which are one epoch, as the session and its observers see them go by."""
         self.begin()
-        loop, listener = self.loops, self._loaders.listener
+        loop, listener, is_finalizing = self.loops, self._loaders.listener, sys.is_finalizing
         try:
             if self._loaders.protect:
                 batches = self._counted(iter(batches), loop)
@@ -231,7 +232,7 @@ class Loader:
                 yield batch
                 del batch
         finally:
-            if loop == self.loops and self.progress.is_open:
+            if not is_finalizing() and loop == self.loops and self.progress.is_open:
                 self.progress.close(Loop.LEFT)
 
     def _counted(self, batches: Iterator[Any], loop: int) -> Generator[Any, None, None]:

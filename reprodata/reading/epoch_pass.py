@@ -8,8 +8,9 @@ position. So a state never counts what was read ahead.
 import contextlib
 import functools
 import itertools
+import sys
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from time import perf_counter
 from typing import Any
 
@@ -140,7 +141,7 @@ class EpochPass:
             executor, self._root, self._path, inspect=executor.monitor.inspects_next(self._root)
         )
         value: Any = None
-        intact, totals = True, executor.profile.totals
+        intact, totals, is_finalizing = True, executor.profile.totals, sys.is_finalizing
         progress.waited, progress.reading = progress.waited - totals[0], lambda: totals[0]
 
         def position() -> Position:
@@ -161,7 +162,7 @@ class EpochPass:
             raise
         finally:
             # Take the digest before the source's own `finally` can change the last value.
-            if self._loop is not None:
+            if self._loop is not None and not is_finalizing():
                 self._loop.reached = position()
 
     def delivery(self, batch: Any) -> Delivery:
@@ -191,8 +192,10 @@ class EpochPass:
         """From any thread: make the thread that is reading raise Cancelled."""
         self._executor.cancelled = True
 
-    def close(self) -> None:
-        """End the open streams and give up the workers."""
+    def close(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """End the open streams and give up the workers. When Python is taking its modules apart, it is too late."""
+        if is_finalizing():
+            return
         was_closed, self._closed = self._closed, True
         self.cancel()
         if self._loop is not None:

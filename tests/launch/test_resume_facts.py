@@ -384,3 +384,21 @@ def test_tensor_parallel_dropout_goes_on(run):
     """
     whole = run(code, strict=True).shown
     assert run(code, resume=True, strict=True).shown == whole[2:]
+
+
+def test_a_dataset_that_remembers_says_what_it_needs_before_the_first_step(run):
+    code = """
+        class Slow(Data):
+            calls = 0
+            def __getitem__(self, index):
+                self.calls += 1
+                return super().__getitem__(self.calls)
+        load()
+        for batch in make():
+            train(batch), step == 3 and save()
+    """
+    run(code)
+    refused = run(code, resume=True, strict=True, status=1)
+    assert "--logical-workers" in refused.stderr and not refused.shown
+    whole = run(code.replace("load()", ""), logical_workers=2, strict=True).shown
+    assert run(code, resume=True, logical_workers=2, strict=True).shown == whole[3:]

@@ -163,3 +163,15 @@ def test_importing_loads_no_framework_and_a_missing_one_names_the_extra():
             with pytest.raises(ImportError, match=rf"reprodata\\[{name}\\]"):
                 __import__(f"reprodata.{name}")
     """)
+
+
+@pytest.mark.parametrize("reader", ["rd.wrap(numbers, seed=0)", "rd.Pipeline(numbers).batch(2).reader(0)"])
+def test_a_loop_that_is_open_at_exit_says_nothing(reader):
+    code = f"""
+        import sys, reprodata as rd
+        numbers = lambda: (n for n in range(99))
+        next(batches := iter({reader}))
+        # Some libraries keep all modules alive, and Python then clears their variables.
+        sys.kept = list(sys.modules.values())
+    """
+    assert run_python(code).stderr == ""

@@ -87,7 +87,7 @@ class _Moment:
         if entry.trains and (mark := self._trained(loader)) not in (None, progress.now):
             assert mark is not None
             entry = entry._replace(trained=(mark, _state_at(state, mark)))
-        return entry._replace(at=self._at(loader, reader, entry), doubts=self._doubts(loader, entry))
+        return entry._replace(at=self._at(loader, reader, entry), doubts=self._doubts(loader, reader, entry))
 
     def _trained(self, loader: Loader) -> Mark | None:
         """Where the loader stood after the last batch that was trained on."""
@@ -133,13 +133,14 @@ class _Moment:
         )
         return ResumeAt.EPOCH if is_known else Unsettled.LEFT
 
-    def _doubts(self, loader: Loader, entry: SavedLoader) -> tuple[Doubt, ...]:
+    def _doubts(self, loader: Loader, reader: Reader, entry: SavedLoader) -> tuple[Doubt, ...]:
         progress = loader.progress
         step = (entry.trained[0] if entry.trained else progress.now).step
         doubts = {
             Doubt.THREAD: progress.thread not in (0, threading.get_ident()),
             Doubt.READ_AHEAD: entry.has_begun
             and 0 < progress.gaps.later < progress.gaps.first - progress.read_ahead,
+            Doubt.IMPURE: entry.has_begun and reader.tracker.monitor.has_findings,
             Doubt.GRADIENTS: entry.has_begun and 0 < step - progress.trained_to < progress.gaps.later,
         }
         return tuple(doubt for doubt, holds in doubts.items() if holds and entry.trains)

@@ -42,6 +42,10 @@ _DOUBTS = {
         "The script takes more batches of {} for an epoch's first step than for later ones. If it reads ahead, those "
         "batches are lost. Save between epochs, or leave reading ahead to the loader's workers."
     ),
+    Doubt.IMPURE: (
+        "The dataset of {} remembers what it has read, which a resume inside an epoch cannot bring back. Resume from "
+        "between two epochs, or train with --logical-workers N."
+    ),
     Doubt.GRADIENTS: (
         "The checkpoint was saved after batches of {} that no optimizer step had used yet, so their gradients are "
         "lost. Save straight after a step."

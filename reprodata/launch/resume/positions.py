@@ -58,6 +58,7 @@ class Doubt(str, enum.Enum):
     THREAD = "thread"
     READ_AHEAD = "read-ahead"
     GRADIENTS = "gradients"
+    IMPURE = "impure"
 
 
 class SavedSampler(NamedTuple):
