@@ -9,7 +9,7 @@ import numpy as np
 # Imported before the clock starts, as a training script would have them.
 IMPORTS = {
     "reprodata": ["reprodata.api"],
-    "pytorch": ["torch.utils.data"],
+    **{name: ["reprodata.torch"] for name in ("pytorch", "reprodata_pytorch")},
     "grain": ["grain"],
     **{name: ["reprodata.paddle"] for name in ("paddle", "reprodata_paddle")},
     **{name: ["reprodata.mindspore"] for name in ("mindspore", "reprodata_mindspore")},
@@ -45,11 +45,19 @@ def ceiling(data, workers):
     return epoch
 
 
-def pytorch(data, workers):
-    from torch.utils.data import DataLoader
+def pytorch(data, workers, **seed):
+    import torch
 
-    loader = DataLoader(data, data.batch, shuffle=True, num_workers=workers, persistent_workers=bool(workers))
-    return loader.__iter__
+    from reprodata.torch import DataLoader
+
+    create = DataLoader if seed else torch.utils.data.DataLoader
+    return create(
+        data, data.batch, shuffle=True, num_workers=workers, persistent_workers=bool(workers), **seed
+    ).__iter__
+
+
+def reprodata_pytorch(data, workers):
+    return pytorch(data, workers, seed=0)
 
 
 def grain(data, workers):

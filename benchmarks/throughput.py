@@ -6,6 +6,7 @@ result is the median of the rounds' ratios. Each measurement is a process of its
 
 import argparse
 import contextlib
+import functools
 import importlib
 import itertools
 import os
@@ -24,14 +25,14 @@ from workloads import WORKLOADS
 PEERS = ["paddle", "mindspore", "pytorch", "grain"]
 SHARED = pathlib.Path("/dev/shm")
 WORKERS = [0, 1, 2, 3]
-PATIENCE = 3.0  # seconds; a loader that needs longer for its warm-up epoch is judged on that much of it
-MEASURED = 2.0  # seconds of whole epochs after that one
+PATIENCE = 1.5  # seconds; a loader that needs longer for its warm-up epoch is judged on that much of it
+MEASURED = 0.8  # seconds of whole epochs after that one
 
 
 class Result(NamedTuple):
     rate: float  # samples a second
     first: float  # seconds from making the loader to its first batch
-    memory: float  # MB that the loader has added to its process and its workers, at the peak of an epoch
+    memory: float  # the most MB that the loader adds to its process and workers in an epoch's first batches
 
 
 def memory():
@@ -44,8 +45,6 @@ def memory():
 
 
 def measure(loader, workload, workers):
-    for name in loaders.IMPORTS.get(loader, ()):
-        importlib.import_module(name)
     data = WORKLOADS[workload]()
     before, began = memory(), time.perf_counter()
     epoch = getattr(loaders, loader)(data, workers)
@@ -67,7 +66,7 @@ def measure(loader, workload, workers):
         seen = sum(batches())
         seconds.append(time.perf_counter() - began)
         assert seen == len(data), seen
-    peak = max(memory() for step, _ in enumerate(batches()) if step % (len(data) // data.batch // 6) == 0)
+    peak = max(memory() for step, _ in zip(range(13), batches(), strict=False) if step % 6 == 0)
     return Result(len(data) / statistics.median(seconds), first, peak - before)
 
 
@@ -81,22 +80,45 @@ def shared_files(pid):
     return {path for path in paths if path.parent == SHARED}
 
 
-def run(loader, workload, workers):
-    command = [sys.executable, __file__, "--one", loader, workload, str(workers)]
-    with subprocess.Popen(
-        command,
+@functools.cache
+def server(modules):
+    """A process that has done the imports, and measures in a fork of itself for each line that it is sent."""
+    return subprocess.Popen(
+        [sys.executable, __file__, "--serve", *modules],
+        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        start_new_session=True,
+        text=True,
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-    ) as child:
-        line = next(line for line in child.stdout if line.startswith(b"rate "))
-        os.killpg(child.pid, signal.SIGSTOP)
-        left = shared_files(child.pid)
-        os.killpg(child.pid, signal.SIGKILL)  # its own group: some peers take many seconds to shut down
+    )
+
+
+def serve(modules):
+    for name in modules:
+        importlib.import_module(name)
+    for request in sys.stdin:
+        if child := os.fork():
+            os.waitpid(child, 0)
+            print("ended", flush=True)
+            continue
+        os.setsid()
+        loader, workload, workers = request.split()
+        print("rate", os.getpid(), *measure(loader, workload, int(workers)), flush=True)
+        signal.pause()
+
+
+def run(loader, workload, workers):
+    serving = server(tuple(loaders.IMPORTS.get(loader, ())))
+    print(loader, workload, workers, file=serving.stdin, flush=True)
+    _, pid, *figures = next(line for line in serving.stdout if line.startswith(("rate ", "ended"))).split()
+    os.killpg(int(pid), signal.SIGSTOP)
+    left = shared_files(int(pid))
+    # Its own group: some peers take many seconds to shut down.
+    os.killpg(int(pid), signal.SIGKILL)
+    next(line for line in serving.stdout if line.startswith("ended"))
     for path in left:
         path.unlink(missing_ok=True)
-    return Result(*map(float, line.split()[1:]))
+    return Result(*map(float, figures))
 
 
 def check_same_output(workload):
@@ -110,9 +132,9 @@ def check_same_output(workload):
 
 
 def best_workers(loader, workload):
-    """Each count is tried twice, so that one slow moment of the machine does not decide."""
-    counts = [1, 2] if loader == "mindspore" else WORKERS  # it takes 1 up to the number of cores
-    return max(counts * 2, key=lambda workers: run(loader, workload, workers).rate)
+    # MindSpore takes 1 up to the number of cores.
+    counts = [1, 2] if loader == "mindspore" else [0, 2, 3]
+    return max(counts, key=lambda workers: run(loader, workload, workers).rate)
 
 
 def compare(workload, counts, rounds):
@@ -161,14 +183,14 @@ def main():
     parser.add_argument(
         "--drop-ins", action="store_true", help="only compare the drop-ins with the stock loaders"
     )
-    parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
+    parser.add_argument("--serve", nargs="*", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.one:
-        print("rate", *measure(*options.one[:2], int(options.one[2])), flush=True)
+    if options.serve is not None:
+        serve(options.serve)
         return
     results = {}
     for workload in options.workloads:
-        for stock, workers in itertools.product(("paddle", "mindspore"), (0, 2)):
+        for stock, workers in itertools.product(("paddle", "mindspore", "pytorch"), (0, 2)):
             print(f"{workload}: the drop-in and stock {stock}", flush=True)
             ours = f"reprodata_{stock}"
             rates = compare(workload, {ours: workers, stock: workers}, options.rounds)

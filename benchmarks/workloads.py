@@ -33,7 +33,7 @@ class Large(Workload):
 class Jpeg(Workload):
     """Limited by the CPU: decode 500x375, crop 224x224 at random, maybe flip, scale to float32 CHW."""
 
-    size, batch = 1536, 32
+    size, batch = 768, 32
 
     def __init__(self):
         pixels = np.random.RandomState(0).randint(0, 256, (32, 47, 63, 3), np.uint8)
@@ -72,7 +72,7 @@ class Tiny(Workload):
 class Busy(Jpeg):
     """The JPEGs, for a consumer whose step takes about as long as loading a batch: dense layers on one core."""
 
-    size = 768
+    size = 384
 
     def __init__(self):
         super().__init__()

@@ -1,5 +1,6 @@
 """Run scripts under `reprodata run`, as a user would or, more quickly, in forks of one interpreter."""
 
+import atexit
 import functools
 import json
 import os
@@ -8,6 +9,8 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import threading
+import traceback
 import types
 
 import pytest
@@ -86,6 +89,10 @@ class Forks:
 def _serve():
     import signal
 
+    # These are imported once here, and not in each fork.
+    import reprodata.execution.processes.backend
+    import reprodata.launch.resume.saving
+    import reprodata.launch.seeding.keying  # noqa: F401
     from reprodata.launch import session
     from reprodata.launch.options import Options
 
@@ -101,5 +108,22 @@ def _serve():
             os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
         if options is not None:
             session.start(Options(**options, first_pid=os.getpid()))
-        runpy.run_path(sys.argv[0], run_name="__main__")
-        return
+        os._exit(_run_to_the_end(sys.argv[0]))
+
+
+def _run_to_the_end(path):
+    """Run a script and what Python does at its exit, but for taking the framework apart, which takes longest."""
+    status = 0
+    try:
+        runpy.run_path(path, run_name="__main__")
+    except SystemExit as leaving:
+        status = leaving.code or 0
+    except BaseException as error:
+        traceback.print_exc()
+        sys.last_value, status = error, 1
+    if not isinstance(status, int):
+        print(status, file=sys.stderr)
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush(), sys.stderr.flush()
+    return status if isinstance(status, int) else 1
