@@ -15,7 +15,7 @@ from reprodata.pipeline import combine
 from reprodata.pipeline.builder import Builder, root_of
 from reprodata.pipeline.node import Node
 from reprodata.pipeline.sources.nodes import Indexed
-from reprodata.reading.options import Options
+from reprodata.reading.options import ReaderOptions
 from reprodata.reading.reader import Reader
 from reprodata.reading.shard import Shard
 from reprodata.seed import Seed, SeedLike
@@ -103,7 +103,7 @@ class Pipeline(Builder):
         if not isinstance(reseed, Sequence) or not all(map(callable, reseed)):
             raise UsageError(f"reseed must be a list of functions, such as [paddle.seed], not {reseed!r}.")
         _check_ray(backend, start_method, ray_options)
-        options = Options(
+        options = ReaderOptions(
             seed=Seed(seed),  # type: ignore[arg-type]
             name=name,
             fixed_epoch=fixed_epoch,

@@ -30,7 +30,7 @@ from reprodata.tensors import is_bfloat16, is_tensor, to_numpy
 class Word:
     """Every word of ours that reaches a digest or a field's name. None is ever changed.
 
-    An array's dtype is spelled as numpy spells it.
+    An array's dtype has numpy's name for it.
     """
 
     # Dtypes.

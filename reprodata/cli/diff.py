@@ -11,8 +11,8 @@ from reprodata.errors import UsageError
 from reprodata.launch.resume import trained_data
 from reprodata.launch.resume.trained_data import Total
 from reprodata.record import diff
-from reprodata.record.keys import Header, Kind, Report
-from reprodata.record.lookup import spelled
+from reprodata.record.keys import DiffKey, Header, Kind
+from reprodata.record.lookup import printable
 from reprodata.record.recording import NotARecording, Recording
 
 _VERDICTS = {
@@ -40,7 +40,7 @@ def command(a: Path, b: Path, rtol: float, atol: float, style: str) -> None:
     else:
         raise UsageError(f"Only one of {a} and {b} is a recording. Give two recordings, or two checkpoints.")
     click.echo(json.dumps(report) if style == "json" else "\n".join(lines))
-    click.get_current_context().exit(1 if report[Report.FIRST] else 0)
+    click.get_current_context().exit(1 if report[DiffKey.FIRST] else 0)
 
 
 def _opened(path: Path) -> Recording | Total:
@@ -68,14 +68,14 @@ def _of_checkpoints(one: Total, other: Total) -> tuple[dict[str, Any], list[str]
     elif one.digest != other.digest:
         kind, detail = Kind.DATA, f"both have had {one.batches} batches, but not the same ones"
     else:
-        return {Report.FIRST: None}, [
+        return {DiffKey.FIRST: None}, [
             f"The checkpoints were trained on the same data: {one.batches} batches."
         ]
     lines = [
         f"The checkpoints were trained on other data: {detail}.",
         "Record both runs to see where they part.",
     ]
-    return {Report.FIRST: {Report.KIND: kind, Report.DETAIL: detail}}, lines
+    return {DiffKey.FIRST: {DiffKey.KIND: kind, DiffKey.DETAIL: detail}}, lines
 
 
 def _of_recordings(
@@ -83,14 +83,14 @@ def _of_recordings(
 ) -> tuple[dict[str, Any], list[str]]:
     result, headers = diff.compare(one, other, rtol, atol), diff.header_differences(one, other)
     unread = sorted(result.not_compared)
-    optional = {Report.HEADER: headers, Report.NOT_COMPARED: unread}
-    report = {Report.FIRST: result.first and result.first.to_json()} | {
+    optional = {DiffKey.HEADER: headers, DiffKey.NOT_COMPARED: unread}
+    report = {DiffKey.FIRST: result.first and result.first.to_json()} | {
         key: each for key, each in optional.items() if each
     }
     lines = [
         f"The headers differ: {key} is {left} against {right}." for key, (left, right) in headers.items()
     ]
-    lines += [f"`{spelled(name)}` was not compared: its contents cannot be read." for name in unread]
+    lines += [f"`{printable(name)}` was not compared: its contents cannot be read." for name in unread]
     agreed = f"{'In all else, the' if unread else 'The'} runs agree on all {result.steps} steps"
     is_resumed = any(each.header.get(Header.RESUMED) for each in (one, other))
     return report, lines + (
@@ -99,7 +99,7 @@ def _of_recordings(
 
 
 def _explain(first: diff.First) -> list[str]:
-    subject = "" if first.field is None else f"`{spelled(first.field)}` " if first.field else "the batch "
+    subject = "" if first.field is None else f"`{printable(first.field)}` " if first.field else "the batch "
     lines = [f"{_VERDICTS[first.kind]}, {first.at.place}: {subject}{first.detail}."]
     if first.samples is not None:
         lines.append(

@@ -20,8 +20,8 @@ from reprodata.launch.private_view import PrivateView
 from reprodata.launch.recording import checking, rebuilding
 from reprodata.record import lookup, sheet
 from reprodata.record.keys import Header, Line
-from reprodata.record.lookup import spelled
-from reprodata.record.recording import Recording, Step, entry_of
+from reprodata.record.lookup import printable
+from reprodata.record.recording import RecordedStep, Recording, entry_of
 from reprodata.record.values import summary
 
 _SHOWN_OUTPUT = 2000
@@ -105,8 +105,8 @@ def _check_output(out: Path) -> None:
         raise UsageError(f"Cannot write {out}. Name a file in a folder that exists.")
 
 
-def _heading(step: Step) -> str:
-    return f"Step {step.step}{step.loader and f' of {spelled(step.loader)}'}: epoch {step.epoch}, batch {step.batch}"
+def _heading(step: RecordedStep) -> str:
+    return f"Step {step.step}{step.loader and f' of {printable(step.loader)}'}: epoch {step.epoch}, batch {step.batch}"
 
 
 def _list_steps(recording: Recording, loader: str | None, sample: str) -> None:
@@ -114,11 +114,11 @@ def _list_steps(recording: Recording, loader: str | None, sample: str) -> None:
     for step in lookup.with_sample(recording, loader, sample):
         click.echo(_heading(step))
     if step is None:
-        click.echo(f"No step had the sample {spelled(sample)}.")
+        click.echo(f"No step had the sample {printable(sample)}.")
         click.get_current_context().exit(1)
 
 
-def _described(step: Step) -> list[str]:
+def _described(step: RecordedStep) -> list[str]:
     lines = [_heading(step)]
     if step.files is not None:
         lines += ["Samples:", *(f"  {title}" for title in _titles(step, 0))]
@@ -131,22 +131,26 @@ def _described(step: Step) -> list[str]:
                 value = (
                     entry.digest
                     if entry.values is None or entry.values.size > 1
-                    else spelled(str(entry.values))
+                    else printable(str(entry.values))
                 )
                 lines.append(
-                    f"  {spelled(name) or '(the batch)'}  {summary(entry.dtype, entry.shape)}  {value}"
+                    f"  {printable(name) or '(the batch)'}  {summary(entry.dtype, entry.shape)}  {value}"
                 )
     return lines
 
 
-def _titles(step: Step, count: int, *, short: bool = False) -> list[str]:
+def _titles(step: RecordedStep, count: int, *, short: bool = False) -> list[str]:
     """Each sample's key and file. If those are not known, the numbers of `count` rows."""
-    keys = [spelled(key) for key in step.samples] if step.samples else [f"row {row}" for row in range(count)]
+    keys = (
+        [printable(key) for key in step.samples] if step.samples else [f"row {row}" for row in range(count)]
+    )
     files = [os.path.basename(each) if short else each for each in step.files or ()]
-    return [f"{key}  {spelled(file)}" for key, file in zip(keys, files, strict=False)] or keys
+    return [f"{key}  {printable(file)}" for key, file in zip(keys, files, strict=False)] or keys
 
 
-def _rebuilt(recording: Recording, step: Step, line: Sequence[str], *, in_place: bool) -> dict[str, Any]:
+def _rebuilt(
+    recording: Recording, step: RecordedStep, line: Sequence[str], *, in_place: bool
+) -> dict[str, Any]:
     """Run the script up to the step, and return the batch's fields."""
     loops, header = recording.loops().get(step.loader, []), recording.header
     if (loop := checking.loop_at(loops, step.step or 0)) is None:
@@ -194,16 +198,18 @@ def _rebuilt(recording: Recording, step: Step, line: Sequence[str], *, in_place:
         return dict(zip(names.tolist(), values, strict=True))
 
 
-def _write(fields: Mapping[str, Any], step: Step, out: Path) -> None:
+def _write(fields: Mapping[str, Any], step: RecordedStep, out: Path) -> None:
     columns = sheet.by_sample(fields, len(step.samples or ()) or None)
     count = max(map(len, columns.values()), default=0)
     for name, array in fields.items():
         if sheet.faults(array) and not any(name.startswith(each) for each in columns):
-            click.echo(f"`{spelled(name)}` has {sheet.faults(array)}.")
+            click.echo(f"`{printable(name)}` has {sheet.faults(array)}.")
     for name, column in columns.items():
         for title, faults in zip(_titles(step, count), map(sheet.faults, column), strict=False):
             if faults:
-                click.echo(f"{f'`{spelled(name)}`' if name else 'The batch'} has {faults} in sample {title}")
+                click.echo(
+                    f"{f'`{printable(name)}`' if name else 'The batch'} has {faults} in sample {title}"
+                )
     with atomic_write(out) as file:
         if out.suffix.lower() == ".png":
             sheet.draw(columns, _titles(step, count, short=True), file)

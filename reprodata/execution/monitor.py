@@ -14,7 +14,7 @@ _INSPECTED = (0, 2)  # which of a stage's jobs, or of a stream's passes, are che
 
 
 @attrs.define(eq=False)
-class Progress:
+class LoopTiming:
     """What one loop has been given. The loop's own code keeps it up to date."""
 
     began: float = attrs.Factory(perf_counter)
@@ -23,12 +23,12 @@ class Progress:
     reading: Callable[[], float] = float  # more seconds of waiting, where a profile has counted them already
 
 
-class Finding(str):
+class PurityWarning(str):
     """A warning's text, and what it is about. Two workers may describe one fault in different words."""
 
     topic: Hashable
 
-    def __new__(cls, text: str, topic: Hashable = None) -> "Finding":
+    def __new__(cls, text: str, topic: Hashable = None) -> "PurityWarning":
         finding = super().__new__(cls, text)
         finding.topic = topic
         return finding
@@ -46,18 +46,18 @@ class Monitor:
         self.warned: set[Hashable] = set()
         self._jobs: Counter[bytes] = Counter()
         self.profiles: dict[tuple[str, ...], Profile] = {}  # by the names of the stages, as views may differ
-        self._loops: list[Progress] = []  # under way
-        self._ended, self._ended_seconds = Progress(), 0.0  # the sum of the others
+        self._loops: list[LoopTiming] = []  # under way
+        self._ended, self._ended_seconds = LoopTiming(), 0.0  # the sum of the others
 
     def profile_of(self, nodes: Sequence[Node]) -> Profile:
         """Where the time of this pipeline is counted."""
         return self.profiles.setdefault(tuple(map(str, nodes)), Profile())
 
-    def begin_loop(self, progress: Progress) -> None:
+    def begin_loop(self, progress: LoopTiming) -> None:
         """Count a loop from now on."""
         self._loops.append(progress)
 
-    def end_loop(self, progress: Progress) -> None:
+    def end_loop(self, progress: LoopTiming) -> None:
         """The loop is over."""
         self._loops.remove(progress)
         self._ended.delivered += progress.delivered
@@ -74,9 +74,9 @@ class Monitor:
         return sum(each.delivered for each in loops), sum(each.waited + each.reading() for each in loops)
 
     def warn_once(self, message: str) -> None:
-        """Warn, unless this reader has given the same message before, or a `Finding` on the same topic."""
-        topic = message.topic if isinstance(message, Finding) else message
-        self.has_findings |= isinstance(message, Finding)
+        """Warn, unless this reader has given the same message before, or a `PurityWarning` on the same topic."""
+        topic = message.topic if isinstance(message, PurityWarning) else message
+        self.has_findings |= isinstance(message, PurityWarning)
         if topic not in self.warned:
             self.warned.add(topic)
             warn(message)

@@ -46,7 +46,7 @@ class Ticket:
 
 
 @attrs.define
-class History:
+class TaskLog:
     """The tasks that a logical worker has done in this epoch, pickled. They are given up if they grow too large."""
 
     tasks: list[bytes] | None = attrs.Factory(list)
@@ -69,7 +69,7 @@ class WorkerSlot:
     worker: Worker
     tickets: deque[Ticket] = attrs.Factory(deque)  # sent and unanswered, oldest first
     unsent: deque[Ticket] = attrs.Factory(deque)
-    history: History = attrs.Factory(History)
+    history: TaskLog = attrs.Factory(TaskLog)
     last_heard: float = 0.0
 
 
@@ -92,7 +92,7 @@ class Pool:
         while len(self.slots) < self.size:
             self.slots.append(WorkerSlot(len(self.slots), self._start(len(self.slots))))
         for slot in self.slots:
-            slot.history = History()
+            slot.history = TaskLog()
             for ticket in (*slot.tickets, *slot.unsent):
                 ticket.reply = Reply([])  # left over from a loop that was broken off
         self._opening = Ticket(None)
@@ -212,7 +212,7 @@ class Pool:
         slot.worker = self._start(slot.number)
         if not slot.number:
             self._opening = opening
-        slot.tickets, slot.unsent, slot.history = deque(), deque(), History()
+        slot.tickets, slot.unsent, slot.history = deque(), deque(), TaskLog()
         for ticket in (opening, *replay, *again):
             self._post(slot, ticket)
         if blamed.reply is None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from reprodata.errors import UsageError, one_of, whole
-from reprodata.execution.epoch_calls import Call
+from reprodata.execution.epoch_calls import EpochCall
 from reprodata.execution.remote.settings import Settings
 from reprodata.pipeline.node import Node, Omitted, measure
 from reprodata.scope.loop_keys import LoopKeys
@@ -43,7 +43,7 @@ class EpochSpec(NamedTuple):
     sizes: Sequence[int | None]
     shifts: Sequence[int]
     settings: Settings | None = None  # for workers
-    source_calls: Mapping[int, Call] = {}  # for kept workers: see epoch_calls.for_workers
+    source_calls: Mapping[int, EpochCall] = {}  # for kept workers: see epoch_calls.for_workers
     sampler_epoch: int | None = None  # what the program has told its sampler, if anything
     keys: LoopKeys | None = None
     omitted: Omitted = Omitted()

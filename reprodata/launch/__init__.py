@@ -5,7 +5,7 @@
 A session imports neither numpy nor a framework: scripts set variables that those read as they load.
 
 To cover a framework, give its folder in `reprodata/frameworks` a module `run` with the two functions of
-`session.Plugin`. The session imports it when the program imports the framework. In `install`:
+`session.RunPlugin`. The session imports it when the program imports the framework. In `install`:
 
 1. For a DataLoader in PyTorch's style, `stand_ins.torch_style.Cover` does steps 2 and 3.
 2. Otherwise give the stock names to subclasses with `swap.rebind`, or wrap their constructors with `swap.wrap`. Put a

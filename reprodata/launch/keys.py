@@ -7,7 +7,7 @@ from typing import Final
 
 
 class Name:
-    """How a loader's name is spelled, as in `main>train#0`."""
+    """The parts of a loader's name, as in `main>train#0`."""
 
     THEN: Final = ">"
     TOP_LEVEL: Final = "module"  # the chain of a loader that no function made

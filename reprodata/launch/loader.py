@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from reprodata.errors import warn
 from reprodata.launch import frames
 from reprodata.launch.keys import Name
-from reprodata.launch.progress import Loop, Progress
+from reprodata.launch.progress import LoopState, Progress
 from reprodata.launch.seeding.history import SHUFFLE, StreamKey, Streams
 
 if TYPE_CHECKING:
@@ -233,7 +233,7 @@ class Loader:
                 del batch
         finally:
             if not is_finalizing() and loop == self.loops and self.progress.is_open:
-                self.progress.close(Loop.LEFT)
+                self.progress.close(LoopState.LEFT)
 
     def _counted(self, batches: Iterator[Any], loop: int) -> Generator[Any, None, None]:
         """`batches`, each of which is added to the progress unless a later loop has begun."""
@@ -245,10 +245,10 @@ class Loader:
         del reader
         with tracker.following() if tracker else contextlib.nullcontext(lambda: None) as latest:
             while loop == self.loops:
-                self.progress.loop, self.progress.thread = Loop.LOADING, threading.get_ident()
+                self.progress.loop, self.progress.thread = LoopState.LOADING, threading.get_ident()
                 listener.before_batch(self)
                 if (batch := next(batches, _END)) is _END:
-                    self.progress.close(Loop.FINISHED)
+                    self.progress.close(LoopState.FINISHED)
                     listener.after_batch(self)
                     return
                 self.delivery = latest()
@@ -262,7 +262,7 @@ class Loader:
         delivery = self.delivery
         keys = delivery.keys() if is_sampled and delivery else None
         self.progress.add(delivery.batch if delivery else batch, keys, position)
-        self.progress.loop = Loop.WAITING
+        self.progress.loop = LoopState.WAITING
         self._loaders.batches += 1
         self._loaders.listener.after_batch(self)
 
@@ -271,7 +271,7 @@ class Loader:
         self._loaders.listener.before_loop(self)
         self.loops += 1
         self.open(self.first_batch)
-        self.first_batch, self.progress.loop = 0, Loop.LOADING
+        self.first_batch, self.progress.loop = 0, LoopState.LOADING
 
     def open(self, batch: int = 0) -> None:
         """Note where the loop begins. With a `batch`, make it begin there."""
@@ -286,7 +286,7 @@ class Loader:
     def join(self, leader: Loader) -> None:
         """An epoch begins whose batches go through `leader`, as when datasets are concatenated."""
         self.begin()
-        self.progress.loop, self.joined = Loop.FINISHED, leader
+        self.progress.loop, self.joined = LoopState.FINISHED, leader
 
 
 def _lazily(epoch: Epoch) -> Generator[Any, None, None]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _MARKS = 1024
 
 
-class Loop(enum.Enum):
+class LoopState(enum.Enum):
     """What has become of a loader's latest loop."""
 
     NONE = enum.auto()
@@ -65,7 +65,7 @@ class Progress:
     """
 
     def __init__(self) -> None:
-        self.loop = Loop.NONE
+        self.loop = LoopState.NONE
         self.epoch: int | None = None
         self.marks = deque([Mark()], _MARKS)
         # The steps that `Mark.data` covers. A resumed script that skips by itself is given some of them again.
@@ -94,7 +94,7 @@ class Progress:
     @property
     def is_open(self) -> bool:
         """True while the latest loop has been neither left nor finished."""
-        return self.loop in (Loop.LOADING, Loop.WAITING)
+        return self.loop in (LoopState.LOADING, LoopState.WAITING)
 
     @property
     def in_loop(self) -> int:
@@ -105,11 +105,11 @@ class Progress:
         """A loop begins with this batch of this epoch."""
         now = self.now
         # In the middle of the same epoch a resume goes on, or back.
-        goes_on = epoch == self.epoch and (batch > 0 or self.loop is Loop.NONE)
+        goes_on = epoch == self.epoch and (batch > 0 or self.loop is LoopState.NONE)
         mark = now._replace(step=now.step + batch - now.batch * goes_on, batch=batch, position=position)
         if not goes_on or batch != now.batch:
             mark = mark._replace(keys=None if batch else "", samples=0)
-        if not self._has_stepped or self.loop is Loop.NONE:
+        if not self._has_stepped or self.loop is LoopState.NONE:
             # The loop before was a peek or an evaluation.
             self.trained_to, self.untrained = mark.step, 0
         self.epoch, self._opened_at, self._has_stepped = epoch, mark.step, False
@@ -129,9 +129,9 @@ class Progress:
             Mark(now.step + 1, now.batch + 1, *data, so_far, now.samples + len(keys or ()), position)
         )
 
-    def close(self, loop: Loop) -> None:
+    def close(self, loop: LoopState) -> None:
         """The loop has been left or finished."""
-        self.left_at = [*self.left_at[-1:], self.now.batch if loop is Loop.LEFT else 0]
+        self.left_at = [*self.left_at[-1:], self.now.batch if loop is LoopState.LEFT else 0]
         self.loop = loop
 
     def step(self) -> None:

@@ -25,7 +25,7 @@ from reprodata.launch import frames, listings, report, training
 from reprodata.launch.keys import Derived, Name
 from reprodata.launch.loader import Loader, Loaders, Observer
 from reprodata.launch.options import VARIABLE, Options, inherited
-from reprodata.launch.recording.observer import Recorder
+from reprodata.launch.recording.observer import RunRecorder
 from reprodata.launch.resume import files
 from reprodata.launch.seeding import children
 from reprodata.launch.seeding.seeds import Seeds
@@ -35,7 +35,7 @@ from reprodata.patching.imports import when_imported
 from reprodata.topology import Topology, is_scheduler
 
 if TYPE_CHECKING:
-    from reprodata.launch.resume.generators import Snapshot
+    from reprodata.launch.resume.generators import GlobalStates
     from reprodata.launch.resume.restoring import Restorer
     from reprodata.launch.resume.saving import Saver
     from reprodata.launch.seeding.keying import Keying
@@ -45,7 +45,7 @@ class NotCovered(errors.ReprodataError):
     """Under --strict, what would otherwise be a warning."""
 
 
-class Plugin(Protocol):
+class RunPlugin(Protocol):
     """What the `run` module in a framework's folder has. `launch/__init__.py` says how to write one."""
 
     def install(self, session: Session) -> None:
@@ -81,10 +81,10 @@ class Session:
         # Each thing that was not covered, in order.
         self.gaps: dict[str, None] = {}
         is_recorded = (options.record or options.match) and not is_scheduler()
-        self.recording = Recorder(options, self._fail) if is_recorded else None
+        self.recording = RunRecorder(options, self._fail) if is_recorded else None
         self.observers: list[Observer] = [self.recording] if self.recording else []
         self.loaders: Loaders = Loaders(options.protect, self.ledger.tick, self)
-        self.training = training.Training(self._snapshot, lambda: self.restorer.before_step())
+        self.training = training.OptimizerSteps(self._snapshot, lambda: self.restorer.before_step())
         self._said: set[str] = set()
         self._has_looped = self._has_failed = False
         for name in ("saver", "restorer", "keying"):
@@ -94,7 +94,7 @@ class Session:
             self.observers.append(pkgutil.resolve_name(options.observer)(self))
 
     def _install(self, framework: ModuleType) -> None:
-        plugin = cast(Plugin, registry.load(framework.__name__, "run"))
+        plugin = cast(RunPlugin, registry.load(framework.__name__, "run"))
         self.seeds.add_framework(framework.__name__, plugin.seeds)
         plugin.install(self)
 
@@ -171,10 +171,10 @@ class Session:
             self.restorer.after_batch(loader)
         self.saver.after_batch(loader)
 
-    def _snapshot(self) -> Snapshot:
-        from reprodata.launch.resume.generators import Snapshot
+    def _snapshot(self) -> GlobalStates:
+        from reprodata.launch.resume.generators import GlobalStates
 
-        return Snapshot.take(self.seeds.counts)
+        return GlobalStates.take(self.seeds.counts)
 
     # What plugins report.
 

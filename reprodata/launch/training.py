@@ -71,7 +71,7 @@ def was_stopped() -> bool:
     return _Handler.has_exited or hasattr(sys, "last_value")
 
 
-class Training:
+class OptimizerSteps:
     """The optimizer steps of one process. `before_step` may raise, and so keep a wrong step from being taken."""
 
     def __init__(self, snapshot: Callable[[], Any], before_step: Callable[[], None]) -> None:

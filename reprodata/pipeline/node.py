@@ -88,7 +88,7 @@ class Fused(NamedTuple):
     indices: Sequence[int]
     # The key of each in the source.
     names: Sequence[Any]
-    steps: tuple[inner_loop.Step, ...]
+    steps: tuple[inner_loop.StageCall, ...]
 
 
 class Evaluator(Protocol):

@@ -81,7 +81,7 @@ class Map(Call):
         ) and not self.skip_errors
         if not is_plain or (before := self.inputs[0].fused(evaluator, path, positions)) is None:
             return None
-        step = inner_loop.Step(
+        step = inner_loop.StageCall(
             self.function,
             before.key + self.label,
             evaluator.stages[self],

@@ -20,7 +20,7 @@ from reprodata.errors import SampleError, UsageError, WorkerError, warn
 from reprodata.execution import epoch_calls
 from reprodata.execution.executor import Dispatcher, Executor
 from reprodata.execution.inline import Inline
-from reprodata.execution.monitor import Progress
+from reprodata.execution.monitor import LoopTiming
 from reprodata.execution.parallel import Parallel
 from reprodata.execution.spec import EpochSpec, WorkerSpec
 from reprodata.execution.streams import stream_values
@@ -35,7 +35,7 @@ from reprodata.pipeline.sources.nodes import Stream
 from reprodata.pipeline.sources.samplers import Sampled
 from reprodata.reading import ranks, replay
 from reprodata.reading.cursor import Inside, Tracker
-from reprodata.reading.options import Options
+from reprodata.reading.options import ReaderOptions
 from reprodata.reading.position import Fingerprint, LastBatch, Position, Start
 from reprodata.reading.samples import Delivery
 from reprodata.reading.shard import dealer_of
@@ -63,7 +63,7 @@ class EpochPass:
     def __init__(
         self,
         spec: WorkerSpec,
-        options: Options,
+        options: ReaderOptions,
         workers: Workers,
         tracker: Tracker,
         path: bytes,
@@ -77,7 +77,7 @@ class EpochPass:
         self._path, self._dealer = StreamPath(path, start.position.epoch), dealer_of(options.shard)
         self._skips = 0  # since the last batch
         self._closed, self._logical = False, options.logical_workers is not None
-        self._progress = Progress()
+        self._progress = LoopTiming()
         self._latest_job: Job
         for node in spec.root.walk():
             node.review(spec.root, options.shard.world_size, options.logical_workers or options.workers)

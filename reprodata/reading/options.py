@@ -13,7 +13,7 @@ def _fixed_epoch(value: int | None) -> int | None:
 
 
 @attrs.frozen(kw_only=True)
-class Options(WorkerOptions):
+class ReaderOptions(WorkerOptions):
     """Where the work is done, and which streams, epoch and share of the data it is."""
 
     seed: Seed

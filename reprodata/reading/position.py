@@ -12,7 +12,7 @@ from reprodata.pipeline.order import Repeat
 from reprodata.pipeline.sources.bookmarks import Bookmark
 from reprodata.pipeline.sources.samplers import Sampler
 from reprodata.pipeline.stages import Map
-from reprodata.reading.options import Options
+from reprodata.reading.options import ReaderOptions
 from reprodata.reading.ranks import Split, split_of
 from reprodata.scope.loop_keys import LoopKeys
 from reprodata.seed import spell as spell_seed
@@ -66,7 +66,7 @@ class Fingerprint:
     logical_workers: int | None = None
 
     @classmethod
-    def of(cls, root: Node, options: Options, shifts: Mapping[Node, int] = {}) -> "Fingerprint":
+    def of(cls, root: Node, options: ReaderOptions, shifts: Mapping[Node, int] = {}) -> "Fingerprint":
         """That of a reader, as its sources stand now."""
         groups, sizes = final_groups(root), measure(root)
         lengths = [sizes[node] or 0 for node in root.walk() if node.indexed and not node.inputs]

@@ -7,7 +7,7 @@ from reprodata.execution.epoch_calls import wrapped_in
 from reprodata.execution.spec import WorkerSpec
 from reprodata.pipeline.order import Stride
 from reprodata.pipeline.sources.samplers import Sampled
-from reprodata.reading.options import Options
+from reprodata.reading.options import ReaderOptions
 from reprodata.scope import reach
 from reprodata.topology import Topology
 
@@ -57,7 +57,7 @@ def split_of(sampler: object) -> Split:
     return Split(_size_of(sampler), _declared(sampler, "batch_size", least=1) or 0)
 
 
-def is_unseen(spec: WorkerSpec, options: Options) -> bool:
+def is_unseen(spec: WorkerSpec, options: ReaderOptions) -> bool:
     """Whether there are several ranks, and this reader was given nothing that could tell them apart."""
     is_named = bool(options.name) or len(options.seed.parts) > 1
     # Validation, with its fixed epoch, is meant to repeat.

@@ -20,7 +20,7 @@ from reprodata.reading import resume
 from reprodata.reading import state as states
 from reprodata.reading.cursor import Between, Restored, Tracker
 from reprodata.reading.epoch_pass import EpochPass
-from reprodata.reading.options import Options
+from reprodata.reading.options import ReaderOptions
 from reprodata.reading.position import Fingerprint, Position, Start
 from reprodata.reading.shard import dealer_of
 from reprodata.reading.stats import Stats, stats_of
@@ -43,7 +43,7 @@ class Reader:
         False
     """
 
-    def __init__(self, spec: WorkerSpec, options: Options, tracker: Tracker | None = None) -> None:
+    def __init__(self, spec: WorkerSpec, options: ReaderOptions, tracker: Tracker | None = None) -> None:
         self.spec, self.options, self.tracker = spec, options, tracker or Tracker()
         self.head = head_of(options.seed, options.name)
         self._workers = Workers(options)

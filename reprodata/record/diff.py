@@ -11,9 +11,9 @@ import attrs
 import numpy as np
 
 from reprodata.digest import Field, Word
-from reprodata.record.keys import Header, Kind, Leaf, Report
+from reprodata.record.keys import DiffKey, Header, Kind, Leaf
 from reprodata.record.pairing import Pairs
-from reprodata.record.recording import KEPT, Entry, Recording, Step, entry_of
+from reprodata.record.recording import KEPT, RecordedField, RecordedStep, Recording, entry_of
 from reprodata.record.values import first_difference, summary
 
 # How far apart the same batches are looked for, and how many batches of an epoch are searched for a pattern.
@@ -27,7 +27,7 @@ class First:
 
     # One of keys.Kind.
     kind: str
-    at: Step
+    at: RecordedStep
     field: str | None
     detail: str
     element: tuple[int, ...] | None = None
@@ -40,15 +40,15 @@ class First:
     def to_json(self) -> dict[str, object]:
         """As `reprodata diff` prints it. A loader with no name has its steps counted in each epoch."""
         return {
-            Report.KIND: self.kind,
-            Report.EPOCH: self.at.epoch,
-            Report.STEP: self.at.step if self.at.loader else self.at.batch,
-            Report.FIELD: self.field,
-            Report.DETAIL: self.detail,
-            Report.ELEMENT: self.element,
-            Report.REORDERED: self.reordered,
-            Report.SHIFT: self.shift,
-            **({Report.LOADER: self.at.loader, Report.BATCH: self.at.batch} if self.at.loader else {}),
+            DiffKey.KIND: self.kind,
+            DiffKey.EPOCH: self.at.epoch,
+            DiffKey.STEP: self.at.step if self.at.loader else self.at.batch,
+            DiffKey.FIELD: self.field,
+            DiffKey.DETAIL: self.detail,
+            DiffKey.ELEMENT: self.element,
+            DiffKey.REORDERED: self.reordered,
+            DiffKey.SHIFT: self.shift,
+            **({DiffKey.LOADER: self.at.loader, DiffKey.BATCH: self.at.batch} if self.at.loader else {}),
         }
 
 
@@ -108,13 +108,13 @@ def compare(a: Recording, b: Recording, rtol: float, atol: float) -> Comparison:
     return attrs.evolve(result, first=unnoted)
 
 
-def _is_same_place(one: Step, other: Step, *, is_flat: bool) -> bool:
+def _is_same_place(one: RecordedStep, other: RecordedStep, *, is_flat: bool) -> bool:
     if one.loader or other.loader:
         return is_flat or one.batch == other.batch
     return (one.epoch, one.batch) == (other.epoch, other.batch)
 
 
-def _data_difference(one: Step, other: Step) -> First | None:
+def _data_difference(one: RecordedStep, other: RecordedStep) -> First | None:
     samples = None if one.samples is None or other.samples is None else (one.samples, other.samples)
     for name, (x, y) in paired_fields(one.data, other.data).items():
         if x != y:
@@ -122,7 +122,9 @@ def _data_difference(one: Step, other: Step) -> First | None:
     return None
 
 
-def paired_fields(one: dict[str, Any], other: dict[str, Any]) -> dict[str, tuple[Entry | None, Entry | None]]:
+def paired_fields(
+    one: dict[str, Any], other: dict[str, Any]
+) -> dict[str, tuple[RecordedField | None, RecordedField | None]]:
     """Pair the fields by name. Those of a list or a bare array pair with as many named ones, in their order."""
     is_listed = [all(_LISTED.fullmatch(name) for name in data) for data in (one, other)]
     if one.keys() != other.keys() and len(one) == len(other) and any(is_listed):
@@ -133,7 +135,9 @@ def paired_fields(one: dict[str, Any], other: dict[str, Any]) -> dict[str, tuple
     return {name: (entry_of(one.get(name)), entry_of(other.get(name))) for name in {**one, **other}}
 
 
-def unlike(one: Entry | None, other: Entry | None, sides: tuple[str, str] = ("A", "B")) -> str | None:
+def unlike(
+    one: RecordedField | None, other: RecordedField | None, sides: tuple[str, str] = ("A", "B")
+) -> str | None:
     """Say how two fields differ in anything but their values."""
     if one is None or other is None:
         return f"is only in {sides[one is None]}"
@@ -148,7 +152,7 @@ def unlike(one: Entry | None, other: Entry | None, sides: tuple[str, str] = ("A"
 
 
 def _note_difference(
-    one: Entry | None, other: Entry | None, rtol: float, atol: float
+    one: RecordedField | None, other: RecordedField | None, rtol: float, atol: float
 ) -> tuple[str, tuple[int, ...] | None] | None:
     tolerant = bool(rtol or atol)
     if one is None or other is None or one.shape != other.shape:
@@ -173,7 +177,7 @@ def _note_difference(
     return f"is {values[0]} against {values[1]}" + (f" at {list(element)}" if element else ""), element
 
 
-def _with_pattern(found: First, *sides: Iterator[Step]) -> First:
+def _with_pattern(found: First, *sides: Iterator[RecordedStep]) -> First:
     """Whether the rest of the epoch holds the same batches, in another order or some steps apart."""
     a, b = ([hash(repr(sorted(step.data.items()))) for step in islice(steps, _SEARCHED)] for steps in sides)
     reordered = len(a) < _SEARCHED and Counter(a) == Counter(b)

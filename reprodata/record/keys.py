@@ -71,7 +71,7 @@ class Kind:
     LENGTH: Final = "length"
 
 
-class Report:
+class DiffKey:
     """The keys of the JSON of `reprodata diff`."""
 
     FIRST: Final = "first"

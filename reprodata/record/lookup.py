@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reprodata.errors import UsageError
-from reprodata.record.recording import Recording, Step
+from reprodata.record.recording import RecordedStep, Recording
 
 _LISTED = 10
 
@@ -43,7 +43,7 @@ def _has(spans: dict[str, range]) -> str:
     return f"It has {', '.join(listed[:_LISTED])}{more}."
 
 
-def find_step(recording: Recording, loader: str | None, number: int) -> Step:
+def find_step(recording: Recording, loader: str | None, number: int) -> RecordedStep:
     """Return a loader's step. One that the recording lacks is a UsageError that lists what it has."""
     spans = steps_of(recording)
     name = loader_of(recording, spans, loader)
@@ -53,14 +53,14 @@ def find_step(recording: Recording, loader: str | None, number: int) -> Step:
     return found
 
 
-def with_sample(recording: Recording, loader: str | None, wanted: str) -> Iterator[Step]:
+def with_sample(recording: Recording, loader: str | None, wanted: str) -> Iterator[RecordedStep]:
     """Yield a loader's steps that had a sample. `wanted` is its key, its file, or the end of that file's path."""
     name, has_keys = loader_of(recording, steps_of(recording), loader), False
     for step in recording.steps():
         if step.loader == name and step.samples is not None:
             has_keys = True
             is_file = any(f"{os.sep}{each}".endswith(f"{os.sep}{wanted}") for each in step.files or ())
-            if is_file or any(wanted == spelled(key) for key in step.samples):
+            if is_file or any(wanted == printable(key) for key in step.samples):
                 yield step
     if not has_keys:
         raise UsageError(
@@ -69,7 +69,7 @@ def with_sample(recording: Recording, loader: str | None, wanted: str) -> Iterat
         )
 
 
-def spelled(key: Any) -> str:
+def printable(key: Any) -> str:
     """Return a sample's key as it is shown and asked for. Characters that could steer a terminal are escaped."""
     text = key if isinstance(key, str) else json.dumps(key)
     return text if text.isprintable() else ascii(text)

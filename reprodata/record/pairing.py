@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Iterator
 
 from reprodata.record.keys import Header
-from reprodata.record.recording import Recording, Step
+from reprodata.record.recording import RecordedStep, Recording
 
-Pair = tuple[Step | None, Step | None]
+Pair = tuple[RecordedStep | None, RecordedStep | None]
 
 
 class Pairs:
@@ -25,7 +25,7 @@ class Pairs:
         if any(steps and steps[0].epoch is None for steps in firsts):
             for steps in firsts:
                 steps[:0] = (
-                    [Step("", None, None, None, {}, {}, {})]
+                    [RecordedStep("", None, None, None, {}, {}, {})]
                     if not steps or steps[0].epoch is not None
                     else []
                 )
@@ -37,11 +37,11 @@ class Pairs:
             [{}, {}] if len(names) > 1 and not any(self._is_resumed) else None
         )
         # The steps that each side is ahead by, for each loader.
-        self._ahead: list[dict[object, deque[Step]]] = [{}, {}]
+        self._ahead: list[dict[object, deque[RecordedStep]]] = [{}, {}]
         self._counts = [0, 0]
         self._paired: set[object] = set()
 
-    def _key(self, side: int, step: Step) -> object:
+    def _key(self, side: int, step: RecordedStep) -> object:
         if step.epoch is None:
             return None
         if self.is_flat:
@@ -67,7 +67,7 @@ class Pairs:
             if (step := next(itertools.chain(waiting, self._steps[side]), None)) is not None:
                 yield (None, step) if side else (step, None)
 
-    def _add(self, side: int, step: Step) -> Pair | None:
+    def _add(self, side: int, step: RecordedStep) -> Pair | None:
         key, other = self._key(side, step), 1 - side
         waiting = self._ahead[other].get(key)
         if waiting and key not in self._paired and waiting[0].step != step.step and not self.is_flat:
@@ -83,7 +83,7 @@ class Pairs:
             del self._ahead[other][key]
         return (partner, step) if side else (step, partner)
 
-    def _align(self, side: int, step: Step, key: object) -> Pair | None:
+    def _align(self, side: int, step: RecordedStep, key: object) -> Pair | None:
         """One run began this loader at a later step. Drop all that the other run did before that step."""
         self._ahead[side][key] = deque([step])
         self._counts[side] += 1
@@ -98,7 +98,7 @@ class Pairs:
         )
         return None
 
-    def following(self, side: int, step: Step) -> Iterator[Step]:
+    def following(self, side: int, step: RecordedStep) -> Iterator[RecordedStep]:
         """Yield `step` and the rest of its epoch. No more pairs can be had after that."""
         key = self._key(side, step)
         later = (each for each in self._steps[side] if self._key(side, each) == key)

@@ -48,7 +48,7 @@ def describe(field: Field, keep: bool) -> dict[str, Any]:
 
 
 @attrs.frozen
-class Entry:
+class RecordedField:
     """A field as it was read back. Two are equal if their digests are."""
 
     digest: str
@@ -57,7 +57,7 @@ class Entry:
     values: NDArray[Any] | None = attrs.field(eq=False)
 
 
-class Step(NamedTuple):
+class RecordedStep(NamedTuple):
     """One batch, and what was noted after it. The fields are as the file has them: see `entry_of`."""
 
     loader: str
@@ -129,9 +129,9 @@ class Recording:
     def _damaged(self, number: int) -> UsageError:
         return UsageError(f"{self.path}, line {number} is not a recorded step. Record the run again.")
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[RecordedStep]:
         """Yield each batch with its notes, in the order of the run."""
-        latest: Step | None = None
+        latest: RecordedStep | None = None
         count = itertools.count()
         for number, line in self._parsed():
             try:
@@ -142,7 +142,7 @@ class Recording:
                 elif Line.STREAMS in line:
                     continue
                 else:
-                    latest = latest or Step("", None, None, None, {}, {}, line)
+                    latest = latest or RecordedStep("", None, None, None, {}, {}, line)
                     if line[Line.STEP] != (latest.step if self.version > 1 else latest.batch):
                         raise self._damaged(number)
                     latest = latest._replace(notes=latest.notes | line[Line.NOTES])
@@ -174,7 +174,7 @@ def _as_version_2(line: dict[str, Any], step: int) -> dict[str, Any]:
     return line | {Line.LOADER: "", Line.BATCH: line[Line.STEP], Line.STEP: step}
 
 
-def _batch_of(line: dict[str, Any]) -> Step:
+def _batch_of(line: dict[str, Any]) -> RecordedStep:
     loader, data, notes = line[Line.LOADER], line[Line.DATA], line.get(Line.NOTES, {})
     epoch, batch, step = line[Line.EPOCH], line[Line.BATCH], line[Line.STEP]
     if not (
@@ -183,7 +183,7 @@ def _batch_of(line: dict[str, Any]) -> Step:
         and type(epoch) is type(batch) is type(step) is int
     ):
         raise TypeError
-    return Step(loader, epoch, batch, step, data, notes, line)
+    return RecordedStep(loader, epoch, batch, step, data, notes, line)
 
 
 def _header(path: Path, line: str) -> dict[str, Any]:
@@ -205,7 +205,7 @@ def _header(path: Path, line: str) -> dict[str, Any]:
     return header
 
 
-def entry_of(entry: dict[str, Any] | None) -> Entry | None:
+def entry_of(entry: dict[str, Any] | None) -> RecordedField | None:
     """Return what a line says of one field, or None for a field that it lacks."""
     try:
         return None if entry is None else _entry(entry)
@@ -215,7 +215,7 @@ def entry_of(entry: dict[str, Any] | None) -> Entry | None:
         ) from None
 
 
-def _entry(entry: dict[str, Any]) -> Entry:
+def _entry(entry: dict[str, Any]) -> RecordedField:
     shape, dtype, values = tuple(map(int, entry[Leaf.SHAPE])), str(entry[Leaf.DTYPE]), None
     stored = "float32" if dtype.startswith(("bfloat", "float8")) else dtype
     if Leaf.VALUES in entry:
@@ -226,4 +226,6 @@ def _entry(entry: dict[str, Any]) -> Entry:
         values = np.frombuffer(base64.b64decode(entry[Leaf.BASE64]), np.dtype(stored).newbyteorder("<"))
     elif Leaf.TEXT in entry:
         values = np.array(entry[Leaf.TEXT], object)
-    return Entry(str(entry[Leaf.DIGEST]), shape, dtype, None if values is None else values.reshape(shape))
+    return RecordedField(
+        str(entry[Leaf.DIGEST]), shape, dtype, None if values is None else values.reshape(shape)
+    )

@@ -23,7 +23,7 @@ from reprodata.scope.switch import Switch
 Watcher = AbstractContextManager[None]
 
 
-class Observer(Protocol):
+class DrawObserver(Protocol):
     """Each method is called on the thread that draws."""
 
     def watch_bits(self, bits: np.random.BitGenerator) -> Watcher:
@@ -89,13 +89,13 @@ def reporting(kind: type[Switch]) -> Callable[[np.random.BitGenerator, Any, Watc
     return type(kind.__name__, (_Reporting, kind), {"__init__": initialize})
 
 
-def observe(observer: Observer) -> None:
+def observe(observer: DrawObserver) -> None:
     """Report to `observer` from now on. Of numpy's bit generators, only those made later are seen."""
     _observe_numpy(observer)
     _observe_python(observer)
 
 
-def _observe_numpy(observer: Observer) -> None:
+def _observe_numpy(observer: DrawObserver) -> None:
     module: Any = np.random.bit_generator
     initialize, randbits = np.random.BitGenerator.__init__, module.randbits
 
@@ -124,7 +124,7 @@ def _observe_numpy(observer: Observer) -> None:
     np.random.seed, np.random.set_state = seeding(np.random.seed), seeding(np.random.set_state)
 
 
-def _observe_python(observer: Observer) -> None:
+def _observe_python(observer: DrawObserver) -> None:
     seed = random.Random.seed
 
     def drawing(name: str) -> Callable[..., Any]:

@@ -22,7 +22,7 @@ _FIELDS = struct.Struct("5P")
 _immortal: list[object] = []
 
 
-class _Fields(NamedTuple):
+class _FunctionFields(NamedTuple):
     """The addresses in a PyCFunctionObject."""
 
     definition: int
@@ -47,19 +47,19 @@ def _memory_of(builtin: object) -> memoryview:
     return memory(id(builtin) + object.__basicsize__, _FIELDS.size)
 
 
-def _fields_of(builtin: object) -> _Fields:
+def _fields_of(builtin: object) -> _FunctionFields:
     _check_layout()
     require_layout(isinstance(builtin, types.BuiltinFunctionType), repr(builtin))
-    return _Fields(*_FIELDS.unpack(_memory_of(builtin)))
+    return _FunctionFields(*_FIELDS.unpack(_memory_of(builtin)))
 
 
 @functools.cache
 def _check_layout() -> None:
-    """Compare `_Fields` and `_Definition` with what Python says of one of its own functions."""
+    """Compare `_FunctionFields` and `_Definition` with what Python says of one of its own functions."""
     probe, kind, what = struct.calcsize, types.BuiltinFunctionType, "built-in functions"
     require_layout(kind.__basicsize__ == object.__basicsize__ + _FIELDS.size, what)
     reference = weakref.ref(probe)
-    fields = _Fields(*_FIELDS.unpack(_memory_of(probe)))
+    fields = _FunctionFields(*_FIELDS.unpack(_memory_of(probe)))
     expected = id(probe.__self__), id(probe.__module__), id(reference)  # type: ignore[attr-defined]
     require_layout((fields.owner, fields.module, fields.weak_references) == expected, what)
     definition = _Definition.from_address(fields.definition)

@@ -15,7 +15,7 @@ import attrs
 from reprodata.shards import faults, remote, urls
 from reprodata.shards.cache import Cache
 from reprodata.shards.decoding import too_large
-from reprodata.shards.fingerprint import Fingerprint
+from reprodata.shards.fingerprint import FileFingerprint
 
 T = TypeVar("T")
 
@@ -98,7 +98,7 @@ class Access:
 
 
 def _size_in(fingerprint: str | None) -> int | None:
-    return None if fingerprint is None else Fingerprint.parse(fingerprint).size
+    return None if fingerprint is None else FileFingerprint.parse(fingerprint).size
 
 
 class Prefetcher:

@@ -22,7 +22,7 @@ T = TypeVar("T")
 TAIL = 1 << 16
 
 
-class Fingerprint(NamedTuple):
+class FileFingerprint(NamedTuple):
     """A file's size, and the XXH3-64 digests of its tail and of all of it. `whole` is empty if it was not read."""
 
     size: int
@@ -30,12 +30,12 @@ class Fingerprint(NamedTuple):
     whole: str
 
     @classmethod
-    def of_tail(cls, tail: storage.Tail) -> "Fingerprint":
+    def of_tail(cls, tail: storage.Tail) -> "FileFingerprint":
         """Return the fingerprint of a file of which at least the last TAIL bytes were read."""
         return cls(tail.size, xxhash.xxh3_64_hexdigest(tail.data[-TAIL:]), "")
 
     @classmethod
-    def parse(cls, text: str) -> "Fingerprint":
+    def parse(cls, text: str) -> "FileFingerprint":
         """Return the fingerprint that an index holds as this text."""
         size, tail, whole = text.split(":")
         return cls(int(size), tail, whole)
@@ -44,7 +44,7 @@ class Fingerprint(NamedTuple):
         """Return the text that an index holds. A million strings load much faster than a million tuples."""
         return f"{self.size}:{self.tail}:{self.whole}"
 
-    def change_since(self, indexed: "Fingerprint") -> str | None:
+    def change_since(self, indexed: "FileFingerprint") -> str | None:
         """Return how the file differs from the one that was indexed, or None if it does not."""
         if self.size != indexed.size:
             return f"it has {self.size} bytes, and had {indexed.size}"
@@ -72,15 +72,15 @@ class Fetch(io.RawIOBase):
         self._tail = (self._tail + data[-TAIL:])[-TAIL:]
         return len(data)
 
-    def finish(self) -> Fingerprint:
+    def finish(self) -> FileFingerprint:
         """Read whatever is left, and return the fingerprint of the whole file."""
         buffer = bytearray(TAIL if self._count == self.size else storage.CHUNK)
         while self.readinto(buffer):
             pass
-        return Fingerprint(self._count, xxhash.xxh3_64_hexdigest(self._tail), self._digest.hexdigest())
+        return FileFingerprint(self._count, xxhash.xxh3_64_hexdigest(self._tail), self._digest.hexdigest())
 
 
-_fetched: ContextVar[dict[str, Fingerprint]] = ContextVar("reprodata.fetched")
+_fetched: ContextVar[dict[str, FileFingerprint]] = ContextVar("reprodata.fetched")
 
 
 @contextlib.contextmanager
@@ -92,9 +92,9 @@ def fetch(location: Location) -> Iterator[Fetch]:
         _fetched.get({})[os.fspath(location)] = stream.finish()
 
 
-def with_fingerprint(read: Callable[[Any], T], shard: object) -> tuple[T, Fingerprint | None]:
+def with_fingerprint(read: Callable[[Any], T], shard: object) -> tuple[T, FileFingerprint | None]:
     """Return `read(shard)` and the file's fingerprint. A folder, or a name that only `read` knows, has none."""
-    fingerprints: dict[str, Fingerprint] = {}
+    fingerprints: dict[str, FileFingerprint] = {}
     token = _fetched.set(fingerprints)
     try:
         result = read(shard)
@@ -105,11 +105,11 @@ def with_fingerprint(read: Callable[[Any], T], shard: object) -> tuple[T, Finger
     return result, fingerprints.get(os.fspath(shard)) or _fingerprint_again(shard)
 
 
-def _fingerprint_again(location: Location) -> Fingerprint | None:
+def _fingerprint_again(location: Location) -> FileFingerprint | None:
     """Return the fingerprint of a shard file that the user's own code has just read."""
     if is_url(location):
         if remote.knows_protocol(os.fspath(location)) and storage.is_file(location):
-            return Fingerprint.of_tail(storage.read_tail(location, TAIL))
+            return FileFingerprint.of_tail(storage.read_tail(location, TAIL))
     elif storage.is_file(location):
         # Reading it again is cheap, since the system's page cache still has it.
         with fetch(location) as stream:

@@ -17,7 +17,7 @@ from reprodata.errors import UsageError, optional
 from reprodata.shards import storage
 from reprodata.shards.decoding import Rows, check_size
 from reprodata.shards.faults import retrying
-from reprodata.shards.fingerprint import TAIL, Fingerprint, fetch
+from reprodata.shards.fingerprint import TAIL, FileFingerprint, fetch
 from reprodata.shards.urls import Location, is_url
 
 # The bytes after the footer: its length, and "PAR1".
@@ -194,15 +194,15 @@ def _tensor_getter(tensors: Any) -> Getter:
     return lambda index: np.reshape(flat(index), shape).transpose(permutation or range(len(shape))).copy()
 
 
-def count_from_footer(location: Location) -> tuple[int, Fingerprint]:
+def count_from_footer(location: Location) -> tuple[int, FileFingerprint]:
     """Return the number of rows in a file and its fingerprint, both from its last bytes."""
     tail = storage.read_tail(location, TAIL)
     needed = int.from_bytes(tail.data[-_END:-4], "little") + _END
     if len(tail.data) < needed <= tail.size:
         tail = storage.read_tail(location, needed)
     if not tail.size:
-        return 0, Fingerprint.of_tail(tail)
+        return 0, FileFingerprint.of_tail(tail)
     # Some writers leave the footer's own total at 0.
     footer = _parquet().read_metadata(io.BytesIO(tail.data))
     count = sum(footer.row_group(number).num_rows for number in range(footer.num_row_groups))
-    return count, Fingerprint.of_tail(tail)
+    return count, FileFingerprint.of_tail(tail)

@@ -10,7 +10,8 @@ MISMATCHES = {
     "SFC64": "shift_state_of(np.random.SFC64)",
     "RandomState": "private.NORMAL = struct.Struct('>id')",
     "BitGenerator": "private._POINTER = struct.Struct('>Q')",
-    "built-in functions": "redirect._Fields = namedtuple('F', 'definition module owner weak_references vectorcall')",
+    "built-in functions": "redirect._FunctionFields = namedtuple("
+    "'F', 'definition module owner weak_references vectorcall')",
     "objects": "sys._is_gil_enabled = lambda: False",
 }
 PRELUDE = """

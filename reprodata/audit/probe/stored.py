@@ -31,7 +31,7 @@ _GONE = object()
 Container = list[Any] | dict[Any, Any]
 
 
-class Store(NamedTuple):
+class AuditedStore(NamedTuple):
     """An array, list or dict, and the way to it as a program would spell it."""
 
     path: str
@@ -45,10 +45,10 @@ def roots(loader: object) -> dict[str, object]:
     return {"loader": loader, **dict(sorted(stages.items(), key=lambda stage: stage[0]))}
 
 
-def _stores(loader: object) -> Iterator[Store]:
+def _stores(loader: object) -> Iterator[AuditedStore]:
     for path, thing in within_reach(loader):
         if (content := _writable(thing)) is not None:
-            yield Store(path, content)
+            yield AuditedStore(path, content)
 
 
 def within_reach(loader: object) -> Iterator[tuple[str, Any]]:

@@ -19,9 +19,9 @@ import numpy as np
 from reprodata.digest import digest
 from reprodata.errors import UsageError
 from reprodata.execution.executor import Executor
-from reprodata.execution.monitor import Finding
+from reprodata.execution.monitor import PurityWarning
 from reprodata.execution.purity import sandbox
-from reprodata.execution.purity.stores import Stores, spelled
+from reprodata.execution.purity.stores import Stores, path_text
 from reprodata.pipeline.copying import snapshot
 from reprodata.pipeline.node import READY, Element, Job, Node
 from reprodata.pipeline.sources.nodes import Indexed, Stream
@@ -73,7 +73,7 @@ def _warn(executor: Executor, stage: Node, names: Sequence[str]) -> None:
             f"A stage writes to an object that several rows of {stage} share, and later samples depend on that. "
             "Other worker counts give other data, and a resume is not exact. Copy the object before writing to it."
         )
-    executor.monitor.warn_once(Finding(message, topic=stage.label))
+    executor.monitor.warn_once(PurityWarning(message, topic=stage.label))
 
 
 def _digest(value: Any) -> str | None:
@@ -162,10 +162,10 @@ def report_late_generators(executor: Executor, last: Job, heartbeat: Heartbeat =
     if (late := unfollowed()) and (place := _in_fork(executor, first_kept, 0, heartbeat)) is not None:
         stage, generator = late[place]
         message = (
-            f"{stage} made the generator `{spelled(generator.path)}` during epoch {executor.epoch.epoch}, so its "
+            f"{stage} made the generator `{path_text(generator.path)}` during epoch {executor.epoch.epoch}, so its "
             "draws depend on which samples a worker has read. Make it in __init__, or use rd.current_rng()."
         )
-        executor.monitor.warn_once(Finding(message, topic=stage.label))
+        executor.monitor.warn_once(PurityWarning(message, topic=stage.label))
 
 
 def inspected_stream(

@@ -35,7 +35,7 @@ class Store(NamedTuple):
     named: bool = False  # whether its contents are a dict of variables
 
 
-class Change(NamedTuple):
+class Write(NamedTuple):
     """A variable, container or array that differs from what was noted."""
 
     path: reach.Path
@@ -44,10 +44,10 @@ class Change(NamedTuple):
     @property
     def name(self) -> str:
         """As the program would spell it, such as `transforms[2].calls`."""
-        return spelled(self.path)
+        return path_text(self.path)
 
 
-def spelled(path: reach.Path) -> str:
+def path_text(path: reach.Path) -> str:
     """A path as the program would write it."""
     steps = list(itertools.dropwhile(lambda step: step.startswith("__"), path))
     if path[:1] == ("__class__",) and len(steps) > 1:
@@ -75,7 +75,7 @@ class Stores:
         """Take the present contents as the ones to compare with."""
         self._noted = [store.read() for store in self._stores]
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[Write]:
         """What differs from the noted contents."""
         changes = []
         for store, then in zip(self._stores, self._noted, strict=True):
@@ -91,7 +91,7 @@ class Stores:
                     else []
                 )
                 written = {(*store.path, str(name)): now.get(name) for name in names} or {store.path: now}
-                changes += [Change(path, value) for path, value in written.items()]
+                changes += [Write(path, value) for path, value in written.items()]
         return changes
 
     def restore(self) -> None:

@@ -58,7 +58,7 @@ def define(cls: type) -> Definition:
     return Definition(cls.__name__, id(cls), dumps(cls))
 
 
-class Origin(NamedTuple):
+class ActorOrigin(NamedTuple):
     """Where the consumer runs and finds its files and modules, and which numpy it has."""
 
     folder: str | None  # None if the cluster gives the worker a folder of its own
@@ -69,7 +69,7 @@ class Origin(NamedTuple):
     view: tuple[int, str] | None
 
     @classmethod
-    def here(cls, folder: str | None) -> "Origin":
+    def here(cls, folder: str | None) -> "ActorOrigin":
         node, pid = ray.get_runtime_context().get_node_id(), os.getpid()
         return cls(folder, list(sys.path), np.__version__, node, pid, view_of(pid))
 
@@ -82,7 +82,7 @@ class Origin(NamedTuple):
 class Actor:
     """Answers each packet with one that holds a Reply."""
 
-    def __init__(self, spec: bytes, number: int, origin: Origin) -> None:
+    def __init__(self, spec: bytes, number: int, origin: ActorOrigin) -> None:
         if origin.folder is not None and os.path.isdir(origin.folder):
             os.chdir(origin.folder)
         sys.path += [path for path in origin.paths if path not in sys.path]

@@ -26,7 +26,7 @@ from reprodata.execution.backend import Died, Event, Heartbeat, News
 from reprodata.execution.executor import Executor
 from reprodata.execution.processes.channel import pickled, raise_if_out_of_descriptors
 from reprodata.execution.processes.child import GRACE
-from reprodata.execution.ray.actor import Actor, Origin, define, ray, script_classes
+from reprodata.execution.ray.actor import Actor, ActorOrigin, define, ray, script_classes
 from reprodata.execution.ray.packets import Inbox, Packet
 from reprodata.execution.remote.pickling import cannot_travel
 from reprodata.execution.remote.shipping import portable, ship
@@ -174,7 +174,7 @@ class Cluster:
             raise UsageError(f"Ray refuses ray_options={options.ray_options!r}: {error}") from error
         environments = ray.get_runtime_context().runtime_env, self.actor_options.get("runtime_env") or {}
         folder = None if any("working_dir" in each for each in environments) else os.getcwd()
-        self.origin = Origin.here(folder)
+        self.origin = ActorOrigin.here(folder)
         self.spec = ray.put(ship(spec))
 
     def start(self, number: int) -> _ActorWorker:

@@ -34,7 +34,7 @@ _ABSENT = object()
 _missing: list[Address] = []
 
 
-class Variable(NamedTuple):
+class ShippedVariable(NamedTuple):
     """A variable of the consumer. `data` is the pickle of its value, or None if that stays behind."""
 
     address: Address
@@ -118,14 +118,14 @@ def _settings_in(value: object) -> Mapping[Any, object]:
 
 def collect(
     imported: Iterable[Imported], generators: Mapping[reach.Path, object], by_value: list[type]
-) -> list[Variable]:
+) -> list[ShippedVariable]:
     """The variables that this code names. Classes that had to be pickled by value are added to `by_value`."""
     values = dict(_named_by(imported))
     references, variables, opened = _references(values, generators), [], set()
     aliases, pending = _aliases(values), list(values.items())
     for address, value in pending:
         data = _pickled(value, address, references, by_value)
-        variables.append(Variable(address, data, aliases.get(address, frozenset())))
+        variables.append(ShippedVariable(address, data, aliases.get(address, frozenset())))
         if data is None and id(value) not in opened:
             opened.add(id(value))
             pending += [((*address, key), each) for key, each in _settings_in(value).items()]
@@ -150,7 +150,7 @@ def _is_empty(value: object) -> bool:
 class _Update:
     """Brings the worker's variables up to date, each once, and those that it refers to before it."""
 
-    def __init__(self, variables: list[Variable], generators: Mapping[reach.Path, object]) -> None:
+    def __init__(self, variables: list[ShippedVariable], generators: Mapping[reach.Path, object]) -> None:
         self.due, self.generators = {variable.address: variable for variable in variables}, generators
         # Holding the values keeps their ids from being used again.
         self.own = {address: _look_up(address) for address in self.due if len(address) == 2}
@@ -177,7 +177,7 @@ class _Update:
         if _is_empty(present):
             _missing.append(address)
 
-    def _is_unchanged(self, variable: Variable, present: object, value: object) -> bool:
+    def _is_unchanged(self, variable: ShippedVariable, present: object, value: object) -> bool:
         # After `MODE = TRAIN`, a sentinel has taken the place of another that pickles alike.
         if present is _ABSENT or variable.aliases != self.aliases.get(variable.address, frozenset()):
             return False
@@ -193,7 +193,7 @@ def _assign(address: Address, value: object) -> None:
         setattr(holder, address[-1], value)
 
 
-def restore(variables: list[Variable], generators: Mapping[reach.Path, object]) -> None:
+def restore(variables: list[ShippedVariable], generators: Mapping[reach.Path, object]) -> None:
     """In the worker: take the consumer's values. `generators` are the worker's own, by path."""
     updating = _Update(variables, generators)
     for variable in variables:

@@ -26,7 +26,7 @@ from reprodata.frameworks.paddle.batches import BatchIterator
 from reprodata.frameworks.paddle.spec import Paddle
 from reprodata.keys import Stage, Stream
 from reprodata.launch import frames, swap
-from reprodata.launch.seeding.ledger import State, is_script
+from reprodata.launch.seeding.ledger import GeneratorState, is_script
 from reprodata.launch.session import Session
 from reprodata.launch.stand_ins.loader import LoaderStandIn, loop_or_stock
 from reprodata.loaders.base import reader_for
@@ -270,8 +270,8 @@ def _watch_generator() -> None:
     """Report what the script does to the CPU's generator, which `paddle.seed` seeds on any device."""
     cpu, ledger = paddle.base.core.default_cpu_generator(), _session.ledger
 
-    def state_of(state: object) -> State:
-        return State(state, generators.GENERATOR.noted_as([state]))
+    def state_of(state: object) -> GeneratorState:
+        return GeneratorState(state, generators.GENERATOR.noted_as([state]))
 
     def manual_seed(stock: Function, generator: object, seed: int) -> Any:
         result = stock(generator, seed)
@@ -295,7 +295,7 @@ def _watch_generator() -> None:
 
 
 def install(session: Session) -> None:
-    """See `session.Plugin`."""
+    """See `session.RunPlugin`."""
     global _session
     _session = session
     stock = private.StockLoader
@@ -320,5 +320,5 @@ def install(session: Session) -> None:
 
 
 def seeds() -> tuple[int, ...]:
-    """See `session.Plugin`."""
+    """See `session.RunPlugin`."""
     return (private.last_seed(),)

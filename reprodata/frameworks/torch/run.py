@@ -15,7 +15,7 @@ from reprodata.frameworks.torch.generators import GENERATOR
 from reprodata.keys import Stream
 from reprodata.launch import frames, swap
 from reprodata.launch.keys import Name
-from reprodata.launch.seeding.ledger import Generator, State, is_script
+from reprodata.launch.seeding.ledger import Generator, GeneratorState, is_script
 from reprodata.launch.session import Session
 from reprodata.launch.stand_ins.torch_style import Cover
 from reprodata.patching.callers import internally
@@ -27,8 +27,8 @@ _session: Session
 _cover: Cover
 
 
-def _state_of(state: Any) -> State:
-    return State(state, GENERATOR.noted_as([state]))
+def _state_of(state: Any) -> GeneratorState:
+    return GeneratorState(state, GENERATOR.noted_as([state]))
 
 
 def _seed_of(generator: Any) -> int | str | None:
@@ -149,7 +149,7 @@ def _suffix() -> str:
 
 
 def install(session: Session) -> None:
-    """See `session.Plugin`."""
+    """See `session.RunPlugin`."""
     global _session, _cover
     _session, _cover = session, Cover(session, Torch(), _seed_of, _refusal, _suffix)
     _cover.install(torch.utils.data.DataLoader, DataLoader)
@@ -164,5 +164,5 @@ def install(session: Session) -> None:
 
 
 def seeds() -> tuple[int, ...]:
-    """See `session.Plugin`. PyTorch's seed is no part of another framework's data. Its own loaders follow it."""
+    """See `session.RunPlugin`. PyTorch's seed is no part of another framework's data. Its own loaders follow it."""
     return ()

@@ -11,8 +11,8 @@ from reprodata.launch.loader import Loader
 from reprodata.launch.seeding.history import Streams
 from reprodata.record.diff import paired_fields, unlike
 from reprodata.record.keys import Header, Line
-from reprodata.record.lookup import spelled
-from reprodata.record.recording import Recording, Step
+from reprodata.record.lookup import printable
+from reprodata.record.recording import RecordedStep, Recording
 
 _SHOWN_KEYS = 8
 
@@ -53,7 +53,7 @@ class Checker:
         self._loops, self._steps = recording.loops(), recording.steps()
         self._unused = dict.fromkeys(self._loops)
         self._names: dict[Loader, str | None] = {}
-        self._ahead: dict[str, deque[Step]] = {}
+        self._ahead: dict[str, deque[RecordedStep]] = {}
         self.checked = self.unchecked = 0
 
     def _name_of(self, loader: Loader) -> str | None:
@@ -76,7 +76,7 @@ class Checker:
             later = 0 if self._peek(name, step) else max((loader.progress.epoch or 0) - loop[Line.EPOCH], 0)
             loader.given_keys = {word: key._replace(epoch=key.epoch + later) for word, key in keys.items()}
 
-    def _peek(self, name: str | None, number: int) -> Step | None:
+    def _peek(self, name: str | None, number: int) -> RecordedStep | None:
         waiting = self._ahead.setdefault(name or "", deque())
         while name is not None:
             while waiting and (waiting[0].step or 0) < number:
@@ -86,26 +86,26 @@ class Checker:
             self._ahead.setdefault(step.loader, deque()).append(step)
         return waiting[0] if waiting and waiting[0].step == number else None
 
-    def expected(self, loader: Loader) -> Step | None:
+    def expected(self, loader: Loader) -> RecordedStep | None:
         """Return the recorded step for the loader's latest batch, if there is one."""
         step = self._peek(self._name_of(loader), loader.progress.now.step - 1)
         self.unchecked += step is None
         return step
 
-    def difference(self, expected: Step, line: dict[str, Any]) -> str | None:
+    def difference(self, expected: RecordedStep, line: dict[str, Any]) -> str | None:
         """Return a message if `line` has another batch than the recording."""
         how = describe(expected, line)
         self.checked += how is None
         return how and f"This run parts from {self.path} {expected.place}. {how}"
 
 
-def describe(expected: Step, line: dict[str, Any]) -> str | None:
+def describe(expected: RecordedStep, line: dict[str, Any]) -> str | None:
     """Say how a batch differs from the recorded one, if it does."""
     fields = paired_fields(line[Line.DATA], expected.data)
     name = next((name for name, (ours, theirs) in fields.items() if ours != theirs), None)
     if name is None:
         return None
-    field = f"`{spelled(name)}`" if name else "the batch"
+    field = f"`{printable(name)}`" if name else "the batch"
     shape = unlike(*fields[name], ("this run", "the recording"))
     side = " in the recording" if shape and None not in fields[name] else ""
     detail = f"{field} {shape or 'has other values'}{side}."
@@ -133,4 +133,4 @@ def describe(expected: Step, line: dict[str, Any]) -> str | None:
 
 
 def _listed(keys: list[Any]) -> str:
-    return f"[{', '.join(map(spelled, keys[:_SHOWN_KEYS]))}{', ...' if len(keys) > _SHOWN_KEYS else ''}]"
+    return f"[{', '.join(map(printable, keys[:_SHOWN_KEYS]))}{', ...' if len(keys) > _SHOWN_KEYS else ''}]"

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 begun_here: set[Path] = set()
 
 
-class Recorder:
+class RunRecorder:
     """The `Observer` behind --record and --match. Its files are opened at the first loop, when the rank is known.
 
     Args:

@@ -25,7 +25,7 @@ from reprodata.launch.resume.positions import SavedLoader, SavedSampler
 from reprodata.reading.position import Position
 from reprodata.reading.reader import Reader
 from reprodata.record.keys import Line
-from reprodata.record.recording import Step
+from reprodata.record.recording import RecordedStep
 from reprodata.scope.loop_keys import LoopKeys
 
 # The files in the folder of results. There is one of them if the script came to the loader.
@@ -36,7 +36,7 @@ _REQUEST = "request.json"
 class Request(NamedTuple):
     """The batch that is wanted."""
 
-    # The fields of its `Step`, the line of its loop, and the epochs of its loader's earlier loops.
+    # The fields of its `RecordedStep`, the line of its loop, and the epochs of its loader's earlier loops.
     step: list[Any]
     loop: dict[str, Any]
     earlier: list[int]
@@ -52,7 +52,7 @@ class Rebuilder:
     def __init__(self, session: object) -> None:
         self._results = Path((inherited() or Options()).results or "")
         self._request = Request(*json.loads((self._results / _REQUEST).read_text()))
-        self._step = Step(*self._request.step)
+        self._step = RecordedStep(*self._request.step)
 
     def loop(self, loader: Loader, batches: Iterable[Any]) -> Iterator[Any]:
         """Make the batch and end the process, or cut the loop short."""
@@ -95,7 +95,9 @@ class Rebuilder:
         sampler = SavedSampler(step.epoch or 0, streams.set_to, streams.total)
         entry = SavedLoader("", 0, streams=streams.to_json(), sampler=sampler)
         mark = Mark(batch=(step.batch or 0) + 1, keys=step.line[Line.KEYS])
-        samplers.Restorer(reader, keys, entry, mark, is_own=True).replay_if_needed(self._request.earlier)
+        samplers.SamplerRestorer(reader, keys, entry, mark, is_own=True).replay_if_needed(
+            self._request.earlier
+        )
 
     def _write(self, fields: dict[str, Field]) -> None:
         """Arrays of objects would need pickle, so strings and bytes get numpy's own types."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from reprodata.errors import StateError
 from reprodata.launch.options import Options
 from reprodata.launch.resume import files, positions
-from reprodata.launch.resume.files import Found
+from reprodata.launch.resume.files import FoundPosition
 from reprodata.launch.resume.positions import OR_START_AFRESH
 from reprodata.topology import Topology
 
@@ -33,10 +33,10 @@ class Choice:
         self._options = options
         arguments = [each for each in sys.argv if not _RANK_ARGUMENT.fullmatch(each)]
         self.command = positions.digest_of_json([options.seed, Path(*arguments[:1]).name, *arguments[1:]])
-        self.chosen: Found | None = None
-        self.unused: tuple[Path, Found] | None = None
-        self._offered: list[Found] = []
-        self._passed_over: list[Found] = []
+        self.chosen: FoundPosition | None = None
+        self.unused: tuple[Path, FoundPosition] | None = None
+        self._offered: list[FoundPosition] = []
+        self._passed_over: list[FoundPosition] = []
         self._missing: list[Path] = []
         self._problem: StateError | None = None
 
@@ -63,7 +63,7 @@ class Choice:
         self._choose()
         self.check()
 
-    def _pass_over(self, checkpoint: Path, found: Found) -> None:
+    def _pass_over(self, checkpoint: Path, found: FoundPosition) -> None:
         self.unused = checkpoint, found
         self._passed_over.append(found)
 
@@ -112,6 +112,6 @@ class Choice:
         return tuple(sorted({*before, *(each.digest for each in self._passed_over if each.digest)}))
 
 
-def _differ(one: Found, other: Found) -> bool:
+def _differ(one: FoundPosition, other: FoundPosition) -> bool:
     """Ranks that are started by hand have command lines of their own, and yet stand at one place."""
     return one.saved.batches != other.saved.batches or one.saved.rank == other.saved.rank

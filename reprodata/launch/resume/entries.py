@@ -11,16 +11,16 @@ from typing import Any
 from reprodata.execution import epoch_calls
 from reprodata.keys import State
 from reprodata.launch.loader import Loader, Loaders
-from reprodata.launch.progress import Loop, Mark
+from reprodata.launch.progress import LoopState, Mark
 from reprodata.launch.resume import samplers
-from reprodata.launch.resume.positions import Doubt, Field, ResumeAt, SavedLoader, Unsettled
-from reprodata.launch.training import Training
+from reprodata.launch.resume.positions import Doubt, PositionField, ResumeAt, SavedLoader, Unsettled
+from reprodata.launch.training import OptimizerSteps
 from reprodata.pipeline.sources.nodes import length_of
 from reprodata.reading import state as states
 from reprodata.reading.reader import Reader
 
 
-def expected(loaders: Loaders, training: Training) -> tuple[list[SavedLoader], dict[str, int]]:
+def expected(loaders: Loaders, training: OptimizerSteps) -> tuple[list[SavedLoader], dict[str, int]]:
     """Return the loaders that will be made again, and for each chain that replaces its loader, after how many loops."""
     readers = {loader: reader for loader in loaders.living() if (reader := loader.reader()) is not None}
     lifetimes, saved = {}, {}
@@ -54,7 +54,7 @@ def sampler_epochs(loader: Loader, reader: Reader) -> list[int | None] | None:
 class _Moment:
     """The moment of a save. If no optimizer step is seen, the `busiest` loader stands for the training data."""
 
-    def __init__(self, training: Training, busiest: Loader | None) -> None:
+    def __init__(self, training: OptimizerSteps, busiest: Loader | None) -> None:
         self._training, self._busiest = training, busiest
         self._is_interrupted = training.is_interrupted
         leader = training.leader and training.leader.progress
@@ -66,8 +66,8 @@ class _Moment:
     def entry(self, loader: Loader, reader: Reader) -> SavedLoader:
         """Describe a loader that the program can still read."""
         progress, state = loader.progress, reader.state_dict()
-        streams = loader.streams.to_json() | {Field.SAMPLERS_AT_SAVE: sampler_epochs(loader, reader)}
-        is_inside = progress.is_open or progress.loop is Loop.LEFT
+        streams = loader.streams.to_json() | {PositionField.SAMPLERS_AT_SAVE: sampler_epochs(loader, reader)}
+        is_inside = progress.is_open or progress.loop is LoopState.LEFT
         entry = SavedLoader(
             loader.origin.chain,
             loader.number,
@@ -94,7 +94,9 @@ class _Moment:
         progress = loader.progress
         if not progress.gaps.most:
             in_hand = (
-                self._is_interrupted and progress.loop in (Loop.WAITING, Loop.LEFT) and progress.in_loop > 0
+                self._is_interrupted
+                and progress.loop in (LoopState.WAITING, LoopState.LEFT)
+                and progress.in_loop > 0
             )
             return progress.mark_at(progress.now.step - in_hand)
         if self._is_interrupted or self._is_before_step or not progress.untrained:
@@ -120,7 +122,9 @@ class _Moment:
             return ResumeAt.EPOCH
         if not entry.trains:
             return self._of_other_loader(loader)
-        return Unsettled.LEFT if progress.loop is Loop.LEFT and not self._is_interrupted else ResumeAt.BATCH
+        return (
+            Unsettled.LEFT if progress.loop is LoopState.LEFT and not self._is_interrupted else ResumeAt.BATCH
+        )
 
     def _of_other_loader(self, loader: Loader) -> ResumeAt | Unsettled:
         """A loader for evaluation. Nobody leaves its loop to stop training, and an interrupted loop is run anew."""

@@ -28,7 +28,7 @@ from reprodata.launch.resume.positions import OR_START_AFRESH, Saved
 _NEARBY_FOLDERS, _ENTRIES = 200, 50_000
 
 
-class Found(NamedTuple):
+class FoundPosition(NamedTuple):
     """A checkpoint's position."""
 
     path: Path
@@ -91,7 +91,7 @@ def vacate(checkpoint: Path, rank: int) -> Path | None:
     return None
 
 
-def find(checkpoint: Path, rank: int) -> Found | None:
+def find(checkpoint: Path, rank: int) -> FoundPosition | None:
     """Return the position that was saved with these very bytes: this rank's if it saved one, or else another's.
 
     Raises:
@@ -101,7 +101,7 @@ def find(checkpoint: Path, rank: int) -> Found | None:
     for path in dict.fromkeys((beside(checkpoint, rank), beside(checkpoint))):
         if path.exists():
             if (saved := positions.read(path)).has(digest):
-                return _of_rank(Found(path, saved, digest), rank)
+                return _of_rank(FoundPosition(path, saved, digest), rank)
             stale = path
     folder = checkpoint.resolve().parent
     found = (
@@ -146,25 +146,25 @@ def _holding(paths: Iterable[Path], text: str) -> Iterator[tuple[Path, Saved]]:
                 yield path, positions.read(path)
 
 
-def _by_bytes(checkpoint: Path, digest: str | None, paths: Iterable[Path]) -> Found | None:
+def _by_bytes(checkpoint: Path, digest: str | None, paths: Iterable[Path]) -> FoundPosition | None:
     """The lowest rank's position of these bytes. Where several saves wrote them, the file's name has to tell."""
     if digest is None:
         paths = (path for path in paths if path.name.startswith(f".{checkpoint.name}.reprodata-rank"))
-    found = [Found(*each, digest) for each in _holding(paths, digest or "") if each[1].has(digest)]
+    found = [FoundPosition(*each, digest) for each in _holding(paths, digest or "") if each[1].has(digest)]
     found = [each for each in found if checkpoint.name in each.saved.files] or found
     is_one_save = len({each.saved.batches for each in found}) == 1
     return min(found, key=lambda each: (each.saved.rank, each.path)) if is_one_save else None
 
 
-def _unfinished(checkpoint: Path, digest: str | None, rank: int) -> Found | None:
+def _unfinished(checkpoint: Path, digest: str | None, rank: int) -> FoundPosition | None:
     """The position of a checkpoint that was whole when the process was killed, but not digested yet."""
     for path in (provisional(checkpoint, rank), provisional(checkpoint, 0)):
         if path.exists() and (saved := positions.read(path)).replaces not in (None, changed_at(checkpoint)):
-            return Found(path, saved, digest)
+            return FoundPosition(path, saved, digest)
     return None
 
 
-def _of_rank(found: Found, rank: int) -> Found:
+def _of_rank(found: FoundPosition, rank: int) -> FoundPosition:
     """This rank's own position of the same save, if it wrote one beside any file."""
     if found.saved.rank != rank:
         own = (path for path in _positions_in(found.path.parent) if path.name.endswith(f"-rank{rank}.json"))

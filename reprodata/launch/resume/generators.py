@@ -14,14 +14,14 @@ from reprodata import registry
 from reprodata.digest import digest
 from reprodata.keys import Stream
 from reprodata.launch import frames
-from reprodata.launch.resume.positions import Field
-from reprodata.launch.seeding.ledger import State
+from reprodata.launch.resume.positions import PositionField
+from reprodata.launch.seeding.ledger import GeneratorState
 from reprodata.patching.callers import internally
 from reprodata.scope import reach
 from reprodata.scope.process_wide import states
 
 
-class Snapshot(NamedTuple):
+class GlobalStates(NamedTuple):
     """The global generators at one moment. Taking one is quick, since one is taken for each optimizer step."""
 
     python: Any
@@ -31,7 +31,7 @@ class Snapshot(NamedTuple):
     frameworks: list[Any]
 
     @classmethod
-    def take(cls, counts: Counter[str]) -> "Snapshot":
+    def take(cls, counts: Counter[str]) -> "GlobalStates":
         """Return where they stand now."""
         return internally(
             lambda: cls(random.getstate(), np.random.get_state(legacy=False), dict(counts), states.read())
@@ -41,32 +41,39 @@ class Snapshot(NamedTuple):
         """Return it as a position file holds it."""
         numpy = json.loads(json.dumps(self.numpy, default=np.ndarray.tolist))
         version, words, gauss = self.python
-        ours = {Field.PYTHON: [version, list(words), gauss], Field.NUMPY: numpy, Field.COUNTS: self.counts}
+        ours = {
+            PositionField.PYTHON: [version, list(words), gauss],
+            PositionField.NUMPY: numpy,
+            PositionField.COUNTS: self.counts,
+        }
         return ours | states.to_json(self.frameworks)
 
     def digests(self) -> dict[str, str]:
         """Return what the ledger knows each state by, for a script that saves it too."""
         values = {Stream.LEGACY: self.numpy["state"], Stream.PYTHON: self.python[1]}
         values |= {each.word: value for each, state in self.frameworks if (value := each.noted_as(state))}
-        return {name: State(None, each).digest() for name, each in values.items()}
+        return {name: GeneratorState(None, each).digest() for name, each in values.items()}
 
 
 def restore(saved: Mapping[str, Any], counts: Counter[str]) -> None:
     """Put back those that `saved` has."""
-    if Field.PYTHON in saved:
-        version, words, gauss = saved[Field.PYTHON]
+    if PositionField.PYTHON in saved:
+        version, words, gauss = saved[PositionField.PYTHON]
         internally(random.setstate, (version, tuple(words), gauss))
-    if Field.NUMPY in saved:
-        internally(np.random.set_state, saved[Field.NUMPY])
-    if Field.COUNTS in saved:
+    if PositionField.NUMPY in saved:
+        internally(np.random.set_state, saved[PositionField.NUMPY])
+    if PositionField.COUNTS in saved:
         counts.clear()
-        counts.update(saved[Field.COUNTS])
+        counts.update(saved[PositionField.COUNTS])
     states.restore(saved)
 
 
 def of_frameworks(saved: Mapping[str, Any]) -> dict[str, Any]:
     """Those that a model draws its weights from."""
-    return {name: saved[name] for name in saved.keys() - {Field.PYTHON, Field.NUMPY, Field.COUNTS}}
+    return {
+        name: saved[name]
+        for name in saved.keys() - {PositionField.PYTHON, PositionField.NUMPY, PositionField.COUNTS}
+    }
 
 
 def held() -> dict[str, str]:

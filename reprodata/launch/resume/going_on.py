@@ -8,7 +8,7 @@ from typing import Any
 from reprodata.errors import StateError, warn
 from reprodata.keys import State
 from reprodata.launch.loader import Loader
-from reprodata.launch.progress import Loop, Mark, Progress
+from reprodata.launch.progress import LoopState, Mark, Progress
 from reprodata.launch.resume import samplers
 from reprodata.launch.resume.positions import Doubt, ResumeAt, SavedLoader, Unsettled
 from reprodata.launch.seeding.history import Streams
@@ -167,7 +167,7 @@ class GoingOn:
         loader, entry, (mark, state) = self._loader, self._entry, self._place()
         assert entry.sampler is not None
         earlier = sorted(epoch for epoch in loader.streams.epochs if epoch < entry.sampler.epoch)
-        restorer = samplers.Restorer(reader, keys, entry, mark, is_own=self._is_own)
+        restorer = samplers.SamplerRestorer(reader, keys, entry, mark, is_own=self._is_own)
         try:
             omitted = restorer.restore(earlier[self._loops_before :], inside=is_inside)
             if omitted.batches and reader.options.logical_workers:
@@ -197,7 +197,7 @@ class GoingOn:
         assert entry.state is not None
         if loader.batches != self._batches_before + 1 or loader.loops != entry.loops + 1:
             return
-        left_at = 0 if loader.progress.loop is Loop.FINISHED else loader.progress.now.batch
+        left_at = 0 if loader.progress.loop is LoopState.FINISHED else loader.progress.now.batch
         has_ended = entry.at is ResumeAt.EPOCH and entry.state[State.POSITION] == 1
         if left_at and not (left_at in entry.left_at if left_at > 1 else has_ended):
             warn(

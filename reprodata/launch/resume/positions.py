@@ -16,7 +16,7 @@ FORMAT, VERSION = "reprodata-position", 2
 OR_START_AFRESH = "or leave out --resume."
 
 
-class Field:
+class PositionField:
     """The words of the format, besides the names of the fields of `Saved` and `SavedLoader`."""
 
     FORMAT: Final = "format"
@@ -104,7 +104,8 @@ class SavedLoader(NamedTuple):
 
     def sampler_epochs(self, *, inside: bool) -> list[int | None] | None:
         """The public `epoch` of each sampler, for a loop that goes on `inside` an epoch or begins the next."""
-        return self.streams and self.streams[Field.SAMPLER_EPOCHS if inside else Field.SAMPLERS_AT_SAVE]  # type: ignore[return-value]
+        field = PositionField.SAMPLER_EPOCHS if inside else PositionField.SAMPLERS_AT_SAVE
+        return self.streams and self.streams[field]  # type: ignore[return-value]
 
     def to_json(self) -> dict[str, Any]:
         """Return it as the file holds it."""
@@ -115,8 +116,8 @@ class SavedLoader(NamedTuple):
     def from_json(cls, saved: dict[str, Any]) -> "SavedLoader":
         """Return the entry of a file of either version."""
         entry = cls(**{name: saved[name] for name in cls._fields if name in saved})
-        if Field.ENDED in saved:
-            return entry._replace(at=ResumeAt.EPOCH if saved[Field.ENDED] else ResumeAt.BATCH)
+        if PositionField.ENDED in saved:
+            return entry._replace(at=ResumeAt.EPOCH if saved[PositionField.ENDED] else ResumeAt.BATCH)
         return entry._replace(
             at={each.value: each for each in (*ResumeAt, *Unsettled)}[saved["at"]],
             doubts=tuple(map(Doubt, entry.doubts)),
@@ -174,10 +175,10 @@ def digest_of_json(value: object) -> str:
 
 def encoded(saved: Saved) -> bytes:
     """Return the file's bytes."""
-    content = {Field.FORMAT: FORMAT, Field.VERSION: VERSION, **saved._asdict()}
+    content = {PositionField.FORMAT: FORMAT, PositionField.VERSION: VERSION, **saved._asdict()}
     content["loaders"] = [loader.to_json() for loader in saved.loaders]
     text = json.dumps(content, sort_keys=True)
-    return f'{{"{Field.CHECKSUM}": "{xxhash.xxh3_64_hexdigest(text.encode())}", {text[1:]}\n'.encode()
+    return f'{{"{PositionField.CHECKSUM}": "{xxhash.xxh3_64_hexdigest(text.encode())}", {text[1:]}\n'.encode()
 
 
 def read(path: Path) -> Saved:
@@ -189,13 +190,13 @@ def read(path: Path) -> Saved:
         raise StateError(f"Cannot read {path}: {error.strerror}. {advice}") from None
     except (ValueError, RecursionError) as error:
         raise StateError(f"{path} is damaged: {error}. {advice}") from None
-    if not isinstance(content, dict) or content.get(Field.FORMAT) != FORMAT:
+    if not isinstance(content, dict) or content.get(PositionField.FORMAT) != FORMAT:
         raise StateError(f"{path} is not a position file. {advice}")
-    if isinstance(version := content.get(Field.VERSION), int) and version > VERSION:
+    if isinstance(version := content.get(PositionField.VERSION), int) and version > VERSION:
         raise StateError(
             f"{path} has version {version}, and this release reads {VERSION}. Upgrade reprodata."
         )
-    if content.pop(Field.CHECKSUM, None) != digest_of_json(content):
+    if content.pop(PositionField.CHECKSUM, None) != digest_of_json(content):
         raise StateError(f"{path} is damaged: its content does not match its checksum. {advice}")
     saved = Saved(**{name: content[name] for name in Saved._fields if name in content})
     return saved._replace(loaders=[SavedLoader.from_json(each) for each in content["loaders"]])

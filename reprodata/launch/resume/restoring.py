@@ -19,7 +19,7 @@ from reprodata.launch.options import Options
 from reprodata.launch.resume import generators, positions
 from reprodata.launch.resume.choosing import Choice
 from reprodata.launch.resume.going_on import GoingOn
-from reprodata.launch.resume.positions import OR_START_AFRESH, Field, ResumeAt, Saved, SavedLoader
+from reprodata.launch.resume.positions import OR_START_AFRESH, PositionField, ResumeAt, Saved, SavedLoader
 from reprodata.launch.seeding.resuming import Memory
 from reprodata.launch.seeding.seeds import Seeds
 from reprodata.launch.trainers import Habits
@@ -191,7 +191,7 @@ class Restorer:
 
     def _begin_first_loop(self) -> None:
         self._has_looped = True
-        now = generators.Snapshot.take(self.seeds.counts).to_json()
+        now = generators.GlobalStates.take(self.seeds.counts).to_json()
         self.first_generators = {name: positions.digest_of_json(now[name]) for name in now}
         if self.options.auto_resume and self.saved is None:
             unused = self.choice.unused
@@ -234,7 +234,7 @@ class Restorer:
             ours = self.first_generators
             apart = {name for name in due if saved.first_generators.get(name) != ours.get(name)}
             due = {name: due[name] for name in due.keys() - apart}
-            if apart := apart - {Field.COUNTS}:
+            if apart := apart - {PositionField.COUNTS}:
                 warn(
                     f"Only rank {saved.rank} saved {self.source}, and this rank has a seed of its own for "
                     f"{' and '.join(sorted(apart))}. Its data resumes exactly, but not what the model and the loop "

@@ -51,7 +51,7 @@ def describe(loader: Loader, reader: Reader) -> SavedSampler | None:
     return SavedSampler(progress.epoch, loader.streams.set_to, loader.streams.total)
 
 
-class Restorer:
+class SamplerRestorer:
     """Checks one sampler against a position.
 
     Args:

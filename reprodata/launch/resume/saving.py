@@ -16,12 +16,12 @@ from typing import NamedTuple
 from reprodata.atomic import atomic_write
 from reprodata.errors import ReprodataError, StateError, warn
 from reprodata.launch.loader import Loader, Loaders
-from reprodata.launch.progress import Loop
+from reprodata.launch.progress import LoopState
 from reprodata.launch.resume import entries, files, generators, positions, samplers, trained_data
-from reprodata.launch.resume.positions import Field, ResumeAt, Saved, SavedLoader, Unsettled
+from reprodata.launch.resume.positions import PositionField, ResumeAt, Saved, SavedLoader, Unsettled
 from reprodata.launch.resume.restoring import Restorer
 from reprodata.launch.resume.trained_data import Total
-from reprodata.launch.training import Training, was_stopped
+from reprodata.launch.training import OptimizerSteps, was_stopped
 from reprodata.topology import Topology
 
 # How many files of one save share a position.
@@ -40,7 +40,7 @@ class _Latest(NamedTuple):
 class Saver:
     """The positions that one session writes."""
 
-    def __init__(self, loaders: Loaders, training: Training, restorer: Restorer) -> None:
+    def __init__(self, loaders: Loaders, training: OptimizerSteps, restorer: Restorer) -> None:
         self._loaders, self._training, self._restorer = loaders, training, restorer
         self.written = 0
         self._latest: _Latest | None = None
@@ -84,7 +84,7 @@ class Saver:
         loaders, lifetimes = entries.expected(self._loaders, self._training)
         if any(loader.is_being_keyed for loader in self._loaders.living()):
             raise StateError("A loop was just beginning.")
-        now, earlier = generators.Snapshot.take(restorer.seeds.counts), self._training.generators
+        now, earlier = generators.GlobalStates.take(restorer.seeds.counts), self._training.generators
         is_back = self._training.is_interrupted or any(entry.trained for entry in loaders)
         return Saved(
             restorer.options.seed,
@@ -163,7 +163,7 @@ class Saver:
     def before_loop(self, loader: Loader) -> None:
         """A new loop begins, so the program was done with the epoch that it saved in."""
         if loader in self._open and (reader := loader.reader()) is not None:
-            epochs = {Field.SAMPLERS_AT_SAVE: entries.sampler_epochs(loader, reader)}
+            epochs = {PositionField.SAMPLERS_AT_SAVE: entries.sampler_epochs(loader, reader)}
             self._amend(
                 loader,
                 lambda entry: _next_epoch(loader, entry)._replace(streams=(entry.streams or {}) | epochs),
@@ -173,7 +173,7 @@ class Saver:
         """The loader has given the batch that was due, or has none left."""
         if loader not in self._open:
             return
-        if loader.progress.loop is Loop.FINISHED:
+        if loader.progress.loop is LoopState.FINISHED:
             self._amend(loader, lambda entry: entry if entry.trained else _next_epoch(loader, entry))
             return
         if loader.progress.now.keys and loader.delivery is not None:

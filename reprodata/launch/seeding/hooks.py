@@ -14,7 +14,7 @@ from typing import Any
 
 from reprodata.keys import Stream
 from reprodata.launch import swap
-from reprodata.launch.seeding.ledger import Generator, Ledger, State, is_script
+from reprodata.launch.seeding.ledger import Generator, GeneratorState, Ledger, is_script
 from reprodata.patching.callers import internally
 from reprodata.patching.cpython import set_on_class
 
@@ -35,7 +35,9 @@ def _after(stock: Function, report: Function, *, always: bool = False) -> Functi
     return call
 
 
-def _report_seed(ledger: Ledger, generator: Generator, seed: object, state: Callable[[], State]) -> None:
+def _report_seed(
+    ledger: Ledger, generator: Generator, seed: object, state: Callable[[], GeneratorState]
+) -> None:
     if seed is None or isinstance(generator, int):
         ledger.seeded(generator, None if seed is None else 0)
         return
@@ -57,8 +59,8 @@ def watch_python(ledger: Ledger) -> None:
     def name(generator: random.Random) -> Generator:
         return Stream.PYTHON if generator is module_instance else id(generator)
 
-    def state_of(state: Any) -> State:
-        return State(state[1], state[1])
+    def state_of(state: Any) -> GeneratorState:
+        return GeneratorState(state[1], state[1])
 
     def made(generator: random.Random, x: object = None) -> None:
         ledger.born(id(generator), unseeded=x is None)
@@ -97,11 +99,11 @@ class _NotedState(property):
         self.stock, self.__doc__ = stock, stock.__doc__
 
 
-def _numpy_state(state: Any) -> State:
+def _numpy_state(state: Any) -> GeneratorState:
     if isinstance(state, tuple):
         state = {"state": {"key": state[1], "pos": state[2]}}
     values = state["state"]
-    return State(values.get("key", values), values)
+    return GeneratorState(values.get("key", values), values)
 
 
 def watch_numpy(ledger: Ledger, module: ModuleType) -> None:

@@ -103,14 +103,14 @@ class Keying:
 
         head = reader.head
 
-        def spelled() -> LoopKeys:
+        def loop_keys() -> LoopKeys:
             return LoopKeys({head: self.table(loader, found, shuffled=shuffled)})
 
         streams = loader.streams
         lead = streams.keys.get(loader.lead, streams.keys[UNSEEDED])
-        keys = spelled()._replace(worker_seed=self.seed_of(lead).child(*lead[1:]).integer(31))
+        keys = loop_keys()._replace(worker_seed=self.seed_of(lead).child(*lead[1:]).integer(31))
         if not shuffled and reader.spec.root.indexed and loader.has_worker_init:
-            reader.tracker.after_worker_init = functools.partial(_follow_worker_init, loader, spelled)
+            reader.tracker.after_worker_init = functools.partial(_follow_worker_init, loader, loop_keys)
         return keys
 
     def find(self, loader: Loader, nodes: Sequence[Node]) -> Found:
@@ -250,24 +250,24 @@ class Keying:
         keys, epoch, named = loader.streams.keys, loader.streams.epoch or 0, found.named()
         order = self.key(keys[SHUFFLE], epoch)
 
-        def spelled(name: str) -> Key:
+        def loop_keys(name: str) -> Key:
             key = self.key(keys[name], epoch)
             # Draws go by a sample's index here, and by its place under `python`. There a new order gives new draws.
             if shuffled and key != order:
                 key = key._replace(head=key.head + tag(Derived.ORDER, order.head, order.shift - key.shift))
             return key._replace(nested=self._nested(loader, keys[name], named.get(name)))
 
-        table = {OTHERS: spelled(UNSEEDED), ORDER: order._replace(nested=spelled(SHUFFLE).nested)}
+        table = {OTHERS: loop_keys(UNSEEDED), ORDER: order._replace(nested=loop_keys(SHUFFLE).nested)}
         is_global = (
             name for name in keys if name not in (UNSEEDED, SHUFFLE) and not name.startswith(Stream.HELD)
         )
-        table |= {tag(name): spelled(name) for name in is_global}
+        table |= {tag(name): loop_keys(name) for name in is_global}
         for name, label, maps in found.held.values():
             if name in keys:
                 # Equal generators draw alike, whatever their attributes and their maps are called.
                 renamed = {each: tag(Stream.HELD, number) for number, each in enumerate(maps)}
                 renamed |= table[label].renamed if label in table else {label: tag(Stream.HELD)}
-                table[label] = spelled(name)._replace(renamed=renamed)
+                table[label] = loop_keys(name)._replace(renamed=renamed)
         return table
 
     def _nested(self, outer: Loader, key: StreamKey, seeding: Seeding | None) -> Mapping[bytes, bytes]:
@@ -308,11 +308,11 @@ class _Heads:
 
 
 def _follow_worker_init(
-    loader: Loader, spelled: Callable[[], LoopKeys], seeds: dict[str, SeedValue]
+    loader: Loader, loop_keys: Callable[[], LoopKeys], seeds: dict[str, SeedValue]
 ) -> LoopKeys | None:
     """Replay the previous loop for each generator that worker_init_fn has seeded as it did then."""
     streams, previous = loader.streams, loader.previous_keys
     same = [name for name, seed in seeds.items() if streams.worker_seeds.get(name) == seed and previous]
     streams.worker_seeds, loader.previous_keys = seeds, {}
     streams.keys |= {name: previous.get(name, previous[UNSEEDED]) for name in same}
-    return spelled() if same else None
+    return loop_keys() if same else None

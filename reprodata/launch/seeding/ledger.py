@@ -47,7 +47,7 @@ class _Note(NamedTuple):
     seeding: Seeding | None
 
 
-class State(NamedTuple):
+class GeneratorState(NamedTuple):
     """A generator's state as the script got or gave it."""
 
     token: object  # an object that passes unchanged from the getter to the setter
@@ -91,7 +91,9 @@ class Ledger:
         self.births[generator] = Birth(self.tick(), unseeded)
         self.now.pop(generator, None)
 
-    def seeded(self, generator: Generator, seed: SeedValue | None, state: State | None = None) -> None:
+    def seeded(
+        self, generator: Generator, seed: SeedValue | None, state: GeneratorState | None = None
+    ) -> None:
         """The script has seeded a generator, or with None asked for entropy. `state` is the result, if known."""
         if isinstance(generator, int):
             # Its seed is read from its state when a loop finds it.
@@ -105,7 +107,7 @@ class Ledger:
             if state is not None and isinstance(seed, int):
                 _put(self._seeds_of_states, state.digest(), seed, _NOTES)
 
-    def got_state(self, generator: Generator, state: State) -> None:
+    def got_state(self, generator: Generator, state: GeneratorState) -> None:
         """The script has read a generator's state."""
         if isinstance(generator, str):
             # An unseeded generator can be put back too. Its count starts where no earlier one has been.
@@ -118,7 +120,7 @@ class Ledger:
             # It may be copied, and then has to draw as its copy does.
             self.births[generator] = self.births[generator]._replace(unseeded=False)
 
-    def set_state(self, generator: Generator, state: State) -> None:
+    def set_state(self, generator: Generator, state: GeneratorState) -> None:
         """The script has set a generator's state."""
         digest = state.digest()
         if (note := self._by_identity.get(id(state.token))) is not None:

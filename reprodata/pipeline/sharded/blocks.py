@@ -30,7 +30,7 @@ from reprodata.seed import tag
 from reprodata.shards import faults, urls
 from reprodata.shards.access import Access
 from reprodata.shards.decoding import Rows
-from reprodata.shards.fingerprint import Fingerprint, with_fingerprint
+from reprodata.shards.fingerprint import FileFingerprint, with_fingerprint
 from reprodata.shards.index import Entry, former_names, split_names
 from reprodata.shards.parquet import count_from_footer, read_parquet
 
@@ -225,7 +225,9 @@ class Blocks(Node):
             samples = read(file)
         else:
             samples, found = with_fingerprint(read, file)
-            change = found.change_since(Fingerprint.parse(entry.fingerprint)) if found else "it is missing"
+            change = (
+                found.change_since(FileFingerprint.parse(entry.fingerprint)) if found else "it is missing"
+            )
         if change:
             raise UsageError(
                 f"it has changed since it was indexed: {change}. Restore it, or delete the index to count again."

@@ -116,7 +116,7 @@ class Indexed(Node):
         if self.stores_rows:
             copy = self._row_copier(evaluator)
             read = lambda name: copy(get(name))  # noqa: E731
-        step = inner_loop.Step(
+        step = inner_loop.StageCall(
             read, key + self.label, evaluator.stages[self], lambda _, name, error: self.failure(name, error)
         )
         return Fused(key, indices, names, (step,))

@@ -15,10 +15,10 @@ from xxhash import xxh3_128_digest
 from reprodata.keys import PartType
 from reprodata.scope.context import Scope, StageContext, current
 from reprodata.scope.inner_loop import reference
-from reprodata.scope.inner_loop.reference import Sink, Step, Target
+from reprodata.scope.inner_loop.reference import Sink, StageCall, Target
 from reprodata.seed import pack_index
 
-__all__ = ["IN_USE", "Sink", "Step", "Target", "fill", "lock_mixins", "without_records"]
+__all__ = ["IN_USE", "Sink", "StageCall", "Target", "fill", "lock_mixins", "without_records"]
 
 
 def _choose() -> tuple[Any, str]:
@@ -31,7 +31,7 @@ def _choose() -> tuple[Any, str]:
         return None, "Python, since reprodata was installed without a C compiler"
     index_header = pack_index(PartType.INTEGER, 8, 0)[:-8]
     native.set_up(
-        Scope, StageContext, Step, current.get, current.set, xxh3_128_digest, np.ndarray, index_header
+        Scope, StageContext, StageCall, current.get, current.set, xxh3_128_digest, np.ndarray, index_header
     )
     return native, "C"
 

@@ -326,7 +326,7 @@ static PyObject *make_sample(PyObject *steps, PyObject *index, PyObject *name) {
     for (Py_ssize_t at = 0; value && at < PyTuple_Size(steps); at++) {
         PyObject *step = PyTuple_GetItem(steps, at), *before = value;
         if (Py_TYPE(step) != step_type || !SLOT(step, of_step.function)) {
-            value = PyErr_Format(PyExc_TypeError, "%R is no Step.", step);
+            value = PyErr_Format(PyExc_TypeError, "%R is no StageCall.", step);
         } else if (open_scope(step, index)) {
             value = NULL;
         } else if (!(value = call(SLOT(step, of_step.function), before))) {

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from reprodata.scope.context import Scope, StageContext, current
 
 
-class Step:
+class StageCall:
     """The source or one map, for the samples of one batch.
 
     Attributes:
@@ -50,7 +50,7 @@ class Sink(Protocol):
         """After a `put`: the container of a sample like that one, and where its fields may go without a `put`."""
 
 
-def fill(steps: tuple[Step, ...], indices: Sequence[int], names: Sequence[Any], sink: Sink) -> None:
+def fill(steps: tuple[StageCall, ...], indices: Sequence[int], names: Sequence[Any], sink: Sink) -> None:
     """Make the sample of each name, with the draws of the index beside it."""
     enter, put = current.set, sink.put
     for row, (index, name) in enumerate(zip(indices, names, strict=True)):

@@ -54,7 +54,7 @@ class _BuiltIn(Source):
         )
         self.num_parallel_workers, self._store = workers, self._new_store()
         reader = reader_for(
-            row_stores.StoredRows((), self._store, ""),
+            row_stores.RowStoreSource((), self._store, ""),
             generators.WORDS,
             seed,
             name,
@@ -75,7 +75,7 @@ class _BuiltIn(Source):
 
     def _unordered(self) -> Plan:
         store = self._current_store()
-        reader = self._setup.reader.view(root=row_stores.StoredRows((), store, type(self).__name__))
+        reader = self._setup.reader.view(root=row_stores.RowStoreSource((), store, type(self).__name__))
         return Plan(reader, store.names)
 
     def _labels(self, stored: Plan) -> Callable[[str], NDArray[Any]]:

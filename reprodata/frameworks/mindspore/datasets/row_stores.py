@@ -56,7 +56,7 @@ class RowStore:
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
-class StoredRows(Indexed):
+class RowStoreSource(Indexed):
     """The node that reads a RowStore."""
 
     title: str

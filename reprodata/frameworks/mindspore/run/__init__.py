@@ -20,7 +20,7 @@ from reprodata.launch.session import Session
 
 
 def install(session: Session) -> None:
-    """See `session.Plugin`."""
+    """See `session.RunPlugin`."""
     sources.install(session)
     fallback.install(session)
     loops.install(session)
@@ -34,7 +34,7 @@ def install(session: Session) -> None:
 
 
 def seeds() -> tuple[int, ...]:
-    """See `session.Plugin`. `mindspore.set_seed` sets both."""
+    """See `session.RunPlugin`. `mindspore.set_seed` sets both."""
     return tuple(
         seed for seed in (mindspore.get_seed(), mindspore.dataset.config.get_seed()) if seed is not None
     )

@@ -6,7 +6,7 @@ from typing import Any
 from mindspore.dataset import dataloader
 
 from reprodata.frameworks.mindspore.data_loader import DataLoader, MindSpore
-from reprodata.launch.seeding.ledger import State
+from reprodata.launch.seeding.ledger import GeneratorState
 from reprodata.launch.session import Session
 from reprodata.launch.stand_ins.torch_style import Cover
 from reprodata.patching.callers import internally
@@ -17,7 +17,7 @@ def _seed_of(session: Session, generator: Any) -> str | None:
     birth = session.ledger.births.get(id(bits := generator.bit_generator))
     if birth is not None and birth.unseeded:
         return None
-    return State(None, internally(lambda: bits.state)["state"]).digest()
+    return GeneratorState(None, internally(lambda: bits.state)["state"]).digest()
 
 
 def install(session: Session) -> None:

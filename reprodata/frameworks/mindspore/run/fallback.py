@@ -47,27 +47,27 @@ def _deep_copy(ours: Function, dataset: Any, memo: dict[int, Any]) -> Any:
     if not is_left(dataset):
         return ours(dataset, memo)
     if (link := link_of(dataset)) and link.make_stock:
-        twin = copy.deepcopy(link.make_stock())
-        link.attach(twin)
+        stock_copy = copy.deepcopy(link.make_stock())
+        link.attach(stock_copy)
     else:
-        twin = private.stock_node(dataset)
-        twin.children = [copy.deepcopy(child, memo) for child in dataset.children]
-        for child in twin.children:
-            child.parent.append(weakref.ref(twin))
-        if isinstance(twin, stock.FilterDataset):
-            twin.predicate = functools.partial(_is_true, twin.predicate)
+        stock_copy = private.stock_node(dataset)
+        stock_copy.children = [copy.deepcopy(child, memo) for child in dataset.children]
+        for child in stock_copy.children:
+            child.parent.append(weakref.ref(stock_copy))
+        if isinstance(stock_copy, stock.FilterDataset):
+            stock_copy.predicate = functools.partial(_is_true, stock_copy.predicate)
     for name, sampler, child in vars(dataset).get(_SAMPLER_CALLS, ()):
-        getattr(twin, name)(_as_given(sampler, child))
-    memo[id(dataset)] = twin
-    return twin
+        getattr(stock_copy, name)(_as_given(sampler, child))
+    memo[id(dataset)] = stock_copy
+    return stock_copy
 
 
 def _as_given(sampler: Any, child: object) -> Any:
     """A copy of it from before a dataset put its own sampler beneath."""
-    twin = copy.copy(sampler)
-    if isinstance(twin, stock.BuiltinSampler):
-        twin.child_sampler = child
-    return twin
+    stock_copy = copy.copy(sampler)
+    if isinstance(stock_copy, stock.BuiltinSampler):
+        stock_copy.child_sampler = child
+    return stock_copy
 
 
 def _is_true(predicate: Function, *columns: object) -> bool:

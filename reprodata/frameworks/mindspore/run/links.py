@@ -44,7 +44,7 @@ class Link:
             self.loader.hold(self._reader)
 
     def _reader(self) -> Reader | None:
-        return None if self.source() is None else _Place(self)
+        return None if self.source() is None else _SourcePosition(self)
 
     def __deepcopy__(self, memo: object) -> "Link":
         return self
@@ -67,7 +67,7 @@ def beneath(dataset: stock.Dataset) -> Iterator[tuple[stock.Dataset, Link]]:
             yield from beneath(child)
 
 
-class _Place(Reader):
+class _SourcePosition(Reader):
     """A source's position, as the Reader that a checkpoint asks for. It is made for one use.
 
     Between epochs a state is the source's own, so a resumed program can be given it as soon as that is made. Inside

@@ -13,12 +13,12 @@ from reprodata.pipeline.dealing import Dealer, Uneven
 from reprodata.pipeline.node import ENDLESS, READY, Element, Evaluator, Job, Node, StreamPath
 from reprodata.pipeline.order import Repeat, Stride
 from reprodata.pipeline.permutation import permute
-from reprodata.reading.options import Options
+from reprodata.reading.options import ReaderOptions
 from reprodata.reading.reader import head_of
 from reprodata.seed import spell, tag
 
 
-def _reader_path(options: Options) -> bytes:
+def _reader_path(options: ReaderOptions) -> bytes:
     return head_of(options.seed, options.name)
 
 
@@ -33,8 +33,8 @@ class Branch(Node):
 
     # Its position among its siblings, which keeps their later draws apart even if they have one seed.
     which: int
-    own: Options
-    outer: Options
+    own: ReaderOptions
+    outer: ReaderOptions
     # By how many epochs it is ahead of the join, or None if it does not count its own.
     lead: int | None
     word = Stage.BRANCH

@@ -27,7 +27,7 @@ from reprodata.reading.shard import Shard, dealer_of
 _readers: "weakref.WeakKeyDictionary[Tracker, weakref.WeakSet[Reader]]" = weakref.WeakKeyDictionary()
 
 
-class Part(NamedTuple):
+class SourceCount(NamedTuple):
     """The count of one source under a joint plan, and how many of its epochs one loop reads."""
 
     tracker: Tracker
@@ -51,7 +51,7 @@ class Plan:
     reader: Reader
     names: tuple[str, ...]
     code: tuple[object, ...] = ()  # the sources and functions that its workers run
-    parts: tuple[Part, ...] = ()
+    parts: tuple[SourceCount, ...] = ()
     must_not_fork: bool = False
 
     @property
@@ -114,7 +114,7 @@ class Plan:
         known = counting.known_size(self.root)
         return dealer_of(self.reader.options.shard).steps(self._counted if known is None else known)
 
-    def begin(self) -> "Loop":
+    def begin(self) -> "PlanLoop":
         """Get ready for the next loop."""
         leads = self._align()
         reader = (
@@ -122,7 +122,7 @@ class Plan:
         )
         for tracker in (reader.tracker, *(part.tracker for part in self.parts)):
             _readers.setdefault(tracker, weakref.WeakSet()).add(reader)
-        return Loop(self, reader, leads)
+        return PlanLoop(self, reader, leads)
 
     def _align(self) -> list[int]:
         """Take the next epoch from the first part, and say by how many epochs each part is ahead of it."""
@@ -197,7 +197,7 @@ class Plan:
                 reader.close()
 
 
-class Loop(NamedTuple):
+class PlanLoop(NamedTuple):
     """One loop over a plan."""
 
     plan: Plan
@@ -228,14 +228,14 @@ def join(plans: Sequence[Plan]) -> tuple[Plan, tuple[Node, ...]]:
         backend="process" if any(each.backend == "process" for each in every) else every[0].backend,
     )
     branches: list[Node] = []
-    parts: list[Part] = []
+    parts: list[SourceCount] = []
     for which, (plan, own) in enumerate(zip(plans, every, strict=True)):
         root, shard = plan.root, own.shard
         if shard.world_size > 1:
             root = joins.Share((root,), shard.world_size, shard.rank, shard.uneven)
         counts = not plan.parts and own.fixed_epoch is None
         branches.append(joins.Branch((root,), which, own, options, 0 if counts else None))
-        parts += [Part(plan.reader.tracker)] if counts else plan.parts
+        parts += [SourceCount(plan.reader.tracker)] if counts else plan.parts
     # Unless the options say otherwise, `then` looks for network operators in all the code.
     reader = Reader(plans[0].reader.spec, attrs.evolve(options, workers=0))
     code = tuple(each for plan in plans for each in plan.code)
