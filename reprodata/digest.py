@@ -44,7 +44,7 @@ class Word:
     LARGE_INTEGER: Final = "int"
     BFLOAT16: Final = "bfloat16"
     OPAQUE: Final = "opaque"  # an object whose contents cannot be read. Its value is the name of its type.
-    SPELLED: Final = {  # types whose value is their str()
+    AS_TEXT: Final = {  # types whose value is their str()
         datetime.date: "date",
         datetime.time: "time",
         datetime.timedelta: "timedelta",
@@ -199,7 +199,7 @@ def _leaf(value: Any) -> Field | None:
         return _text(Word.BYTES, bytes(value))
     if isinstance(value, pathlib.PurePath):
         return _text(Word.PATH, value.as_posix())
-    for kind, word in Word.SPELLED.items():
+    for kind, word in Word.AS_TEXT.items():
         if isinstance(value, kind):
             return _text(word, str(value))
     if isinstance(value, Set):

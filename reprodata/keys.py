@@ -101,7 +101,7 @@ class Stage:
 
 
 class Text:
-    """How a state spells its seed and its pipeline."""
+    """The words in a state's text for its seed and its pipeline."""
 
     SEED: Final = "Seed({})"
     SEED_CHILD: Final = ".child({})"

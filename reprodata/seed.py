@@ -185,13 +185,13 @@ class Seed:
         return hash(self.path)
 
     def __repr__(self) -> str:
-        return spell(self)
+        return seed_text(self)
 
 
 SeedLike = int | np.integer[Any] | Seed
 
 
-def spell(seed: Seed) -> str:
+def seed_text(seed: Seed) -> str:
     """`seed` as a state holds it."""
     root, *below = map(repr, seed.parts)
     return Text.SEED.format(root) + (Text.SEED_CHILD.format(Text.COMMA.join(below)) if below else "")

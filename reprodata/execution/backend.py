@@ -48,7 +48,7 @@ class Worker(Protocol):
 
 
 class News(NamedTuple):
-    """What has been heard from a worker."""
+    """What a worker has sent."""
 
     worker: Worker
     event: Event

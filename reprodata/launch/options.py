@@ -4,7 +4,7 @@ import json
 import os
 from typing import NamedTuple
 
-VARIABLE = "REPRODATA_RUN"  # startup/sitecustomize.py spells it too
+VARIABLE = "REPRODATA_RUN"  # startup/sitecustomize.py repeats this name
 
 
 class Options(NamedTuple):

@@ -169,7 +169,7 @@ class Node:
         return Text.STAGE.format(self.word, Text.COMMA.join(self.arguments()))
 
     def arguments(self) -> list[str]:
-        """The arguments that decide its data, as a state spells them."""
+        """The arguments that decide its data, as text for a state."""
         return []
 
     def identity(self) -> tuple[str, ...]:
@@ -211,7 +211,7 @@ class Node:
 
     @cached_property
     def gathers(self) -> bool:
-        """Whether it has a `gather`."""
+        """Whether the node can fetch a whole batch of indices at once, with `gather`."""
         return False
 
     def user_code(self) -> object:
@@ -304,15 +304,15 @@ def size_of(root: Node) -> int | None:
 
 
 def listed(items: Iterable[object]) -> str:
-    """A list of arguments or inputs, as a state spells it."""
+    """A list of arguments or inputs, as text for a state."""
     return Text.LIST.format(Text.COMMA.join(map(str, items)))
 
 
-def spell(root: Node, arguments: Callable[[Node], list[str]], *, sources_by_name: bool = False) -> str:
+def tree_text(root: Node, arguments: Callable[[Node], list[str]], *, sources_by_name: bool = False) -> str:
     """The stages in the order in which they were written, each with its `arguments`."""
     if sources_by_name and not root.inputs:
         return str(root)
-    inputs = [spell(child, arguments, sources_by_name=sources_by_name) for child in root.inputs]
+    inputs = [tree_text(child, arguments, sources_by_name=sources_by_name) for child in root.inputs]
     if root.combines:
         return Text.STAGE.format(root.word, Text.COMMA.join([listed(inputs), *arguments(root)]))
     return Text.THEN.join([*inputs, Text.STAGE.format(root.word, Text.COMMA.join(arguments(root)))])
@@ -320,4 +320,4 @@ def spell(root: Node, arguments: Callable[[Node], list[str]], *, sources_by_name
 
 def describe(root: Node) -> str:
     """The pipeline, for people to read."""
-    return spell(root, lambda node: node.arguments(), sources_by_name=True)
+    return tree_text(root, lambda node: node.arguments(), sources_by_name=True)

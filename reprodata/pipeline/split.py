@@ -16,7 +16,7 @@ from reprodata.pipeline.order import Reorder, Repeat, Take
 from reprodata.pipeline.permutation import permute
 from reprodata.pipeline.sources.samplers import Sampled
 from reprodata.pipeline.stages import Deciding, Map
-from reprodata.seed import Seed, spell
+from reprodata.seed import Seed, seed_text
 
 Count = Callable[[Node], int | None]
 
@@ -34,7 +34,7 @@ class Part(Reorder):
     def arguments(self) -> list[str]:
         return [
             Text.PART.format(self.which, listed(self.shares)),
-            spell(self.seed) if self.seed else Text.IN_ORDER,
+            seed_text(self.seed) if self.seed else Text.IN_ORDER,
         ]
 
     def span(self, size: int) -> range:

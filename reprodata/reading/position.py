@@ -7,7 +7,7 @@ import attrs
 
 from reprodata.keys import Text
 from reprodata.pipeline.batching import Batch
-from reprodata.pipeline.node import Group, Node, Omitted, measure, spell
+from reprodata.pipeline.node import Group, Node, Omitted, measure, tree_text
 from reprodata.pipeline.order import Repeat
 from reprodata.pipeline.sources.bookmarks import Bookmark
 from reprodata.pipeline.sources.samplers import Sampler
@@ -15,7 +15,7 @@ from reprodata.pipeline.stages import Map
 from reprodata.reading.options import ReaderOptions
 from reprodata.reading.ranks import Split, split_of
 from reprodata.scope.loop_keys import LoopKeys
-from reprodata.seed import spell as spell_seed
+from reprodata.seed import seed_text
 
 
 class LastBatch(NamedTuple):
@@ -74,7 +74,7 @@ class Fingerprint:
         contents = [node.contents() for node in root.walk() if not node.inputs]
         samplers = [split_of(node.source) for node in root.walk() if isinstance(node, Sampler)]
         return cls(
-            spell_seed(options.seed),
+            seed_text(options.seed),
             options.name,
             pipeline_text(root),
             lengths,
@@ -86,9 +86,9 @@ class Fingerprint:
 
 
 def pipeline_text(root: Node, arguments: Mapping[Node, list[str]] = {}) -> str:
-    """The pipeline as a state spells it. The final groups, whose widths may change, have no arguments."""
+    """The pipeline's text in a state. The final groups, whose widths may change, have no arguments."""
     groups = final_groups(root)
-    text = spell(root, lambda node: [] if node in groups else arguments.get(node, node.arguments()))
+    text = tree_text(root, lambda node: [] if node in groups else arguments.get(node, node.arguments()))
     return text + Text.FINAL_DROP_LAST * sum(isinstance(node, Batch) and node.drop_last for node in groups)
 
 

@@ -73,7 +73,7 @@ def _enter_fork() -> None:
 
 
 def patch() -> None:
-    """Hear of each thread and fork that starts from now on."""
+    """Watch each thread and fork that starts from now on."""
     start = threading.Thread.start
 
     @functools.wraps(start)

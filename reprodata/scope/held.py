@@ -138,7 +138,7 @@ def carry_over(old: Scope, new: Scope) -> None:
 
 
 def note_twins(root: object) -> None:
-    """Note which generators under `root` are in equal states now, before the program has a look at a sample."""
+    """Note which generators under `root` are in equal states now, before the program reads a sample."""
     Context().run(_note_twins, [thing for _, thing in search(root, Generator) if _is_seedable(thing)])
 
 

@@ -4,7 +4,7 @@ Scopes touch only the global generators and those that a reader holds. An observ
 patches go further and cost more: each new bit generator gets a lock that reports to the observer, and
 `random.Random` itself reports its draws. They work with or without the scopes' own, whichever come first.
 
-The invariant: an observer hears of nothing that happens inside a scope. There is one at most, and it stays for good.
+The invariant: an observer is told of nothing that happens inside a scope. There is one at most, and it stays for good.
 """
 
 import functools

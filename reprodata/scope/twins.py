@@ -1,7 +1,7 @@
 """Remember which generators began in the same state.
 
 Two such generators, say one for an image and one for its mask, share a stream in each scope. Comparing their states at
-the start of an epoch is not enough: a look at `dataset[0]` may have moved them by different amounts, and would change
+the start of an epoch is not enough: reading `dataset[0]` may have moved them by different amounts, and would change
 the data. So each keeps its origin, which is its state when it was first seen or last seeded. A draw does not change it.
 """
 
@@ -20,7 +20,7 @@ def fingerprint(state: object) -> bytes:
 
 
 def origin_of(handle: object) -> bytes | None:
-    """Its origin, if it has been seen."""
+    """The fingerprint of the state that a generator began in, if it has been met before."""
     return _origins.get(id(handle))
 
 

@@ -32,7 +32,7 @@ Container = list[Any] | dict[Any, Any]
 
 
 class AuditedStore(NamedTuple):
-    """An array, list or dict, and the way to it as a program would spell it."""
+    """An array, list or dict, and the expression that leads to it."""
 
     path: str
     content: NDArray[Any] | Container

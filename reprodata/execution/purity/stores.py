@@ -43,7 +43,7 @@ class Write(NamedTuple):
 
     @property
     def name(self) -> str:
-        """As the program would spell it, such as `transforms[2].calls`."""
+        """As an expression in the program, such as `transforms[2].calls`."""
         return path_text(self.path)
 
 

@@ -1,6 +1,6 @@
 """Workers that are Ray actors, as the consumer sees them. The other side is in actor.py.
 
-Ray places the actors and carries the messages. It is told to restart and retry nothing: a new actor has to hear of
+Ray places the actors and carries the messages. It is told to restart and retry nothing: a new actor must be sent
 the epoch before any task, so the pool replaces one that is lost, as it does a process. An actor answers in the order
 in which it was called, and only its oldest answer is waited for. Ray brings the answers to this node in the
 background, while the program trains.
@@ -64,7 +64,7 @@ def _bundle(options: Mapping[str, Any]) -> dict[str, float]:
     """The room that an actor with these options takes."""
     amounts = {"CPU": options["num_cpus"], "GPU": options.get("num_gpus"), "memory": options.get("memory")}
     if accelerator := options.get("accelerator_type"):
-        amounts[f"accelerator_type:{accelerator}"] = 0.001  # as Ray spells this option
+        amounts[f"accelerator_type:{accelerator}"] = 0.001  # as Ray writes this option
     bundle = {name: amount for name, amount in (amounts | (options.get("resources") or {})).items() if amount}
     # Ray refuses an empty bundle, and an actor with no placement group would wait for a missing label for ever.
     return bundle or {"memory": 1}

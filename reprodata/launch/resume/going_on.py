@@ -202,7 +202,7 @@ class GoingOn:
         if left_at and not (left_at in entry.left_at if left_at > 1 else has_ended):
             warn(
                 f"The first loop over {loader.name} took one batch, and has used up the position of {self._source}. "
-                "If that was only a look at the data, the resume is not exact. Load the checkpoint after it."
+                "If that was only a peek at the data, the resume is not exact. Load the checkpoint after it."
             )
 
     def after_batch(self) -> None:

@@ -1,7 +1,7 @@
 """Work out the keys of one loop from where it finds each generator.
 
 A loop takes two steps. `find` is called by `iter()`, and notes each generator's seed and count. `start` is called for
-the first batch, when the epoch is known, and gives each generator its `StreamKey`. `table` spells those for a Reader.
+the first batch, when the epoch is known, and gives each generator its `StreamKey`. `table` lists those for a Reader.
 """
 
 from __future__ import annotations

@@ -51,7 +51,7 @@ class GeneratorState(NamedTuple):
     """A generator's state as the script got or gave it."""
 
     token: object  # an object that passes unchanged from the getter to the setter
-    values: Any  # what JSON can spell, but for arrays
+    values: Any  # what JSON can hold, but for arrays
 
     def digest(self) -> str:
         """Return what stands for the values. As a seed, this is a stored format."""

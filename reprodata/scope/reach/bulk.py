@@ -137,7 +137,7 @@ class Sieve:
         return _Role.CODE if is_proxy or lists_itself else _Role.DATA
 
     def _new(self, things: Sequence[object], met: dict[int, object]) -> list[object]:
-        """Those of `things` that need a look, once each. They are added to `met`."""
+        """Those of `things` that must be searched, once each. They are added to `met`."""
         by_id = dict(zip(map(id, things), things, strict=True))
         seen, cleared = self._seen, self._cleared
         new = {key: each for key, each in by_id.items() if not (key in met or key in seen or key in cleared)}

@@ -121,4 +121,4 @@ def test_a_position_that_cannot_be_written_never_costs_the_checkpoint(tmp_path, 
 def test_a_look_at_the_data_after_loading_warns(tmp_path, mindspore_run):
     train = script(tmp_path, LOOP.replace("    while done", "    next(iter(data))\n    while done"))
     mindspore_run(tmp_path, train, "never", 0, 1, "part", strict=True)
-    assert "only a look" in mindspore_run(tmp_path, train, "after", 6, 1, "part", resume=True).stderr
+    assert "only a peek" in mindspore_run(tmp_path, train, "after", 6, 1, "part", resume=True).stderr

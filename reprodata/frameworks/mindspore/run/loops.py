@@ -114,7 +114,7 @@ def _stock_rows(ours: Callable[[], Any]) -> Iterator[Any]:
 
 
 def _follow_model(follow: Function, plan: Plan) -> None:
-    """`initial_epoch` never takes a restored position back. A look at the data may have used up an epoch."""
+    """`initial_epoch` never takes a restored position back. A peek at the data may have used up an epoch."""
     if epoch := private.initial_epoch():
         cursor = plan.begin().reader.tracker.cursor
         if not (_session.restorer.source and isinstance(cursor, Restored) and epoch <= cursor.next_epoch):

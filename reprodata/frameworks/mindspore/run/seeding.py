@@ -231,7 +231,7 @@ def _seeding(word: str, stock_function: Function, seed: int) -> Any:
 
 
 def _set_main_seed(set_seed: Function, seed: int) -> None:
-    """It calls `config.set_seed`."""
+    """Run `mindspore.set_seed`, and mark the `config.set_seed` that it calls as coming from there."""
     token = _setting_main_seed.set(True)
     try:
         _seeding(Stream.MINDSPORE_OPERATORS, set_seed, seed)

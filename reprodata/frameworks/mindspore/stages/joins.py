@@ -15,7 +15,7 @@ from reprodata.pipeline.order import Repeat, Stride
 from reprodata.pipeline.permutation import permute
 from reprodata.reading.options import ReaderOptions
 from reprodata.reading.reader import head_of
-from reprodata.seed import spell, tag
+from reprodata.seed import seed_text, tag
 
 
 def _reader_path(options: ReaderOptions) -> bytes:
@@ -42,7 +42,7 @@ class Branch(Node):
     def arguments(self) -> list[str]:
         """Return the seed, name and fixed epoch, which a state has to agree on."""
         fixed = self.own.fixed_epoch
-        arguments = [spell(self.own.seed), repr(self.own.name)]
+        arguments = [seed_text(self.own.seed), repr(self.own.name)]
         return arguments if fixed is None else [*arguments, Text.FIXED_EPOCH.format(fixed)]
 
     @property

@@ -56,7 +56,7 @@ class Plan:
 
     @property
     def root(self) -> Node:
-        """Its last stage."""
+        """The last stage of the dataset's pipeline."""
         return self.reader.spec.root
 
     def then(
