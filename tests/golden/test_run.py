@@ -1,4 +1,4 @@
-"""What `reprodata run --seed 7` gives run/train.py.txt, and a position file of version 1. The files never change."""
+"""What `reprodata run --seed 7` gives run/train.py.txt, and position files of version 1. The files never change."""
 
 import json
 import pathlib
@@ -12,6 +12,7 @@ from tests.support import installed
 FOLDER = pathlib.Path(__file__).with_name("run")
 PINNED = json.loads((FOLDER / "shown.json").read_text())
 POSITION = (FOLDER / "position-v1.json").read_text()
+POSITIONS = json.loads((FOLDER / "positions-v1.json").read_text())  # of run/epochs.py.txt
 SECOND_RANK = {"PADDLE_TRAINER_ID": "1", "PADDLE_TRAINERS_NUM": "2"}
 
 
@@ -43,6 +44,25 @@ def test_a_stored_position_resumes_however_an_editor_has_saved_it(run, tmp_path)
     (tmp_path / ".checkpoint.reprodata.json").write_bytes(resaved.encode("utf-8-sig"))
     rest = PINNED["train"][PINNED["train"].index(["saved"]) + 1 :]
     assert run("resume")[2:] == rest != []
+
+
+def samples(shown):
+    return [[index for index, _ in batch] for batch, _ in shown]
+
+
+@pytest.mark.parametrize("case", POSITIONS)
+def test_positions_of_version_1_resume_to_the_run_that_wrote_them(case, tmp_path):
+    installed("paddle")
+    stored = POSITIONS[case]
+    shutil.copy(FOLDER / "epochs.py.txt", tmp_path / "train.py")
+    (tmp_path / "checkpoint").write_bytes(bytes.fromhex(stored["checkpoint"]))
+    for name, text in stored["files"].items():
+        (tmp_path / name).write_text(text)
+    command = (*RUN, "--seed", 7, "--resume", "train.py", "resume", stored["moment"])
+    shown = call(tmp_path, *command, env=stored["env"]).shown
+    assert samples(shown) == samples(stored["rest"]) != []
+    # The changelog says why the draws of a second rank are not those of 0.2.0.
+    assert (shown == stored["rest"]) is (stored["env"] == {})
 
 
 def test_a_loader_inside_a_dataset_keeps_its_data(tmp_path):
