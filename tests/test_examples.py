@@ -59,5 +59,7 @@ def test_the_sweep_exposes_the_tight_tolerance_and_its_seed_replays_the_same_mis
 
 def test_every_example_is_run_and_indexed():
     files = {path.relative_to(EXAMPLES).as_posix() for path in EXAMPLES.rglob("*.py")}
-    assert files == {*SCRIPTS, "paddle_batch_norm.py", "hunt/train.py"}
+    files -= {name for name in files if name.startswith("porting/train_")}
+    # frameworks/test_porting.py runs the scripts of porting/.
+    assert files == {*SCRIPTS, "paddle_batch_norm.py", "hunt/train.py", "porting/dataset.py"}
     assert files == set(re.findall(r"\]\((\S+\.py)\)", (EXAMPLES / "README.md").read_text()))

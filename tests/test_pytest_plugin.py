@@ -91,7 +91,7 @@ def test_nothing_changes_until_asked(project):
             note("numpy", np.random.rand())
             kinds = type(random._inst), type(np.random.get_bit_generator())
             note("plain", kinds == (random.Random, np.random.MT19937))
-            note("hooks", [hook for hook in map(repr, sys.meta_path) if "reprodata" in hook])
+            note("hooks", [hook for hook in map(repr, sys.meta_path) if "reprodata." in hook])
             assert False
         """,
     )

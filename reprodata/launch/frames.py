@@ -85,8 +85,9 @@ def in_main_thread() -> bool:
 
 def in_scope() -> bool:
     """Whether a scope is current. Asking imports nothing, as there is none before its module is loaded."""
-    context = sys.modules.get("reprodata.scope.context")
-    return context is not None and context.current.get() is not None
+    # That module imports numpy, whose seeding asks this while the module is only half there.
+    current = getattr(sys.modules.get("reprodata.scope.context"), "current", None)
+    return current is not None and current.get() is not None
 
 
 def in_reader() -> bool:

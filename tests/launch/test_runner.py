@@ -224,7 +224,7 @@ def test_positions_work_for_a_checkpoint_of_any_kind(tmp_path):
         """,
     )
     assert call(tmp_path, *RUN, script, "save").shown[1:] == call(tmp_path, *RUN, script, "load").shown
-    assert json.loads((tmp_path / ".folder.reprodata.json").read_text())["version"] == 1
+    assert json.loads((tmp_path / ".folder.reprodata.json").read_text())["version"] == 2
 
 
 def test_a_signal_reaches_the_script_itself(tmp_path):

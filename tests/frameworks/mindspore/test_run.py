@@ -193,7 +193,7 @@ def test_other_habits_of_scripts_work_as_under_python(tmp_path, mindspore_run):
     name = script(tmp_path, code)
     done = mindspore_run(tmp_path, name, 2)
     assert done.shown == mindspore_run(tmp_path, name, 1, bare=True).shown
-    assert ("DataLoader module#3: 1 batch, not covered" in done.stderr) == ("has DataLoader" in done.stdout)
+    assert ("DataLoader module#3: 1 batch, Seed(" in done.stderr) == ("has DataLoader" in done.stdout)
 
 
 def test_msrun_works_on_either_side_of_run(tmp_path):

@@ -139,6 +139,7 @@ def test_what_the_drop_in_refuses_runs_as_stock_and_is_named(case, tmp_path, pad
 
 def test_what_only_paddle_forgives_still_runs_and_stays_covered(tmp_path, paddle_run):
     code = """
+        import argparse
         rows = [{"x": n} | ({"extra": 0} if n == 3 else {}) for n in range(6)]
         show(*paddle.io.DataLoader(rows, batch_size=2))
         def failing():
@@ -148,7 +149,7 @@ def test_what_only_paddle_forgives_still_runs_and_stays_covered(tmp_path, paddle
             list(paddle.batch(paddle.reader.shuffle(failing, 1), 1)())
         except KeyError:
             show("caught")
-        for _ in paddle.io.DataLoader(Data(), collate_fn=lambda rows: (rows[0], object())):
+        for _ in paddle.io.DataLoader(Data(), collate_fn=lambda rows: (rows[0], argparse.Namespace(size=1))):
             pass
     """
     name = script(tmp_path, code)
