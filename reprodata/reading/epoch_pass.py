@@ -155,8 +155,10 @@ class EpochPass:
         try:
             for progress.delivered, value in enumerate(values, 1):
                 yield snapshot(value)
+        except GeneratorExit:
+            raise
         except BaseException as error:
-            intact = isinstance(error, GeneratorExit)
+            intact = False
             if isinstance(error, SampleError):
                 error.locate(epoch, progress.delivered, self._advice(error, progress.delivered))
             raise
