@@ -60,8 +60,8 @@ def fields_of(batch: object) -> dict[str, Field]:
     for name, field in found.items():
         if field.dtype == Word.OPAQUE:
             warn(
-                f"The contents of type {field.array.item()} cannot be read, so the field `{name}` is not compared. Give "
-                "the batch arrays, tensors, numbers or strings in its place."
+                f"The contents of type {field.array.item()} cannot be read, so the field `{name}` is not compared. "
+                "Give the batch arrays, tensors, numbers or strings in its place."
             )
     return found
 
