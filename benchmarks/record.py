@@ -1,19 +1,27 @@
-"""How fast a Recorder digests image batches, and what a small step costs. Run: python benchmarks/record.py"""
+"""What it costs to record batches, to keep a position's running digest, and to compare two long recordings."""
 
+import json
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from workloads import Jpeg
 
-from reprodata.record import Recorder
+import reprodata as rd
+from reprodata.digest import RunningDigest
+
+STEPS = 10**6
 
 
 def seconds(batches):
     times = []
     for _ in range(5):
-        with tempfile.TemporaryDirectory() as folder, Recorder(Path(folder, "run.jsonl")) as log:
+        with tempfile.TemporaryDirectory() as folder, rd.Recorder(Path(folder, "run.jsonl")) as log:
             start = time.perf_counter()
             for _ in log.watch(batches):
                 log.note(loss=0.5)
@@ -21,7 +29,7 @@ def seconds(batches):
     return statistics.median(times)
 
 
-if __name__ == "__main__":
+def recording():
     rng = np.random.default_rng(0)
     # Together they are larger than any cache.
     images = [{"image": rng.random((64, 3, 224, 224), np.float32), "label": np.arange(64)} for _ in range(16)]
@@ -29,3 +37,57 @@ if __name__ == "__main__":
     print(f"64x3x224x224 float32 batches: {size / seconds(images) / 1e9:.1f} GB/s")
     small = [(np.zeros((32, 10)), np.arange(32))] * 2000
     print(f"small batch and one note: {seconds(small) / len(small) * 1e6:.0f} us a step")
+
+
+def running_digest(workers, rounds=9):
+    def epoch(is_digested):
+        began, so_far = time.perf_counter(), RunningDigest()
+        for batch in reader:
+            so_far = so_far.after(batch) if is_digested else so_far
+        return time.perf_counter() - began
+
+    with (
+        rd.Pipeline(Jpeg()).shuffle().batch(Jpeg.batch).reader(0, workers=workers, persistent=True) as reader
+    ):
+        epoch(False)
+        costs = [epoch(True) / epoch(False) - 1 for _ in range(rounds)]
+    print(
+        f"the running digest on jpeg, {workers} workers: {statistics.median(costs):.1%} more time "
+        f"(from {min(costs):.1%} to {max(costs):.1%})"
+    )
+
+
+def write_long(path, first_digest):
+    """One real step of 32 samples, repeated under other numbers."""
+    with rd.Recorder(path) as log:
+        next(iter(log.watch(rd.zip([np.zeros((32, 10)), np.arange(32)]).batch(32).reader(0))))
+    header, line = path.read_text().splitlines()
+    entry = json.loads(line)
+    with path.open("w") as file:
+        print(header, file=file)
+        for step in range(STEPS):
+            entry["step"] = entry["batch"] = step
+            entry["data"]["[0]"]["digest"] = f"{first_digest + step:016x}"
+            print(json.dumps(entry, separators=(",", ":")), file=file)
+
+
+def long_diff(folder):
+    write_long(folder / "a", 0), write_long(folder / "b", STEPS)
+    for other, what in (("a", "agree"), ("b", "part at step 0")):
+        began = time.perf_counter()
+        command = [sys.executable, "-m", "reprodata", "diff", folder / "a", folder / other]
+        diff = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(diff.pid, 0)
+        assert os.waitstatus_to_exitcode(status) == (other == "b")
+        print(
+            f"diff of {STEPS:,} steps that {what}: {time.perf_counter() - began:.1f} s, {usage.ru_maxrss / 1e3:.0f} MB"
+        )
+
+
+if __name__ == "__main__":
+    # First, while this process is small: a child's peak memory starts at its parent's.
+    with tempfile.TemporaryDirectory() as scratch:
+        long_diff(Path(scratch))
+    recording()
+    running_digest(0)
+    running_digest(2)
