@@ -44,6 +44,12 @@ def in_fork(function, fork=os.fork):
     assert os.waitpid(pid, 0)[1] == 0
 
 
+def threads_in_a_fork():
+    if (pid := os.fork()) == 0:
+        os._exit(len(os.listdir("/proc/self/task")))
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
 class Machine:
     """Folders for one user. The temporary folder takes writes anyway, so they are made where that is not so."""
 
@@ -94,6 +100,8 @@ def machine(request):
     require_private_view()
     if os.getuid():
         pytest.skip("it takes root to be both users, and to make mounts")
+    if request.param == "user" and threads_in_a_fork() > 1:
+        pytest.skip("a user namespace takes one thread, and Paddle 2.6 starts another in each fork")
     with tempfile.TemporaryDirectory(dir="/run") as top:
         os.chmod(top, 0o755)
         yield Machine(pathlib.Path(top), 0 if request.param == "root" else USER)
