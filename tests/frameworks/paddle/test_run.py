@@ -246,6 +246,8 @@ def test_a_real_launcher_works_on_either_side_of_run(tmp_path):
         paddle.distributed.all_gather(everyone := [], rows)
         if paddle.distributed.get_rank() == 0:
             json.dump(paddle.concat(everyone).tolist(), open(f"rows{sys.argv[1]}.json", "w"))
+        import ctypes  # Paddle's store aborts if a rank disconnects during the C++ destructors, so leave before them
+        (libc := ctypes.CDLL(None)).on_exit(libc._exit, None)
     """
     name, env = script(tmp_path, code), {"GLOO_SOCKET_IFNAME": "lo", "PADDLE_DISTRI_BACKEND": "gloo"}
     call(tmp_path, *loopback_only(), *RUN, "--strict", "--record", "a.jsonl", *LAUNCH, name, 0, env=env)

@@ -1,5 +1,6 @@
 """usage: train_paddle.py PACKAGE KIND ACCUMULATION WORKERS [CHECKPOINT]"""
 
+import ctypes
 import importlib
 import json
 import os
@@ -67,3 +68,5 @@ trainers.set_seed(1)
 dataset = Rows() if kind == "rows" else Stream()
 collate = lambda rows: {"x": paddle.to_tensor(np.stack([row["x"] for row in rows]))}  # noqa: E731
 trainers.Trainer(model=Net(), args=arguments, train_dataset=dataset, data_collator=collate).train(*checkpoint)
+# Leave before the C++ destructors. Paddle's store on rank 0 aborts if another rank disconnects while they run.
+(libc := ctypes.CDLL(None)).on_exit(libc._exit, None)
