@@ -38,17 +38,12 @@ def rebind(stand_ins: Mapping[object, object], public: Sequence[ModuleType]) -> 
     others = (
         module for name, module in list(sys.modules.items()) if name.partition(".")[0] not in Name.LIBRARIES
     )
-    for module in (*public, *others):
+    # Pickle looks a function up in the module that defines it.
+    homes = (sys.modules.get(ours.__module__) for ours in stand_ins.values() if type(ours) is FunctionType)
+    for module in (*public, *homes, *others):
         if type(module) is ModuleType:  # looking into a lazy module would import it
             names = vars(module)
             names.update({name: by_id[id(value)] for name, value in names.items() if id(value) in by_id})
-    for stock, ours in stand_ins.items():
-        if (
-            isinstance(ours, FunctionType)
-            and getattr(sys.modules.get(ours.__module__), ours.__name__, None) is stock
-        ):
-            # Pickle looks a function up by its module, which has to be one where the name is ours.
-            ours.__module__ = next(each.__name__ for each in public if vars(each).get(ours.__name__) is ours)
 
 
 def wrapped(stock: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:

@@ -15,6 +15,7 @@ from reprodata.launch.session import Session
 Function = Callable[..., Any]
 _WEIGHTS = ".pdparams"
 _session: Session
+_stock_of: dict[Function, Function] = {}
 
 
 def _arguments(stock: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -50,7 +51,7 @@ def _save_on_thread(stock: Function, *args: Any, **kwargs: Any) -> Any:
     write = module.save  # type: ignore[union-attr]
 
     def write_and_report(*args: Any) -> None:
-        write(*args)
+        _stock_of.get(write, write)(*args)
         saved()
 
     module.save = write_and_report  # type: ignore[union-attr]
@@ -81,6 +82,7 @@ def install(session: Session) -> None:
         if hasattr(module, name):
             wrappers[getattr(module, name)] = wrapper
     stand_ins = {stock: swap.wrapped(stock, wrapper) for stock, wrapper in wrappers.items()}
+    _stock_of.update({ours: stock for stock, ours in stand_ins.items()})
     swap.rebind(stand_ins, [paddle, paddle.framework, paddle.static, distributed])  # type: ignore[arg-type]
     # Model.save calls paddle.save in dygraph mode, but Model.load reads the files by itself.
     swap.wrap(paddle.Model, "load", load_weights)

@@ -224,14 +224,17 @@ def test_stand_ins_pickle_as_what_they_replace(tmp_path, paddle_run):
         import pickle
         things = [paddle.save, paddle.load, paddle.static.save, paddle.batch, paddle.reader.shuffle, paddle.io.DataLoader]
         things += [paddle.Model.load, paddle.base.reader.DataLoader.from_generator]
+        things += [getattr(paddle.distributed, name) for name in ("save_state_dict", "load_state_dict")]
+        print("=", json.dumps([each.__module__ for each in things if not isinstance(each, type)]))
         class Mine(paddle.io.DataLoader): pass
         if sys.argv[1] == "dump":
             assert pickle.loads(pickle.dumps([*things, Mine])) == [*things, Mine]
             pickle.dump(things, open("file", "wb"))
         assert pickle.load(open("file", "rb")) == things and b"reprodata" not in open("file", "rb").read()
     """  # noqa: E501
-    paddle_run(tmp_path, script(tmp_path, code), "dump")
-    paddle_run(tmp_path, "train.py", "load", bare=True)
+    ours = paddle_run(tmp_path, script(tmp_path, code), "dump").shown
+    assert "paddle.framework.io" in str(ours)
+    assert ours == paddle_run(tmp_path, "train.py", "load", bare=True).shown
 
 
 LOOPBACK = ["--host", "127.0.0.1", "--ips", "127.0.0.1", "--start_port", "6170"]
