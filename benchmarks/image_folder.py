@@ -16,7 +16,7 @@ import time
 import numpy as np
 from PIL import Image
 
-IMAGES, BATCH, ROUNDS = 1536, 32, 3
+IMAGES, BATCH, ROUNDS = 1536, 32, 7
 CASES = [("decode, then crop", 2), ("decode the crop", 2), ("decode, then crop", 1)]
 
 

@@ -39,21 +39,23 @@ def recording():
     print(f"small batch and one note: {seconds(small) / len(small) * 1e6:.0f} us a step")
 
 
-def running_digest(workers, rounds=9):
-    def epoch(is_digested):
-        began, so_far = time.perf_counter(), RunningDigest()
-        for batch in reader:
-            so_far = so_far.after(batch) if is_digested else so_far
-        return time.perf_counter() - began
+def running_digest(workers, rounds=15):
+    """The digest is timed by itself, since two epochs differ by more than it costs."""
 
-    with (
-        rd.Pipeline(Jpeg()).shuffle().batch(Jpeg.batch).reader(0, workers=workers, persistent=True) as reader
-    ):
-        epoch(False)
-        costs = [epoch(True) / epoch(False) - 1 for _ in range(rounds)]
+    def share_of_epoch():
+        began, spent, so_far = time.perf_counter(), 0, RunningDigest()
+        for batch in reader:
+            spent -= time.thread_time()
+            so_far = so_far.after(batch)
+            spent += time.thread_time()
+        return spent / ((time.perf_counter() - began) * max(workers, 1))
+
+    pipeline = rd.Pipeline(Jpeg()).shuffle().batch(Jpeg.batch)
+    with pipeline.reader(0, workers=workers, persistent=True) as reader:
+        shares = [share_of_epoch() for _ in range(rounds)]
     print(
-        f"the running digest on jpeg, {workers} workers: {statistics.median(costs):.1%} more time "
-        f"(from {min(costs):.1%} to {max(costs):.1%})"
+        f"the running digest on jpeg, {workers} workers: {statistics.median(shares):.1%} of the busy cores' time "
+        f"(from {min(shares):.1%} to {max(shares):.1%})"
     )
 
 

@@ -82,6 +82,16 @@ def _colours(images: list[Array], *, may_be_mask: bool) -> list[Array]:
     ]
 
 
+def labels_of(sample: Mapping[str, Array]) -> str:
+    """Return a caption of the fields that hold one value. One that has only a place is called a label."""
+    return ", ".join(
+        f"{'label' if name.startswith('[') else name} "
+        + (f"{each.item():.4g}" if each.dtype.kind == "f" else str(each.item()))
+        for name, each in sample.items()
+        if each.size == 1
+    )
+
+
 def draw(columns: Mapping[str, Sequence[Array]], titles: Sequence[str], file: BinaryIO) -> None:
     """Write a PNG of the first samples. `titles` name them."""
     pil, pen = (optional(f"PIL.{name}", "pictures", "A contact sheet") for name in ("Image", "ImageDraw"))
@@ -105,13 +115,8 @@ def draw(columns: Mapping[str, Sequence[Array]], titles: Sequence[str], file: Bi
             scale = _TILE / max(image.size)
             size = [max(round(side * scale), 1) for side in image.size]
             cell.paste(image.resize(size, pil.NEAREST), (place * (_TILE + 2), 0))
-        own = [np.asarray(column[number]) for column in columns.values()]
-        labels = ", ".join(
-            f"{each.item():.4g}" if each.dtype.kind == "f" else str(each.item())
-            for each in own
-            if each.size == 1
-        )
-        lines = (titles[number], labels and f"label {labels}", "; ".join(filter(None, map(faults, own))))
+        own = {name: np.asarray(column[number]) for name, column in columns.items()}
+        lines = (titles[number], labels_of(own), "; ".join(filter(None, map(faults, own.values()))))
         for row, (text, colour) in enumerate(zip(lines, ("black", "black", "red"), strict=True)):
             shown = text[:80].encode("unicode_escape").decode()
             pen.Draw(cell).text((0, _TILE + row * _LINE), shown, fill=colour)

@@ -256,6 +256,11 @@ def test_a_sheet_shows_an_image_in_any_usual_layout_and_range(layout, tmp_path):
     assert picture.getpixel((190, 40)) == (97, 211, 149)
 
 
+def test_a_caption_names_each_single_value_by_its_field():
+    assert sheet.labels_of({"[0]": np.zeros((3, 8, 8)), "[1]": np.array([7])}) == "label 7"
+    assert sheet.labels_of({"im_id": np.array(12), "scale": np.array(1 / 3)}) == "im_id 12, scale 0.3333"
+
+
 def test_a_sheet_shows_images_of_unequal_sizes_and_marks_nan(tmp_path):
     picture = drawn(tmp_path, {"images[0]": np.full((3, 20, 20), np.nan), "images[1]": np.zeros((3, 30, 20))})
     assert picture.getpixel((60, 40)) == (255, 0, 255)
