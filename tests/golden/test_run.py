@@ -76,3 +76,14 @@ def test_a_loader_inside_a_dataset_keeps_its_data(tmp_path):
         "print('=', [batch.tolist() for batch in paddle.io.DataLoader(Outer())])\n"
     )
     assert call(tmp_path, *RUN, "--seed", 7, "train.py").shown == [[[[33, 30, 24]], [[37, 36, 17]]]]
+
+
+def test_batch_imported_from_its_own_module_keeps_its_data(tmp_path):
+    installed("paddle")
+    (tmp_path / "train.py").write_text(
+        "import numpy as np, paddle\n"
+        "from paddle.batch import batch\n"
+        "print('=', list(batch(lambda: (np.random.randint(1000) for _ in range(4)), 2)()))\n"
+        "print('=', [each.tolist() for each in paddle.io.DataLoader(range(50), batch_size=3, shuffle=True)][0])\n"
+    )
+    assert call(tmp_path, *RUN, "--seed", 7, "train.py").shown == [[[274, 774], [517, 547]], [12, 46, 22]]

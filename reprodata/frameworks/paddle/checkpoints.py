@@ -51,6 +51,7 @@ def _save_on_thread(stock: Function, *args: Any, **kwargs: Any) -> Any:
     write = module.save  # type: ignore[union-attr]
 
     def write_and_report(*args: Any) -> None:
+        # Our own `save` would report the position at which the thread runs.
         _stock_of.get(write, write)(*args)
         saved()
 

@@ -309,6 +309,8 @@ def install(session: Session) -> None:
         stock: DataLoader,
         paddle.batch: _stand_in_decorator("batch", paddle.batch),
     }
+    # It pickles by this name. To cover the module `paddle.batch` too would change the data of scripts that import it.
+    stand_ins[paddle.batch].__module__ = paddle.__name__
     for name in ("shuffle", *_CONCURRENT):
         decorator = getattr(paddle.reader, name)
         stand_ins[decorator] = _stand_in_decorator(name, decorator)

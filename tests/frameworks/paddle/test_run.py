@@ -225,7 +225,7 @@ def test_stand_ins_pickle_as_what_they_replace(tmp_path, paddle_run):
         things = [paddle.save, paddle.load, paddle.static.save, paddle.batch, paddle.reader.shuffle, paddle.io.DataLoader]
         things += [paddle.Model.load, paddle.base.reader.DataLoader.from_generator]
         things += [getattr(paddle.distributed, name) for name in ("save_state_dict", "load_state_dict")]
-        print("=", json.dumps([each.__module__ for each in things if not isinstance(each, type)]))
+        print("=", json.dumps([each.__module__ for each in things if not isinstance(each, type) and each is not paddle.batch]))
         class Mine(paddle.io.DataLoader): pass
         if sys.argv[1] == "dump":
             assert pickle.loads(pickle.dumps([*things, Mine])) == [*things, Mine]
